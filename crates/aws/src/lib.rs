@@ -1,0 +1,1 @@
+//! Typed adapters over SQS, EC2 and Auto Scaling.

@@ -1,0 +1,1 @@
+//! What vacate reads from and writes to Kubernetes.

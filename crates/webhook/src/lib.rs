@@ -1,0 +1,1 @@
+//! Go-template rendering and delivery of webhooks.

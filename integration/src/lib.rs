@@ -1,0 +1,1 @@
+//! A real control plane with stand-ins for AWS and kubelets.
