@@ -1,0 +1,51 @@
+//! Chooses the template, and follows it when it lives in a file.
+
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use tracing::warn;
+
+use crate::{Error, Notification, Template, TemplateError, template::MAX_SOURCE};
+
+/// The text is encoded as a whole, so the body is JSON whatever the values hold.
+const DEFAULT: &str = r#"
+{{- $text := print "[NTH][Instance Interruption] EventID: " .EventID " - Kind: " .Kind " - Instance: " .InstanceID
+    " - Node: " .NodeName " - Description: " .Description " - Start Time: " .StartTime }}
+{{- if not .Success }}{{ $text = print $text " - Error: " .Error }}{{ end -}}
+{"text":{{ toRawJson $text }}}"#;
+
+pub struct Body {
+    template: Template,
+    file: Option<PathBuf>,
+}
+
+impl Body {
+    pub fn new(inline: Option<&str>, file: Option<PathBuf>) -> Result<Self, Error> {
+        let template = match &file {
+            Some(path) => load(path)?,
+            None => Template::parse(inline.unwrap_or(DEFAULT)).map_err(Error::Template)?,
+        };
+        Ok(Self { template, file })
+    }
+
+    pub fn render(&mut self, notification: &Notification) -> Result<String, TemplateError> {
+        match self.file.as_deref().map(load) {
+            Some(Ok(template)) => self.template = template,
+            Some(Err(error)) => warn!(%error, "Keeping the last good webhook template"),
+            None => {}
+        }
+        self.template.render(notification)
+    }
+}
+
+fn load(path: &Path) -> Result<Template, Error> {
+    let mut source = String::new();
+    File::open(path)
+        // One byte more than a template may have is enough for it to be refused.
+        .and_then(|file| file.take(MAX_SOURCE as u64 + 1).read_to_string(&mut source))
+        .map_err(|error| Error::ReadTemplateFile(path.into(), error))?;
+    Template::parse(&source).map_err(|error| Error::TemplateFile(path.into(), error))
+}
