@@ -1,1 +1,32 @@
-//! Notices, their decoding and the decisions about each instance, free of I/O.
+//! What vacate knows and decides, with no I/O, clock or environment.
+//!
+//! Sources yield [`Notice`]s; [`decode`] makes them from queue messages. All notices for one instance go to its
+//! [`Case`](case::Case), a state machine that is told what was observed and answers with what to do next. What must
+//! outlive the process, the case writes on the Node as a [`Record`].
+
+mod call;
+pub mod case;
+mod config;
+mod decode;
+mod instance;
+mod marks;
+mod node;
+mod notice;
+mod pod;
+mod reason;
+mod record;
+mod text;
+mod time;
+
+pub use call::{Answer, CallObserver, Failure, FailureKind};
+pub use config::{Config, Heartbeats, OwnPod};
+pub use decode::{DecodeError, Decoded, decode};
+pub use instance::{Facts, InstanceId, InstanceState, Membership};
+pub use marks::{LOAD_BALANCER_LABEL, LOAD_BALANCER_LABEL_VALUE, Patch};
+pub use node::{Node, NodeDetails, Readiness, Stored, Taint};
+pub use notice::{Cause, Event, Hook, Maintenance, Notice, SpotAction};
+pub use pod::{Owner, Pod};
+pub use reason::{Reason, Stage};
+pub use record::{Outcome, RECORD_ANNOTATION, Record, RecordError};
+pub use text::excerpt;
+pub use time::TimeExt;

@@ -1,0 +1,211 @@
+//! Lifecycle hooks: keeping them alive while a drain lasts, and completing them when it is time.
+
+use std::{mem, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{
+    Case, Disposition, Effect, HookAnswer, HookRequest, HookTimeouts, Report, Step, Ticket,
+    turn::{Attempt, Turn},
+};
+use crate::{Cause, Event, Heartbeats, Hook, Reason, Stage, TimeExt};
+
+/// No launch hook waits longer without heartbeats.
+const LONGEST_TIMEOUT: Duration = Duration::from_hours(2);
+/// The pause after a call that IAM denied.
+const DENIED_PAUSE: Duration = Duration::from_secs(4);
+
+/// A launch hook that waits for its Node. It is not recorded on the Node: its message stays on the queue.
+#[derive(Debug)]
+pub(super) struct Launch {
+    event: Event,
+    pub received: Timestamp,
+    tickets: Vec<Ticket>,
+    ours: bool,
+}
+
+/// The calls about one hook.
+#[derive(Debug, Default)]
+pub(super) struct HookCall {
+    token: Option<String>,
+    /// Made once: it stays in flight after its answer.
+    describe: Attempt,
+    timeouts: Option<HookTimeouts>,
+    heartbeat: Attempt,
+    last_heartbeat: Option<Timestamp>,
+    /// Heartbeats are denied, so the hook will expire as if there were none.
+    heartbeats_denied: bool,
+    /// Auto Scaling has stopped waiting.
+    lapsed: bool,
+    /// Since when the hook could have been completed.
+    ready: Option<Timestamp>,
+    complete: Attempt,
+    pub answered: bool,
+}
+
+/// Hooks are told apart by group and name alone.
+fn key(hook: &Hook) -> Hook {
+    Hook { to_warm_pool: false, ..hook.clone() }
+}
+
+impl HookCall {
+    fn complete(&mut self, hook: &Hook, ready: bool, delay: Duration, turn: &mut Turn) {
+        if !ready {
+            self.ready = None;
+        } else if !self.answered
+            && turn.due(self.ready.get_or_insert(turn.now).plus(delay))
+            && self.complete.start(turn)
+        {
+            turn.emit(Effect::Hook(key(hook), HookRequest::Complete(self.token.clone())));
+        }
+    }
+
+    fn keep_alive(&mut self, hook: &Hook, started: Timestamp, schedule: Heartbeats, turn: &mut Turn) {
+        // An interval that is too long for the hook would let it expire between two heartbeats.
+        let interval =
+            self.timeouts.map_or(schedule.interval, |timeouts| schedule.interval.min(timeouts.heartbeat / 2));
+        let next = self.last_heartbeat.unwrap_or(started).plus(interval);
+        let wanted = !self.lapsed && !self.answered && !turn.due(started.plus(schedule.until));
+        if wanted && turn.due(next) && self.heartbeat.start(turn) {
+            turn.emit(Effect::Hook(key(hook), HookRequest::Heartbeat(self.token.clone())));
+        }
+    }
+
+    /// When the hook will expire, allowing for the heartbeats that can be expected to work.
+    fn expiry(&self, started: Timestamp, schedule: Option<Heartbeats>) -> Option<Timestamp> {
+        let timeouts = self.timeouts?;
+        let last_heartbeat = match schedule {
+            Some(schedule) if self.heartbeat.failures() == 0 => {
+                started.plus(schedule.until.saturating_sub(schedule.interval))
+            }
+            _ => self.last_heartbeat.unwrap_or(started),
+        };
+        Some(last_heartbeat.plus(timeouts.heartbeat).min(started.plus(timeouts.global)))
+    }
+}
+
+impl Case {
+    pub(super) fn expect_hook(&mut self, hook: &Hook, token: Option<String>, is_new: bool) {
+        let call = self.hooks.entry(key(hook)).or_default();
+        if is_new {
+            *call = HookCall::default();
+        }
+        // Two tokens for one hook are from two trips to the warm pool. Without either, the current one is answered.
+        call.token = if call.token.is_some() && token.is_some() && call.token != token {
+            None
+        } else {
+            token.or(call.token.take())
+        };
+    }
+
+    pub(super) fn await_launch(
+        &mut self,
+        event: Event,
+        token: Option<String>,
+        ticket: Option<Ticket>,
+        ours: bool,
+        turn: &mut Turn,
+    ) {
+        let Cause::LaunchHook(hook) = &event.cause else { return };
+        if let Some(ticket) = ticket.filter(|_| !ours) {
+            turn.emit(Effect::Unhide(ticket));
+        }
+        let known = self.launches.iter().position(|launch| launch.event.is_about(&event));
+        self.expect_hook(hook, token, known.is_none());
+        if let Some(launch) = known.and_then(|at| self.launches.get_mut(at)) {
+            launch.tickets.extend(ticket);
+            launch.ours |= ours;
+            if event.sent > launch.event.sent {
+                launch.event = event;
+            }
+        } else {
+            turn.report(Report::Accepted(event.clone()));
+            self.launches.push(Launch { event, received: turn.now, tickets: ticket.into_iter().collect(), ours });
+        }
+    }
+
+    /// Whether heartbeats keep this hook from expiring.
+    pub(super) fn is_kept_alive(&self, hook: &Hook) -> bool {
+        self.config.heartbeats.is_some() && self.hooks.get(&key(hook)).is_none_or(|call| !call.heartbeats_denied)
+    }
+
+    /// Whether a reason has a hook that is still to be completed.
+    pub(super) fn owes_hook(&self, reason: &Reason) -> bool {
+        reason
+            .event
+            .cause
+            .terminate_hook()
+            .is_some_and(|hook| self.hooks.get(&key(hook)).is_none_or(|call| !call.answered))
+    }
+
+    pub(super) fn answer_hooks(&mut self, drained: bool, turn: &mut Turn) {
+        for reason in self.record.reasons.iter_mut().filter(|reason| reason.stage == Stage::Open) {
+            let Cause::TerminateHook(hook) = &reason.event.cause else { continue };
+            let (call, started) = (self.hooks.entry(key(hook)).or_default(), reason.event.sent);
+            if self.node.is_some() && call.describe.start(turn) {
+                turn.emit(Effect::Hook(key(hook), HookRequest::Describe));
+            }
+            if let Some(schedule) = self.config.heartbeats {
+                call.keep_alive(hook, started, schedule, turn);
+            }
+            call.complete(hook, drained, self.config.completion_delay, turn);
+            reason.event.deadline = call.expiry(started, self.config.heartbeats).or(reason.event.deadline);
+        }
+    }
+
+    pub(super) fn answer_launches(&mut self, turn: &mut Turn) {
+        // A Node that is back from the warm pool is of no use until its marks are lifted.
+        let joined = self.node.as_ref().is_some_and(|node| node.is_ready()) && self.is_written();
+        for launch in mem::take(&mut self.launches) {
+            let Cause::LaunchHook(hook) = &launch.event.cause else { continue };
+            let lapsed = self.resolver.is_gone() || turn.due(launch.event.sent.plus(LONGEST_TIMEOUT));
+            let call = self.hooks.entry(key(hook)).or_default();
+            if !self.config.dry_run {
+                call.complete(hook, joined || (hook.to_warm_pool && launch.ours), self.config.completion_delay, turn);
+            }
+            let disposition = match () {
+                () if self.config.dry_run => Disposition::DryRun,
+                () if call.answered => Disposition::Launched,
+                () if lapsed && call.ready.is_none() => Disposition::Over,
+                () if hook.to_warm_pool && !launch.ours && !joined => Disposition::Unclaimed,
+                () => {
+                    self.launches.push(launch);
+                    continue;
+                }
+            };
+            launch.tickets.into_iter().for_each(|ticket| self.settle(Some(ticket), disposition, turn));
+        }
+    }
+
+    pub(super) fn hook_answered(&mut self, hook: &Hook, answer: HookAnswer, now: Timestamp) {
+        let Some(call) = self.hooks.get_mut(hook) else { return };
+        let (attempt, step, failure) = match answer {
+            HookAnswer::Described(Err(failure)) if !failure.is_refusal() => {
+                call.describe.failed();
+                return;
+            }
+            HookAnswer::Described(timeouts) => {
+                call.timeouts = timeouts.ok().flatten();
+                return;
+            }
+            HookAnswer::Heartbeat(Ok(waiting)) => {
+                call.heartbeat.succeeded();
+                (call.last_heartbeat, call.lapsed, call.heartbeats_denied) = (Some(now), !waiting, false);
+                return;
+            }
+            HookAnswer::Completed(Ok(in_time)) => {
+                call.answered = true;
+                return self.reports.push(Report::HookAnswered { hook: hook.clone(), in_time });
+            }
+            HookAnswer::Heartbeat(Err(failure)) => {
+                call.heartbeats_denied = failure.is_refusal();
+                (&mut call.heartbeat, Step::Heartbeat, failure)
+            }
+            HookAnswer::Completed(Err(failure)) => (&mut call.complete, Step::CompleteHook, failure),
+        };
+        let first = if failure.is_refusal() { attempt.failed_for(DENIED_PAUSE) } else { attempt.failed() };
+        if first {
+            self.reports.push(Report::Failed(step, failure.message));
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! The state machine for one instance.
+//!
+//! A [`Case`] is told what was observed ([`Input`]) and asked what to do now ([`Effect`]). It is level-triggered:
+//! each [`Case::decide`] works everything out afresh from what is known, so inputs may come late, twice or in any
+//! order, and a case that starts from a Node's record behaves like the one that wrote it.
+//!
+//! | Step | Module |
+//! |---|---|
+//! | Find the Node, and whether the instance is ours | `resolve` |
+//! | Merge notices into reasons, open and end them | `review` |
+//! | Evict the pods | `drain`, as `progress` directs |
+//! | Keep hooks alive and complete them | `hooks` |
+//! | Write marks and record on the Node | `mark` |
+//! | Let go of the messages | `settle` |
+
+mod drain;
+mod hooks;
+mod mark;
+mod progress;
+mod protocol;
+mod resolve;
+mod review;
+mod settle;
+mod turn;
+mod view;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+pub use self::protocol::*;
+use self::{
+    drain::Drain,
+    hooks::{HookCall, Launch},
+    mark::Writer,
+    progress::Worker,
+    resolve::{Arrival, Resolver},
+    turn::Turn,
+};
+use crate::{Config, Event, Facts, Hook, InstanceId, Node, Record, Stage, TimeExt};
+
+/// How long a doomed instance without a Node is watched for one.
+const JOIN_WINDOW: Duration = Duration::from_secs(120);
+
+/// Everything that vacate knows about one instance, and owes to it.
+#[derive(Debug)]
+pub struct Case {
+    config: Arc<Config>,
+    /// The record as it should be. The Node's copy may lag.
+    record: Record,
+    node: Option<Arc<Node>>,
+    /// The instance had a Node here, and it was deleted.
+    node_vanished: bool,
+    resolver: Resolver,
+    /// Notices that are not yet known to be ours.
+    inbox: Vec<Arrival>,
+    /// Messages that wait for their reason to be dealt with.
+    held: Vec<(Ticket, Event)>,
+    launches: Vec<Launch>,
+    hooks: BTreeMap<Hook, HookCall>,
+    writer: Writer,
+    worker: Worker,
+    drain: Option<Drain>,
+    /// What observing has brought to light, for the next decision to pass on.
+    reports: Vec<Report>,
+}
+
+impl Case {
+    /// A case about which nothing is known yet.
+    pub fn new(instance: InstanceId, config: Arc<Config>) -> Self {
+        Self {
+            config,
+            record: Record::new(instance),
+            node: None,
+            node_vanished: false,
+            resolver: Resolver::default(),
+            inbox: Vec::new(),
+            held: Vec::new(),
+            launches: Vec::new(),
+            hooks: BTreeMap::new(),
+            writer: Writer::default(),
+            worker: Worker::default(),
+            drain: None,
+            reports: Vec::new(),
+        }
+    }
+
+    /// Takes note of something.
+    pub fn observe(&mut self, input: Input, now: Timestamp) {
+        match input {
+            Input::Notice(notice, ticket) => self.receive(notice, ticket, now),
+            Input::Node(node) => self.see_node(&node, now),
+            Input::NodeDeleted { uid } => self.lose_node(&uid),
+            Input::Remembered(facts) => self.resolver.remember(facts),
+            Input::Described(answer) => self.resolver.described(answer),
+            Input::Searched(answer) => self.searched(answer, now),
+            Input::GroupChecked(answer) => self.resolver.group_checked(answer),
+            Input::Patched(answer) => self.patched(answer, now),
+            Input::Hook(hook, answer) => self.hook_answered(&hook, answer, now),
+            Input::Worker => self.worker.granted(),
+            Input::Drain(input) => {
+                if let Some(drain) = &mut self.drain {
+                    self.reports.extend(drain.observe(input));
+                }
+            }
+        }
+    }
+
+    /// Works out what to do now. Call it after observing, and again at [`Decision::wake`].
+    pub fn decide(&mut self, now: Timestamp) -> Decision {
+        let mut turn = Turn::new(now);
+        self.reports.drain(..).for_each(|report| turn.report(report));
+        self.resolve(&mut turn);
+        self.review(&mut turn);
+        let drained = self.advance(&mut turn);
+        if !self.config.dry_run {
+            self.answer_hooks(drained, &mut turn);
+        }
+        self.answer_launches(&mut turn);
+        self.settle_reasons(drained, &mut turn);
+        if !self.config.dry_run {
+            self.mark(&mut turn);
+        }
+        self.settle_messages(&mut turn);
+        self.follow_instance(&mut turn);
+        let closed = self.is_closed(&mut turn);
+        turn.finish(closed)
+    }
+
+    /// The record as it should be, which the Node's copy may not show yet.
+    pub fn record(&self) -> &Record {
+        &self.record
+    }
+
+    /// The instance's Node.
+    pub fn node(&self) -> Option<&Arc<Node>> {
+        self.node.as_ref()
+    }
+
+    /// What EC2 last said about the instance.
+    pub fn facts(&self) -> Option<&Facts> {
+        self.resolver.facts()
+    }
+
+    fn see_node(&mut self, node: &Arc<Node>, now: Timestamp) {
+        // Nodes arrive from the index and in replies, which overtake each other.
+        if self.node.as_ref().is_none_or(|known| node.version > known.version) {
+            self.adopt_node(node, now);
+        }
+    }
+
+    fn adopt_node(&mut self, node: &Arc<Node>, now: Timestamp) {
+        let before = self.node.replace(Arc::clone(node)).filter(|before| before.uid == node.uid);
+        let stored = node.stored.record().filter(|stored| stored.instance == self.record.instance);
+        if let Some(stored) = stored.filter(|_| !self.config.dry_run) {
+            self.record.absorb(stored);
+        }
+        match before {
+            Some(before) => self.reports.extend(mark::news(&before, node)),
+            None => self.meet_node(node, now),
+        }
+    }
+
+    fn lose_node(&mut self, uid: &str) {
+        self.node_vanished |= self.node.take_if(|node| node.uid == uid).is_some();
+    }
+
+    fn is_closed(&self, turn: &mut Turn) -> bool {
+        let busy = !(self.inbox.is_empty() && self.held.is_empty() && self.launches.is_empty())
+            || self.drain.is_some()
+            || self.resolver.is_resuming();
+        if busy {
+            return false;
+        }
+        if self.node.is_some() {
+            return self.record.reasons.is_empty() && self.is_written();
+        }
+        // An instance can be doomed while it still boots. If its Node turns up in time, that must be marked too.
+        let may_join = !self.node_vanished && !self.resolver.is_gone();
+        let mut awaited = self.record.at(Stage::Settled).filter(|reason| may_join && reason.event.deadline.is_some());
+        !self.record.any_at(Stage::Open) && awaited.all(|reason| turn.due(reason.since.plus(JOIN_WINDOW)))
+    }
+}

@@ -1,0 +1,289 @@
+//! What a case and the task that drives it say to each other.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+use crate::{Answer, Event, Facts, Failure, Hook, Node, Notice, Outcome, Patch, Pod};
+
+/// Stands for one delivery of a notice. Each gets exactly one [`Effect::Settle`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Ticket(pub u64);
+
+/// Something observed.
+#[derive(Debug)]
+pub enum Input {
+    /// A notice, with a ticket if a message waits on it.
+    Notice(Notice, Option<Ticket>),
+    /// The instance's Node appeared or changed.
+    Node(Arc<Node>),
+    /// A Node of the instance was deleted.
+    NodeDeleted {
+        /// Which one.
+        uid: String,
+    },
+    /// What EC2 said about the instance some time ago.
+    Remembered(Arc<Facts>),
+    /// Answers [`Effect::Describe`]; none if EC2 knows no such instance.
+    Described(Answer<Option<Arc<Facts>>>),
+    /// Answers [`Effect::Search`].
+    Searched(Answer<Option<Arc<Node>>>),
+    /// Answers [`Effect::CheckGroup`].
+    GroupChecked(Answer<bool>),
+    /// Answers [`Effect::Patch`] with the Node as it is now, whether or not the patch applied; none if it is gone.
+    Patched(Answer<Option<Arc<Node>>>),
+    /// Answers [`Effect::Hook`].
+    Hook(Hook, HookAnswer),
+    /// Answers [`Effect::AwaitWorker`].
+    Worker,
+    /// Something observed for the current drain.
+    Drain(DrainInput),
+}
+
+/// Something to do.
+#[derive(Debug)]
+pub enum Effect {
+    /// Ask EC2 about the instance.
+    Describe,
+    /// Ask the API server, not a cache, for the instance's Node.
+    Search(Arc<Facts>),
+    /// Find out whether this Auto Scaling group is provably this cluster's.
+    CheckGroup(String),
+    /// Write to the Node. An earlier patch that is still unanswered is dropped.
+    Patch(Patch, Priority),
+    /// Call Auto Scaling about a hook.
+    Hook(Hook, HookRequest),
+    /// Queue for one of the workers that bound patient drains.
+    AwaitWorker,
+    /// Give the worker back, or leave the queue for one.
+    FreeWorker,
+    /// Watch the pods of this node.
+    StartDrain(String, Priority),
+    /// Make a call for the current drain.
+    Drain(DrainRequest, Priority),
+    /// Stop watching, and drop every call for the drain that is still unanswered.
+    EndDrain,
+    /// Stop hiding this ticket's message, which may be another cluster's. It is still to be settled.
+    Unhide(Ticket),
+    /// Be done with a ticket.
+    Settle(Ticket, Disposition),
+    /// Tell people.
+    Report(Report),
+}
+
+/// What to do now.
+#[derive(Debug)]
+pub struct Decision {
+    /// In order.
+    pub effects: Vec<Effect>,
+    /// When to decide again if nothing is observed before.
+    pub wake: Option<Timestamp>,
+    /// Nothing is left to do or to remember.
+    pub closed: bool,
+}
+
+/// A call to Auto Scaling. The token names the action if its message was seen; otherwise the instance does.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum HookRequest {
+    /// Look up the hook's timeouts.
+    Describe,
+    /// Restart its timeout.
+    Heartbeat(Option<String>),
+    /// Let the group go on.
+    Complete(Option<String>),
+}
+
+/// The answer to a [`HookRequest`]. A boolean says whether the action was still waiting.
+#[derive(Debug)]
+#[expect(missing_docs, reason = "one for each request")]
+pub enum HookAnswer {
+    Described(Answer<Option<HookTimeouts>>),
+    Heartbeat(Answer<bool>),
+    Completed(Answer<bool>),
+}
+
+/// How long a hook waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HookTimeouts {
+    /// After its start or its last heartbeat.
+    pub heartbeat: Duration,
+    /// In all.
+    pub global: Duration,
+}
+
+/// A call to the API server for a drain.
+#[derive(Debug)]
+pub enum DrainRequest {
+    /// Get the current resource version of pods.
+    Fence,
+    /// List the node's pods, not from a cache.
+    List(String),
+    /// Evict a pod, with this grace period or else its own.
+    Evict(Arc<Pod>, Option<Duration>),
+    /// Find out whether this pod's `DaemonSet` exists.
+    FindDaemonSet(Arc<Pod>),
+}
+
+/// Something observed for a drain.
+#[derive(Debug)]
+pub enum DrainInput {
+    /// The watch has started, or started over, with these pods.
+    Reset(Vec<Pod>),
+    /// The watch shows a pod added or changed.
+    Applied(Pod),
+    /// The watch shows a pod gone.
+    Deleted(Pod),
+    /// The watch is broken, and will be restarted.
+    Interrupted(Failure),
+    /// Answers [`DrainRequest::Fence`].
+    Fenced(Answer<u64>),
+    /// Answers [`DrainRequest::List`], with the list's resource version.
+    Listed(Answer<(Vec<Pod>, u64)>),
+    /// Answers [`DrainRequest::Evict`].
+    Evicted(Arc<Pod>, Eviction),
+    /// Answers [`DrainRequest::FindDaemonSet`].
+    DaemonSetFound(Arc<Pod>, Answer<bool>),
+}
+
+/// The API server's answer to an eviction.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Eviction {
+    /// The pod is being deleted.
+    Accepted,
+    /// There is no such pod any more.
+    Gone,
+    /// A `PodDisruptionBudget` does not allow it now, in these words.
+    Budget(String),
+    /// Anything else, an overloaded server included.
+    Failed(Failure),
+}
+
+/// A request's place in the queue for the API server; less is sooner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Priority {
+    /// The kind of work.
+    pub lane: Lane,
+    /// Within a lane, the earliest deadline goes first.
+    pub deadline: Timestamp,
+    /// Between equal deadlines, one node is finished before the next is begun.
+    pub since: Timestamp,
+}
+
+/// Kinds of work, most pressing first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lane {
+    /// Cordoning a doomed node, before pods from another land on it.
+    Mark,
+    /// Draining a doomed node.
+    Urgent,
+    /// Asking again for an eviction that was refused, and likely will be again.
+    Retry,
+    /// Work on a node that can wait.
+    Patient,
+    /// Keeping records and people up to date.
+    Background,
+}
+
+impl From<Lane> for Priority {
+    /// The front of the lane.
+    fn from(lane: Lane) -> Self {
+        Self { lane, deadline: Timestamp::MIN, since: Timestamp::MIN }
+    }
+}
+
+/// How a notice ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Disposition {
+    /// The node was drained.
+    Drained,
+    /// The node was cordoned, which is all that was asked.
+    Cordoned,
+    /// The instance went off before its node was drained.
+    Lost,
+    /// The drain is recorded on the Node for later.
+    Scheduled,
+    /// The launch hook was completed.
+    Launched,
+    /// The event was over, or called off.
+    Over,
+    /// The instance is this cluster's, and has no Node.
+    NoNode,
+    /// The instance does not exist any more.
+    Gone,
+    /// The instance lacks the managed tag.
+    Unmanaged,
+    /// The instance is tagged as another cluster's.
+    Foreign,
+    /// The instance has no Node here, and nothing shows whose it is.
+    Unclaimed,
+    /// Nothing was done, as asked.
+    DryRun,
+}
+
+impl Disposition {
+    /// Whether the message has served its purpose. Otherwise it is left for the queue to redeliver.
+    pub fn deletes_message(self) -> bool {
+        !matches!(self, Self::Unclaimed | Self::DryRun)
+    }
+
+    /// The name used in logs and metrics.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Drained => "drained",
+            Self::Cordoned => "cordoned",
+            Self::Lost => "lost",
+            Self::Scheduled => "scheduled",
+            Self::Launched => "launched",
+            Self::Over => "over",
+            Self::NoNode => "no-node",
+            Self::Gone => "gone",
+            Self::Unmanaged => "unmanaged",
+            Self::Foreign => "foreign",
+            Self::Unclaimed => "unclaimed",
+            Self::DryRun => "dry-run",
+        }
+    }
+}
+
+/// Something that people may want to know.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Report {
+    /// An event was accepted for the instance; its repeats are not reported.
+    Accepted(Event),
+    /// The Node was marked.
+    Marked,
+    /// The drain found these pods on the node.
+    Surveyed(Vec<Arc<Pod>>),
+    /// A pod was evicted.
+    Evicted(Arc<Pod>),
+    /// In a dry run, these pods would have been evicted.
+    WouldEvict(Vec<Arc<Pod>>),
+    /// A pod stays, because its controller keeps putting it back on this node.
+    Abandoned(Arc<Pod>),
+    /// The drain is held up by this, or no longer is.
+    Waiting(Option<String>),
+    /// The node reached an outcome; for a bad one, with what was left to do.
+    Outcome(Outcome, Option<String>),
+    /// A hook was completed, or was found not to be waiting any more.
+    HookAnswered {
+        /// Which one.
+        hook: Hook,
+        /// Whether it was still waiting.
+        in_time: bool,
+    },
+    /// All that was owed for the open reasons is done.
+    Settled,
+    /// A step failed for the first time in a row. It is tried again.
+    Failed(Step, String),
+}
+
+/// The steps whose failure is reported.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Writing marks and record on the Node.
+    Mark,
+    /// Keeping a hook alive.
+    Heartbeat,
+    /// Completing a hook.
+    CompleteHook,
+}

@@ -1,0 +1,271 @@
+//! Finding an instance's Node, and whether the instance is ours at all.
+//!
+//! A known Node of a managed instance needs no call. Anything else is checked live before it is believed, and a failed
+//! call is never an answer.
+
+use std::{mem, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{
+    Case, Disposition, Effect, Ticket,
+    turn::{Attempt, Turn},
+};
+use crate::{Answer, Cause, Event, Facts, InstanceState, Membership, Node, Notice, Stage, TimeExt};
+
+/// How long EC2, which is eventually consistent, may deny that a new instance exists.
+const CONSISTENCY: Duration = Duration::from_secs(60);
+const CONSISTENCY_RETRY: Duration = Duration::from_secs(2);
+/// A notice this far past its time may be from before the instance was stopped and started.
+const LATE: Duration = Duration::from_secs(60);
+/// Allows for the coarse clocks behind launch times and events.
+const CLOCK_SLACK: Duration = Duration::from_secs(5);
+/// How often EC2 is asked about an instance that is expected to change state.
+const FOLLOW_SECONDS: i64 = 15;
+
+/// A notice that waits to be resolved.
+#[derive(Debug)]
+pub(super) struct Arrival {
+    pub notice: Notice,
+    pub ticket: Option<Ticket>,
+    at: Timestamp,
+}
+
+/// A question whose answer is only as good as the time at which it was asked.
+#[derive(Debug, Default)]
+struct Question<T> {
+    attempt: Attempt,
+    asked: Timestamp,
+    answer: Option<(Timestamp, T)>,
+}
+
+impl<T: Copy> Question<T> {
+    /// The answer to a question asked no earlier than `since`. Without one, asks.
+    fn since(&mut self, since: Timestamp, turn: &mut Turn, ask: impl FnOnce() -> Effect) -> Option<T> {
+        let answer = self.answer.filter(|(asked, _)| *asked >= since).map(|(_, answer)| answer);
+        if answer.is_none() && turn.due(since) && self.attempt.start(turn) {
+            self.asked = turn.now;
+            turn.emit(ask());
+        }
+        answer
+    }
+
+    fn answered(&mut self, answer: Option<T>) {
+        if let Some(answer) = answer {
+            self.attempt.succeeded();
+            self.answer = Some((self.asked, answer));
+        } else {
+            self.attempt.failed();
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Resolver {
+    facts: Option<Arc<Facts>>,
+    /// Does EC2 know the instance?
+    exists: Question<bool>,
+    /// Was a Node found?
+    search: Question<bool>,
+    /// Is the group ours?
+    group: Question<bool>,
+    /// Something happened at this time that EC2 should be asked about.
+    outdated: Option<Timestamp>,
+    /// A Node without a provider id has a record that names this instance. Only EC2 can confirm the match.
+    resuming: Option<Timestamp>,
+}
+
+impl Resolver {
+    pub fn facts(&self) -> Option<&Facts> {
+        self.facts.as_deref()
+    }
+
+    pub fn remember(&mut self, facts: Arc<Facts>) {
+        self.facts.get_or_insert(facts);
+    }
+
+    pub fn described(&mut self, answer: Answer<Option<Arc<Facts>>>) {
+        if let Ok(Some(facts)) = &answer {
+            // An instance loses its tags on the way out.
+            let was_managed = facts.state.is_final() && self.facts().is_some_and(|before| before.managed);
+            self.facts = Some(Arc::new(Facts { managed: facts.managed || was_managed, ..Facts::clone(facts) }));
+        }
+        self.exists.answered(answer.ok().map(|facts| facts.is_some()));
+    }
+
+    pub fn group_checked(&mut self, answer: Answer<bool>) {
+        self.group.answered(answer.ok());
+    }
+
+    pub fn is_resuming(&self) -> bool {
+        self.resuming.is_some()
+    }
+
+    pub fn outdate(&mut self, now: Timestamp) {
+        self.outdated = Some(now);
+    }
+
+    /// Forgets the instance's state, which a Node that is back has shown to be old.
+    pub fn forget_state(&mut self) {
+        self.exists.answer = None;
+    }
+
+    /// The state that EC2 gave this case, not a cache, and when it was asked.
+    pub fn live_state(&self) -> Option<(InstanceState, Timestamp)> {
+        let (asked, exists) = self.exists.answer?;
+        self.facts().map(|facts| (if exists { facts.state } else { InstanceState::Terminated }, asked))
+    }
+
+    pub fn is_off(&self) -> bool {
+        self.live_state().is_some_and(|(state, _)| state.is_off())
+    }
+
+    pub fn is_gone(&self) -> bool {
+        self.live_state().is_some_and(|(state, _)| state.is_final())
+    }
+
+    /// Whether the instance is running again after `event` stopped it.
+    pub fn restarted_after(&self, event: &Event) -> bool {
+        let launched =
+            self.facts().filter(|facts| facts.state == InstanceState::Running).and_then(|facts| facts.launched);
+        launched.is_some_and(|launched| launched > event.horizon().plus(CLOCK_SLACK))
+    }
+
+    fn exists_since(&mut self, since: Timestamp, turn: &mut Turn) -> Option<bool> {
+        self.exists.since(since, turn, || Effect::Describe)
+    }
+}
+
+impl Case {
+    /// Has the case look for its Node by name, because a Node without a provider id claims to be it.
+    pub fn resume_by_name(&mut self, now: Timestamp) {
+        self.resolver.resuming.get_or_insert(now);
+    }
+
+    pub(super) fn receive(&mut self, mut notice: Notice, ticket: Option<Ticket>, now: Timestamp) {
+        // A sender's fast clock must not put off what counts from the event, such as heartbeats.
+        notice.event.sent = notice.event.sent.min(now);
+        self.inbox.push(Arrival { notice, ticket, at: now });
+    }
+
+    pub(super) fn searched(&mut self, answer: Answer<Option<Arc<Node>>>, now: Timestamp) {
+        if let Ok(Some(node)) = &answer {
+            self.see_node(node, now);
+        }
+        self.resolver.search.answered(answer.ok().map(|node| node.is_some()));
+    }
+
+    pub(super) fn resolve(&mut self, turn: &mut Turn) {
+        if let Some(since) = self.resolver.resuming
+            && (self.node.is_some() || self.find_node(since, turn).is_some())
+        {
+            self.resolver.resuming = None;
+        }
+        for arrival in mem::take(&mut self.inbox) {
+            let launch = matches!(arrival.notice.event.cause, Cause::LaunchHook(_));
+            match self.verdict(&arrival, turn) {
+                None => self.inbox.push(arrival),
+                Some(Ok(())) => self.accept(arrival.notice, arrival.ticket, true, turn),
+                // The first Node of a group is nobody's until it joins.
+                Some(Err(Disposition::Unclaimed)) if launch => self.accept(arrival.notice, arrival.ticket, false, turn),
+                Some(Err(disposition)) => self.settle(arrival.ticket, disposition, turn),
+            }
+        }
+    }
+
+    /// Whether to act on a notice, and if not, why; none while that is being found out.
+    fn verdict(&mut self, arrival: &Arrival, turn: &mut Turn) -> Option<Result<(), Disposition>> {
+        let Notice { event, withdrawn, .. } = &arrival.notice;
+        if *withdrawn {
+            return Some(self.node.as_ref().map(drop).ok_or(Disposition::Over));
+        }
+        let known_here = self.node.is_some() || self.node_vanished;
+        if known_here && (self.is_managed() || self.record.holds()) {
+            return self.still_applies(arrival, turn);
+        }
+
+        if !self.resolver.exists_since(arrival.at, turn)? {
+            let may_be_new = self.node.is_some() || matches!(event.cause, Cause::LaunchHook(_));
+            if !may_be_new || turn.due(arrival.at.plus(CONSISTENCY)) {
+                return Some(Err(Disposition::Gone));
+            }
+            self.resolver.exists_since(self.resolver.exists.asked.plus(CONSISTENCY_RETRY), turn);
+            return None;
+        }
+        if !self.is_managed() {
+            return Some(Err(Disposition::Unmanaged));
+        }
+        let facts = self.resolver.facts.clone()?;
+        if facts.membership == Membership::Foreign {
+            return Some(Err(Disposition::Foreign));
+        }
+        // A terminated instance has no pods to save, and is not worth a list of all Nodes.
+        if facts.state != InstanceState::Terminated {
+            self.find_node(arrival.at, turn)?;
+        }
+
+        let group = match &event.cause {
+            Cause::TerminateHook(hook) | Cause::LaunchHook(hook) => facts.group.as_ref().or(Some(&hook.group)),
+            _ => facts.group.as_ref(),
+        };
+        let ours = self.config.claim_nodeless
+            || facts.membership == Membership::Ours
+            || match group {
+                Some(group) => self.resolver.group.since(arrival.at, turn, || Effect::CheckGroup(group.clone()))?,
+                None => false,
+            };
+        Some(match facts.state {
+            _ if ours => Ok(()),
+            InstanceState::Terminated => Err(Disposition::Gone),
+            _ => Err(Disposition::Unclaimed),
+        })
+    }
+
+    fn is_managed(&self) -> bool {
+        self.config.ignore_managed_tag || self.facts().is_some_and(|facts| facts.managed)
+    }
+
+    /// Returns once a live search has been made. What it found is in `self.node`.
+    fn find_node(&mut self, since: Timestamp, turn: &mut Turn) -> Option<()> {
+        if self.resolver.exists_since(since, turn)? {
+            let facts = self.resolver.facts.clone()?;
+            self.resolver.search.since(since, turn, || Effect::Search(facts))?;
+        }
+        Some(())
+    }
+
+    /// Screens out notices from an earlier life of the instance, or of the Node's name.
+    fn still_applies(&mut self, arrival: &Arrival, turn: &mut Turn) -> Option<Result<(), Disposition>> {
+        let event = &arrival.notice.event;
+        let late = arrival.at > event.horizon().plus(LATE);
+        if !late || matches!(event.cause, Cause::ScheduledChange(_) | Cause::LaunchHook(_)) {
+            return Some(Ok(()));
+        }
+        // It is late already, so one call is affordable. An outage of EC2 is not.
+        if self.resolver.exists.attempt.failures() == 0 {
+            self.resolver.exists_since(arrival.at, turn)?;
+        }
+        let reused_name = |node: &Arc<Node>| node.instance().is_none() && node.created > event.horizon().plus(LATE);
+        let over = self.resolver.restarted_after(event) || self.node.as_ref().is_some_and(reused_name);
+        Some(if over { Err(Disposition::Over) } else { Ok(()) })
+    }
+
+    /// Keeps asking EC2 about an instance for as long as its going off, or coming back, would change anything.
+    pub(super) fn follow_instance(&mut self, turn: &mut Turn) {
+        let out_of_service =
+            self.config.out_of_service_taint && self.node.as_ref().is_some_and(|node| !node.is_ready());
+        let reasons = self.record.reasons.iter().filter(|reason| {
+            let expects_change = reason.stage == Stage::Open || reason.event.cause.is_unavoidable() || out_of_service;
+            self.node.is_some() && reason.holds() && expects_change
+        });
+        let began = reasons.map(|reason| reason.since).chain(self.launches.iter().map(|launch| launch.received)).min();
+        let state = self.resolver.live_state();
+        let Some(began) = began.filter(|_| !matches!(state, Some((InstanceState::Terminated, _)))) else { return };
+
+        let asked = self.resolver.exists.answer.map(|(asked, _)| asked);
+        let next = self.resolver.outdated.filter(|outdated| asked.is_none_or(|asked| asked < *outdated));
+        // All cases ask at the same ticks of the clock, so that one call answers them all.
+        let tick = (asked.unwrap_or(began).as_second() + 5) / FOLLOW_SECONDS * FOLLOW_SECONDS + FOLLOW_SECONDS;
+        self.resolver.exists_since(next.unwrap_or(Timestamp::from_second(tick).unwrap_or(Timestamp::MAX)), turn);
+    }
+}

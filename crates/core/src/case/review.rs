@@ -1,0 +1,188 @@
+//! The life of reasons: notices merge into them, time opens them, and a node that outlives them ends them.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Case, Report, Ticket, turn::Turn};
+use crate::{Cause, Event, InstanceState, Node, Notice, Reason, Stage, TimeExt};
+
+/// An instance that still runs this long after its deadline is not going away.
+const FALSE_ALARM: Duration = Duration::from_mins(10);
+/// Maintenance that needs no reboot, and whose closing was never announced, is taken as over this long after its end.
+const MAINTENANCE_OVERRUN: Duration = Duration::from_hours(1);
+/// How long a dry run remembers a notice, so that it is not reported at every redelivery.
+const DRY_RUN_MEMORY: Duration = Duration::from_hours(1);
+
+impl Case {
+    /// Takes on a notice. `ours` is false only for a launch hook that no Node has claimed yet.
+    pub(super) fn accept(&mut self, notice: Notice, ticket: Option<Ticket>, ours: bool, turn: &mut Turn) {
+        let Notice { event, withdrawn, token, .. } = notice;
+        if let Cause::LaunchHook(hook) = &event.cause {
+            if !hook.to_warm_pool {
+                self.back_in_service(event.sent, Cause::may_return, turn.now);
+            }
+            return self.await_launch(event, token, ticket, ours, turn);
+        }
+        self.held.extend(ticket.map(|ticket| (ticket, event.clone())));
+        match &event.cause {
+            Cause::ScheduledChange(_) if withdrawn => self.withdraw(event, turn.now),
+            _ if withdrawn => self.back_in_service(event.sent, |_| true, turn.now),
+            _ => self.merge(event, token, turn),
+        }
+    }
+
+    fn merge(&mut self, event: Event, token: Option<String>, turn: &mut Turn) {
+        if matches!(event.cause, Cause::StateChange { .. }) {
+            self.resolver.outdate(turn.now);
+        }
+        let uncordoned = self.node.as_ref().is_some_and(|node| !node.unschedulable);
+        let fresh = |event, since| Reason { event, stage: Stage::Scheduled, since, boot_id: String::new() };
+        let is_new = match self.record.find_mut(&event) {
+            None => {
+                self.record.add(fresh(event.clone(), turn.now));
+                true
+            }
+            Some(known) if known.recurs_in(&event) => {
+                *known = fresh(event.clone(), turn.now.max(known.since));
+                true
+            }
+            Some(known) if known.stage == Stage::Ended => return,
+            Some(known) => {
+                // Someone put the drained node back to work, and now it is doomed anew.
+                if known.stage == Stage::Settled
+                    && uncordoned
+                    && event.cause.is_unavoidable()
+                    && event.id != known.event.id
+                {
+                    known.enter(Stage::Open, turn.now);
+                }
+                known.update(event.clone());
+                false
+            }
+        };
+        if let Some(hook) = event.cause.terminate_hook() {
+            self.expect_hook(hook, token, is_new);
+        }
+        if is_new {
+            turn.report(Report::Accepted(event));
+        }
+    }
+
+    /// Ends maintenance. The queue may deliver its end before its announcement, so one never heard of is noted too.
+    fn withdraw(&mut self, event: Event, now: Timestamp) {
+        if self.record.find(&event).is_none() {
+            return self.record.add(Reason { event, stage: Stage::Ended, since: now, boot_id: String::new() });
+        }
+        for reason in self.record.reasons.iter_mut().filter(|reason| reason.event.is_about(&event)) {
+            reason.enter(Stage::Ended, now);
+        }
+    }
+
+    /// The instance was seen back in service at `seen`, after a scale-in of the kind that `counts`.
+    fn back_in_service(&mut self, seen: Timestamp, counts: fn(&Cause) -> bool, now: Timestamp) {
+        let parked = self.record.at(Stage::Settled).any(|reason| {
+            matches!(reason.event.cause, Cause::TerminateHook(_) | Cause::ScaleIn)
+                && counts(&reason.event.cause)
+                && reason.event.sent.as_second() <= seen.as_second()
+        });
+        if parked {
+            self.came_back(seen, now);
+        }
+    }
+
+    /// Ends what the instance has left behind by coming back: all that was announced before, but for maintenance,
+    /// which may still be ahead, and hooks that are still owed.
+    fn came_back(&mut self, announced_before: Timestamp, now: Timestamp) {
+        self.resolver.forget_state();
+        for reason in &mut self.record.reasons {
+            let owed = reason.stage == Stage::Open && reason.event.cause.terminate_hook().is_some();
+            let maintenance = matches!(reason.event.cause, Cause::ScheduledChange(_));
+            if reason.event.sent.as_second() <= announced_before.as_second() && !owed && !maintenance {
+                reason.enter(Stage::Ended, now);
+            }
+        }
+    }
+
+    /// Deals with a Node that this case has not seen before.
+    pub(super) fn meet_node(&mut self, node: &Node, now: Timestamp) {
+        let own = self.config.own_pod.as_ref().is_some_and(|own| own.node.as_ref() == Some(&node.name));
+        // Either the reasons were settled for want of a Node, or this process is still on a node that it drained.
+        if node.stored.record().is_none() || (own && node.unschedulable) {
+            let settled = self.record.reasons.iter_mut().filter(|reason| reason.stage == Stage::Settled);
+            settled.for_each(|reason| reason.enter(Stage::Open, now));
+        }
+    }
+
+    pub(super) fn review(&mut self, turn: &mut Turn) {
+        let returned = self.record.reasons.iter().filter(|reason| reason.holds() && self.has_outlived(reason));
+        if let Some(horizon) = returned.map(|reason| reason.event.horizon()).max() {
+            self.came_back(horizon, turn.now);
+        }
+        for at in 0..self.record.reasons.len() {
+            let stage = self.next_stage(&self.record.reasons[at], turn);
+            let reason = &mut self.record.reasons[at];
+            reason.enter(stage, turn.now);
+            match &self.node {
+                Some(node) if reason.holds() && reason.boot_id.is_empty() => reason.boot_id.clone_from(&node.boot_id),
+                _ if stage == Stage::Scheduled => reason.boot_id.clear(),
+                _ => {}
+            }
+        }
+        self.record.reasons.retain(|reason| match reason.stage {
+            Stage::Open => true,
+            _ if self.config.dry_run => !turn.due(reason.since.plus(DRY_RUN_MEMORY)),
+            Stage::Ended => !turn.due(reason.forgotten_at()),
+            Stage::Scheduled | Stage::Settled => true,
+        });
+        if self.record.holds() {
+            self.record.marked.get_or_insert(turn.now);
+        } else {
+            self.record.clear_progress();
+        }
+    }
+
+    fn next_stage(&self, reason: &Reason, turn: &mut Turn) -> Stage {
+        let event = &reason.event;
+        let (opens, ends) = match &event.cause {
+            Cause::ScheduledChange(maintenance) => (
+                event.deadline.zip(self.config.maintenance_lead_time).map(|(start, lead)| start.minus(lead)),
+                maintenance.end.map(|end| end.plus(MAINTENANCE_OVERRUN)),
+            ),
+            Cause::Rebalance => (None, self.config.rebalance_restore_after.map(|after| event.sent.plus(after))),
+            _ => (None, None),
+        };
+        let maintained =
+            matches!(event.cause, Cause::ScheduledChange(_)) && reason.holds() && self.has_rebooted(reason);
+        match reason.stage {
+            Stage::Ended => Stage::Ended,
+            _ if maintained || ends.is_some_and(|ends| turn.due(ends)) => Stage::Ended,
+            _ if opens.is_some_and(|opens| !turn.due(opens)) => Stage::Scheduled,
+            Stage::Scheduled => Stage::Open,
+            stage => stage,
+        }
+    }
+
+    fn has_rebooted(&self, reason: &Reason) -> bool {
+        let rebooted =
+            |node: &Node| !reason.boot_id.is_empty() && !node.boot_id.is_empty() && node.boot_id != reason.boot_id;
+        self.node.as_deref().is_some_and(|node| node.is_ready() && rebooted(node))
+    }
+
+    /// Whether the instance is back, or never left, although this reason was to take it away.
+    fn has_outlived(&self, reason: &Reason) -> bool {
+        let Event { cause, deadline, .. } = &reason.event;
+        let hook = cause.terminate_hook().is_some();
+        if !cause.is_unavoidable() || (hook && reason.stage == Stage::Open) {
+            return false;
+        }
+        let running_at =
+            self.resolver.live_state().filter(|(state, _)| *state == InstanceState::Running).map(|(_, at)| at);
+        let false_alarm =
+            !hook && running_at.zip(*deadline).is_some_and(|(at, deadline)| at > deadline.plus(FALSE_ALARM));
+        // Hibernation keeps the boot id.
+        let restarted = running_at.is_some() && self.resolver.restarted_after(&reason.event);
+        let ready = self.node.as_ref().is_some_and(|node| node.is_ready());
+        (cause.may_return() && self.has_rebooted(reason)) || (ready && (restarted || false_alarm))
+    }
+}

@@ -1,0 +1,168 @@
+//! The marks that vacate puts on a Node, and how it takes off exactly those.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{Cause, Config, Node, Record, Stage, Stored, Taint};
+
+/// The label that makes load-balancer controllers drop a node.
+pub const LOAD_BALANCER_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+/// The value that vacate gives [`LOAD_BALANCER_LABEL`], which is NTH's.
+pub const LOAD_BALANCER_LABEL_VALUE: &str = "aws-node-termination-handler";
+
+const NTH_TAINTS: &str = "aws-node-termination-handler/";
+const OUT_OF_SERVICE_TAINT: &str = "node.kubernetes.io/out-of-service";
+
+/// The marks on a Node that are vacate's. One that was there before is someone else's.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Changes {
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    cordon: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    load_balancer_label: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    taints: Vec<Taint>,
+}
+
+/// What to do about one mark.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Want {
+    /// Take it off, if it is vacate's.
+    #[default]
+    Lifted,
+    /// Leave it as it is: an operator who uncordons a drained node means it.
+    AsIs,
+    Present,
+}
+
+impl Want {
+    /// Updates whether the mark is `ours`, and returns the change to make, if any.
+    fn reconcile(self, present: bool, ours: &mut bool) -> Option<bool> {
+        let change = match self {
+            Self::Present if !present => Some(true),
+            Self::Lifted if present && *ours => Some(false),
+            _ => None,
+        };
+        *ours = change.unwrap_or(*ours && present);
+        change
+    }
+}
+
+/// The marks that a Node should have.
+#[derive(Default)]
+pub(crate) struct Marks {
+    cordon: Want,
+    load_balancer_label: Want,
+    taints: Vec<(Taint, Want)>,
+}
+
+impl Marks {
+    /// The marks that a record calls for. With `cordon_alone` no other is added.
+    pub fn called_for(record: &Record, config: &Config, out_of_service: bool, cordon_alone: bool) -> Self {
+        if !record.holds() {
+            return Self::default();
+        }
+        let present_if = |needed: bool| if needed { Want::Present } else { Want::AsIs };
+        let open = record.any_at(Stage::Open);
+        let mut taints = Vec::new();
+        for reason in record.reasons.iter().filter(|reason| reason.holds()) {
+            let Some(name) = nth_taint(&reason.event.cause) else { continue };
+            let value = reason.event.nth_id().chars().take(63).collect();
+            let effect = config.taint_effect.clone().unwrap_or_default();
+            let needed = config.taint_effect.is_some() && reason.stage == Stage::Open && !cordon_alone;
+            taints.push((taint(&format!("{NTH_TAINTS}{name}"), value, effect), present_if(needed)));
+        }
+        if out_of_service {
+            let taint = taint(OUT_OF_SERVICE_TAINT, "nodeshutdown".into(), "NoExecute".into());
+            taints.push((taint, present_if(!cordon_alone)));
+        }
+        let exclude = config.exclude_from_load_balancers && !config.cordon_only && !cordon_alone;
+        Self { cordon: present_if(open), load_balancer_label: present_if(open && exclude), taints }
+    }
+
+    /// The Node's taints as they should be, with `ours` brought up to date.
+    fn reconcile_taints(&self, present: &[Taint], ours: &mut Vec<Taint>) -> Vec<Taint> {
+        let same = |a: &Taint, b: &Taint| a.key == b.key && a.value == b.value && a.effect == b.effect;
+        let wanted = |key: &str| self.taints.iter().any(|(taint, _)| taint.key == key);
+        // A kubelet can write its record but not its taints, so a record cannot claim just any taint.
+        ours.retain(|taint| taint.key.starts_with(NTH_TAINTS) || taint.key == OUT_OF_SERVICE_TAINT);
+
+        let mut taints = present.to_vec();
+        taints.retain(|taint| wanted(&taint.key) || !ours.iter().any(|our| same(our, taint)));
+        ours.retain(|our| taints.iter().any(|taint| same(our, taint)));
+        for (taint, want) in &self.taints {
+            if *want == Want::Present && !taints.iter().any(|other| other.key == taint.key) {
+                taints.push(taint.clone());
+                ours.push(taint.clone());
+            }
+        }
+        taints
+    }
+}
+
+fn taint(key: &str, value: String, effect: String) -> Taint {
+    Taint { key: key.to_owned(), value, effect, time_added: None }
+}
+
+fn nth_taint(cause: &Cause) -> Option<&'static str> {
+    match cause {
+        Cause::SpotInterruption { .. } | Cause::CapacityReservationInterruption => Some("spot-itn"),
+        Cause::Rebalance => Some("rebalance-recommendation"),
+        Cause::ScheduledChange(_) => Some("scheduled-maintenance"),
+        Cause::TerminateHook(_) | Cause::ScaleIn => Some("asg-lifecycle-termination"),
+        Cause::StateChange { .. } | Cause::LaunchHook(_) => None,
+    }
+}
+
+/// One write to a Node: the marks and the record together, so that they never disagree.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Patch {
+    /// The Node that it was worked out from. It must fail on any other version.
+    pub base: Arc<Node>,
+    /// Cordons or uncordons.
+    pub unschedulable: Option<bool>,
+    /// Replaces all taints.
+    pub taints: Option<Vec<Taint>>,
+    /// Adds or removes the load-balancer label.
+    pub load_balancer_label: Option<bool>,
+    /// The new record; none removes it.
+    pub record: Option<Record>,
+}
+
+impl Patch {
+    /// The patch that gives `node` these marks and this record, unless it has them.
+    pub(crate) fn towards(node: &Arc<Node>, marks: &Marks, mut record: Record) -> Option<Self> {
+        let ours = &mut record.changes;
+        ours.load_balancer_label &= node.load_balancer_label.as_deref() == Some(LOAD_BALANCER_LABEL_VALUE);
+        let labelled = node.load_balancer_label.is_some();
+        let patch = Self {
+            base: Arc::clone(node),
+            unschedulable: marks.cordon.reconcile(node.unschedulable, &mut ours.cordon),
+            load_balancer_label: marks.load_balancer_label.reconcile(labelled, &mut ours.load_balancer_label),
+            taints: Some(marks.reconcile_taints(&node.taints, &mut ours.taints)).filter(|all| *all != node.taints),
+            record: match node.stored {
+                Stored::Record(_) if !record.reasons.is_empty() => Some(record),
+                // A Node that was never touched is not annotated just to say that something is over.
+                _ => Some(record).filter(|record| record.holds() || record.any_at(Stage::Scheduled)),
+            },
+        };
+        (patch.changes_marks() || patch.record.as_ref() != node.stored.record()).then_some(patch)
+    }
+
+    /// The patch that ends all of a Node's reasons and lifts vacate's marks, unless there is nothing to do.
+    pub fn restoring(node: &Arc<Node>, now: Timestamp) -> Option<Self> {
+        let mut record = node.stored.record()?.clone();
+        record.reasons.iter_mut().for_each(|reason| reason.enter(Stage::Ended, now));
+        record.waiting_for = None;
+        record.clear_progress();
+        Self::towards(node, &Marks::default(), record)
+    }
+
+    /// Whether it changes more than the record.
+    pub fn changes_marks(&self) -> bool {
+        self.unschedulable.is_some() || self.taints.is_some() || self.load_balancer_label.is_some()
+    }
+}

@@ -1,0 +1,157 @@
+//! The little that vacate keeps of a Node.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{Facts, InstanceId, Record, RecordError};
+
+/// A Node, as last seen.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    /// Its name, which a later Node may reuse.
+    pub name: String,
+    /// Its UID, which none does.
+    pub uid: String,
+    /// Its resource version.
+    pub version: u64,
+    /// When it registered.
+    pub created: Timestamp,
+    /// Its `spec.providerID`, which may be empty.
+    pub provider_id: String,
+    /// Its `kubernetes.io/hostname` label, where that differs from its name.
+    pub hostname: Option<String>,
+    /// Its Ready condition.
+    pub readiness: Readiness,
+    /// Changes with every boot of the machine.
+    pub boot_id: String,
+    /// Whether it is cordoned.
+    pub unschedulable: bool,
+    /// All of its taints.
+    pub taints: Vec<Taint>,
+    /// The value of the label that excludes it from load balancers.
+    pub load_balancer_label: Option<String>,
+    /// vacate's record on it.
+    pub stored: Stored,
+    /// Kept only while it has a record, so that thousands of idle Nodes cost little.
+    pub details: Option<Arc<NodeDetails>>,
+}
+
+/// A Node's Ready condition.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Readiness {
+    /// True.
+    Ready,
+    /// False, or not reported yet.
+    #[default]
+    NotReady,
+    /// Unknown: the kubelet has stopped reporting.
+    Unreachable,
+}
+
+/// What notifications say about a Node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeDetails {
+    /// All of its labels.
+    pub labels: BTreeMap<String, String>,
+    /// The first address of each type, such as `InternalIP`.
+    pub addresses: BTreeMap<String, String>,
+}
+
+/// A taint, with every field that the API has: the list can only be written whole.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[expect(missing_docs, reason = "the API's own names")]
+pub struct Taint {
+    pub key: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub value: String,
+    pub effect: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_added: Option<String>,
+}
+
+/// What a Node's record annotation holds.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Stored {
+    /// There is none.
+    #[default]
+    Nothing,
+    /// A record.
+    Record(Arc<Record>),
+    /// Text that cannot be used, and why.
+    Unreadable(Arc<(String, RecordError)>),
+}
+
+impl Stored {
+    /// Reads the annotation of a Node that has this provider id.
+    pub fn read(annotation: Option<String>, provider_id: &str) -> Self {
+        let Some(text) = annotation else { return Self::Nothing };
+        match Record::parse(&text, InstanceId::from_provider_id(provider_id).as_ref()) {
+            Ok(record) => Self::Record(Arc::new(record)),
+            Err(error) => Self::Unreadable(Arc::new((text, error))),
+        }
+    }
+
+    /// The record, if there is a readable one.
+    pub fn record(&self) -> Option<&Record> {
+        match self {
+            Self::Record(record) => Some(record),
+            Self::Nothing | Self::Unreadable(_) => None,
+        }
+    }
+}
+
+impl Node {
+    /// The instance that its provider id names.
+    pub fn instance(&self) -> Option<InstanceId> {
+        InstanceId::from_provider_id(&self.provider_id)
+    }
+
+    /// Whether this is the Node of an instance, as EC2 describes it now.
+    pub fn belongs_to(&self, instance: &InstanceId, facts: &Facts) -> bool {
+        // Addresses are reused, and DNS names with them. A name counts only if the provider id says nothing, and only
+        // while the instance is sure to hold it.
+        let speaks_for_itself =
+            ["aws://", "eks-hybrid://", "i-"].iter().any(|known| self.provider_id.starts_with(known));
+        if speaks_for_itself || facts.state.is_final() {
+            return self.instance().as_ref() == Some(instance);
+        }
+        facts.dns_name.as_deref().is_some_and(|dns_name| {
+            let host = dns_name.split('.').next().unwrap_or(dns_name);
+            self.hostname.iter().chain([&self.name]).any(|name| name == dns_name || name == host)
+        })
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        self.readiness == Readiness::Ready
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::InstanceState;
+
+    fn matches(name: &str, provider_id: &str, state: InstanceState) -> bool {
+        let node = Node { name: name.into(), provider_id: provider_id.into(), ..Node::default() };
+        let facts = Facts { dns_name: Some("ip-10-0-0-1.ec2.internal".into()), state, ..Facts::default() };
+        node.belongs_to(&InstanceId::parse("i-0abc1234").unwrap(), &facts)
+    }
+
+    #[test]
+    fn a_provider_id_outranks_the_name() {
+        assert!(matches("custom", "aws:///us-east-1a/i-0abc1234", InstanceState::Terminated));
+        assert!(!matches("ip-10-0-0-1.ec2.internal", "aws:///us-east-1a/i-0abc9999", InstanceState::Running));
+        assert!(!matches("ip-10-0-0-1", "eks-hybrid:///us-east-1/prod/ip-10-0-0-1", InstanceState::Running));
+    }
+
+    #[test]
+    fn a_name_counts_only_while_the_instance_holds_it() {
+        assert!(matches("ip-10-0-0-1.ec2.internal", "", InstanceState::Running));
+        assert!(matches("ip-10-0-0-1", "k3s://ip-10-0-0-1", InstanceState::Stopped));
+        assert!(!matches("ip-10-0-0-1", "", InstanceState::ShuttingDown));
+        assert!(!matches("ip-10-0-0-12", "", InstanceState::Running));
+    }
+}

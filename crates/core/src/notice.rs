@@ -1,0 +1,191 @@
+//! The one event model: whatever the source, it says that something is happening to an instance.
+
+use std::fmt::Write;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{InstanceId, InstanceState};
+
+/// News of an event for one instance.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Notice {
+    /// The instance concerned.
+    pub instance: InstanceId,
+    /// What is happening to it.
+    pub event: Event,
+    /// The event is over or was called off.
+    pub withdrawn: bool,
+    /// Names one lifecycle action. It is kept out of [`Event`] so that it is never stored on the Node, or read from it.
+    pub token: Option<String>,
+}
+
+impl Notice {
+    /// A notice that `event` is coming or under way.
+    pub fn new(instance: InstanceId, event: Event) -> Self {
+        Self { instance, event, withdrawn: false, token: None }
+    }
+}
+
+/// Something that happens to an instance.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Event {
+    /// What it is.
+    #[serde(flatten)]
+    pub cause: Cause,
+    /// The sender's id for it.
+    pub id: String,
+    /// When the sender announced it.
+    pub sent: Timestamp,
+    /// When the pods must be gone, if that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<Timestamp>,
+}
+
+/// The kinds of event, each with its own particulars.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Cause {
+    /// EC2 is reclaiming a spot instance.
+    SpotInterruption {
+        /// What EC2 will do with it.
+        action: SpotAction,
+    },
+    /// A spot instance is at raised risk of interruption.
+    Rebalance,
+    /// The instance is already stopping or shutting down.
+    StateChange {
+        /// The state that it entered.
+        state: InstanceState,
+    },
+    /// The owner of a capacity reservation is taking it back.
+    CapacityReservationInterruption,
+    /// Auto Scaling waits for an answer before it removes the instance.
+    TerminateHook(Hook),
+    /// Auto Scaling is removing the instance, and waits on hooks that are not known to be vacate's.
+    ScaleIn,
+    /// Auto Scaling waits for an answer before it puts the instance to use.
+    LaunchHook(Hook),
+    /// AWS has scheduled maintenance, which starts at the event's deadline.
+    ScheduledChange(Maintenance),
+}
+
+/// What EC2 does with an interrupted spot instance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[expect(missing_docs, reason = "EC2's own names")]
+pub enum SpotAction {
+    Terminate,
+    Stop,
+    Hibernate,
+}
+
+/// A lifecycle hook that waits for an answer.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Hook {
+    /// The Auto Scaling group.
+    pub group: String,
+    /// The hook's name in that group.
+    #[serde(rename = "hook")]
+    pub name: String,
+    /// The instance is on its way into the group's warm pool.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub to_warm_pool: bool,
+}
+
+/// Scheduled maintenance. AWS Health and EC2 each have a name for it, and neither gives the other's.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Maintenance {
+    /// Its name in AWS Health.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub health_arn: Option<String>,
+    /// Its name in EC2.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ec2_event_id: Option<String>,
+    /// When it will be over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub end: Option<Timestamp>,
+}
+
+impl Cause {
+    /// The name used in records, logs, metrics and `vacate decode`.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::SpotInterruption { .. } => "spot-interruption",
+            Self::Rebalance => "rebalance",
+            Self::StateChange { .. } => "state-change",
+            Self::CapacityReservationInterruption => "capacity-reservation-interruption",
+            Self::TerminateHook(_) => "terminate-hook",
+            Self::ScaleIn => "scale-in",
+            Self::LaunchHook(_) => "launch-hook",
+            Self::ScheduledChange(_) => "scheduled-change",
+        }
+    }
+
+    /// The hook to answer once the node is drained.
+    pub fn terminate_hook(&self) -> Option<&Hook> {
+        match self {
+            Self::TerminateHook(hook) => Some(hook),
+            _ => None,
+        }
+    }
+
+    /// Whether nothing can prevent or postpone the instance's loss any more.
+    pub(crate) fn is_unavoidable(&self) -> bool {
+        !matches!(self, Self::Rebalance | Self::ScheduledChange(_) | Self::LaunchHook(_))
+    }
+
+    /// Whether the instance is only put to sleep, and may come back under the same id.
+    pub(crate) fn may_return(&self) -> bool {
+        match self {
+            Self::SpotInterruption { action } => *action != SpotAction::Terminate,
+            Self::StateChange { state } => !state.is_final(),
+            Self::TerminateHook(hook) => hook.to_warm_pool,
+            _ => false,
+        }
+    }
+}
+
+impl Event {
+    /// The id that aws-node-termination-handler gives this event in taints, logs and webhooks.
+    pub fn nth_id(&self) -> String {
+        let prefix = match self.cause {
+            Cause::SpotInterruption { .. } | Cause::CapacityReservationInterruption => "spot-itn-event-",
+            Cause::Rebalance => "rebalance-recommendation-event-",
+            Cause::StateChange { .. } => "ec2-state-change-event-",
+            Cause::TerminateHook(_) | Cause::ScaleIn | Cause::LaunchHook(_) => "asg-lifecycle-term-",
+            Cause::ScheduledChange(_) => "aws-health-scheduled-change-event-",
+        };
+        self.id.bytes().fold(prefix.to_owned(), |mut id, byte| {
+            let _ = write!(id, "{byte:02x}");
+            id
+        })
+    }
+
+    /// Whether both speak of the same thing, even if by different routes or at different times.
+    pub(crate) fn is_about(&self, other: &Self) -> bool {
+        let minute = |event: &Self| event.deadline.map(|start| start.as_second() / 60);
+        match (&self.cause, &other.cause) {
+            (Cause::TerminateHook(a), Cause::TerminateHook(b)) | (Cause::LaunchHook(a), Cause::LaunchHook(b)) => {
+                a.group == b.group && a.name == b.name
+            }
+            (Cause::ScheduledChange(a), Cause::ScheduledChange(b)) => match (&a.health_arn, &b.health_arn) {
+                (Some(a), Some(b)) => a == b,
+                _ if a.ec2_event_id.is_some() && b.ec2_event_id.is_some() => a.ec2_event_id == b.ec2_event_id,
+                // The start is all that the two services' accounts have in common.
+                _ => minute(self) == minute(other),
+            },
+            (a, b) => a.kind() == b.kind(),
+        }
+    }
+
+    /// The last moment at which the event can have left the instance running, as far as the notice tells.
+    pub(crate) fn horizon(&self) -> Timestamp {
+        match self.cause {
+            Cause::TerminateHook(_) => self.sent,
+            _ => self.deadline.unwrap_or(self.sent).max(self.sent),
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! The record that vacate keeps on a Node, from which any process can resume. `docs/record.md` has the format.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{Event, InstanceId, Reason, Stage, excerpt, marks::Changes};
+
+/// The annotation that holds the record.
+pub const RECORD_ANNOTATION: &str = "vacate.dev/record";
+
+const VERSION: u64 = 1;
+/// A group can have 50 hooks.
+const MAX_REASONS: usize = 64;
+
+/// Why a node is being vacated, and what vacate did to it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    version: u64,
+    /// The Node's instance.
+    pub instance: InstanceId,
+    /// The reasons, oldest first.
+    pub reasons: Vec<Reason>,
+    #[serde(default)]
+    pub(crate) changes: Changes,
+    /// Since when the node is to be kept empty.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub marked: Option<Timestamp>,
+    /// What holds the drain up, in words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting_for: Option<String>,
+    /// The outcomes announced so far, so that a new process does not announce them again.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub reported: BTreeSet<Outcome>,
+}
+
+/// What becomes of a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    /// Its pods are gone.
+    Drained,
+    /// It is cordoned, which is all that was asked.
+    Cordoned,
+    /// Its drain is taking too long, and goes on.
+    Overdue,
+    /// Its deadline passed with pods still on it.
+    Missed,
+    /// It outlived its reasons, and vacate's marks are lifted.
+    Restored,
+}
+
+impl Outcome {
+    /// The name used in records, logs, metrics and webhooks.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Drained => "drained",
+            Self::Cordoned => "cordoned",
+            Self::Overdue => "overdue",
+            Self::Missed => "missed",
+            Self::Restored => "restored",
+        }
+    }
+}
+
+/// Why a record cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RecordError {
+    /// It is not in the format.
+    #[error("the record is damaged: {0}")]
+    Damaged(String),
+    /// A later release wrote it.
+    #[error("the record has version {0}, from a newer release of vacate")]
+    Newer(u64),
+    /// It was copied from another Node, or forged.
+    #[error("the record is for another instance, {0}")]
+    Misplaced(InstanceId),
+}
+
+impl Record {
+    pub(crate) fn new(instance: InstanceId) -> Self {
+        let (reasons, changes, marked, waiting_for, reported) = Default::default();
+        Self { version: VERSION, instance, reasons, changes, marked, waiting_for, reported }
+    }
+
+    /// Reads the record of a Node. Its kubelet can write anything there, so it must be for the Node's own `instance`.
+    pub fn parse(text: &str, instance: Option<&InstanceId>) -> Result<Self, RecordError> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u64,
+        }
+        let damaged = |error: serde_json::Error| RecordError::Damaged(excerpt(&error.to_string(), 200));
+        match serde_json::from_str(text).map_err(damaged)? {
+            Versioned { version: VERSION } => {}
+            Versioned { version: 0 } => return Err(RecordError::Damaged("there is no version 0".into())),
+            Versioned { version } => return Err(RecordError::Newer(version)),
+        }
+        let record: Self = serde_json::from_str(text).map_err(damaged)?;
+        if instance.is_some_and(|own| *own != record.instance) {
+            return Err(RecordError::Misplaced(record.instance));
+        }
+        if record.reasons.len() > MAX_REASONS {
+            return Err(RecordError::Damaged(format!("it has more than {MAX_REASONS} reasons")));
+        }
+        Ok(record)
+    }
+
+    /// The reasons at one stage.
+    pub fn at(&self, stage: Stage) -> impl Iterator<Item = &Reason> {
+        self.reasons.iter().filter(move |reason| reason.stage == stage)
+    }
+
+    /// Whether any reason is at this stage.
+    pub fn any_at(&self, stage: Stage) -> bool {
+        self.at(stage).next().is_some()
+    }
+
+    /// Whether the node is to be kept empty.
+    pub fn holds(&self) -> bool {
+        self.reasons.iter().any(Reason::holds)
+    }
+
+    /// The reason that best explains the node's state: the most pressing one, or else the last to end.
+    pub fn leading_reason(&self) -> Option<&Reason> {
+        let urgency =
+            |reason: &&Reason| (!reason.event.cause.is_unavoidable(), reason.event.deadline.unwrap_or(Timestamp::MAX));
+        let pressing = [Stage::Open, Stage::Settled, Stage::Scheduled]
+            .into_iter()
+            .find_map(|stage| self.at(stage).min_by_key(urgency));
+        pressing.or_else(|| self.reasons.iter().max_by_key(|reason| reason.since))
+    }
+
+    pub(crate) fn find(&self, event: &Event) -> Option<&Reason> {
+        self.reasons.iter().find(|reason| reason.event.is_about(event))
+    }
+
+    pub(crate) fn find_mut(&mut self, event: &Event) -> Option<&mut Reason> {
+        self.reasons.iter_mut().find(|reason| reason.event.is_about(event))
+    }
+
+    /// Adds a reason. When the record is full, the oldest of the least important gives way.
+    pub(crate) fn add(&mut self, reason: Reason) {
+        if self.reasons.len() >= MAX_REASONS {
+            let importance =
+                |reason: &Reason| (reason.stage == Stage::Open, reason.stage != Stage::Ended, reason.since);
+            if let Some(least) = (0..self.reasons.len()).min_by_key(|&at| importance(&self.reasons[at])) {
+                self.reasons.remove(least);
+            }
+        }
+        self.reasons.push(reason);
+    }
+
+    /// Merges in the record found on the Node. An earlier process, a second leader or `vacate restore` may have
+    /// written it, and it may also be an older copy of this one.
+    pub(crate) fn absorb(&mut self, stored: &Self) {
+        for theirs in &stored.reasons {
+            match self.find_mut(&theirs.event) {
+                Some(ours) if theirs.since > ours.since => ours.clone_from(theirs),
+                Some(_) => {}
+                None => self.add(theirs.clone()),
+            }
+        }
+        // Marks are written in one patch with the record, so the Node's copy is the truth about them.
+        self.changes.clone_from(&stored.changes);
+        self.marked = self.marked.or(stored.marked);
+        self.reported.extend(&stored.reported);
+    }
+
+    /// Forgets how the last drain went, so that the next starts afresh.
+    pub(crate) fn clear_progress(&mut self) {
+        self.marked = None;
+        self.reported.clear();
+    }
+}
