@@ -1,1 +1,57 @@
-//! A real control plane with stand-ins for AWS and kubelets.
+//! A real Kubernetes control plane with stand-ins for AWS and kubelets, in which to run the real `vacate` binary.
+//!
+//! ```no_run
+//! use vacate_sandbox::{Result, Sandbox, messages};
+//!
+//! # async fn example() -> Result<()> {
+//! let sandbox = Sandbox::start().await?;
+//! let node = sandbox.add_node().await?;
+//! sandbox.add_pod("web", &node).await?;
+//! let _vacate = sandbox.controller().start().await?;
+//!
+//! sandbox.aws.send(messages::spot(&node.instance));
+//!
+//! sandbox.expect_vacated(&node).await?;
+//! assert_eq!(sandbox.journal.evicted(), ["web"]);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! ```text
+//!               ┌─ Proxy ── kube-apiserver ─┬─ etcd, controller-manager, scheduler
+//! Controller ───┤                           └─ stand-in kubelet ──┐
+//!               └─ Aws (SQS, EC2, Auto Scaling) ──────────────────┴─ Journal
+//! ```
+//!
+//! `make tools` fetches the control plane, and `make build` builds the binary. `cargo test` alone does not rebuild it.
+
+pub mod aws;
+mod control_plane;
+mod controller;
+mod journal;
+mod kubelet;
+pub mod messages;
+mod metrics;
+mod process;
+mod proxy;
+mod sandbox;
+pub mod tools;
+mod wait;
+
+pub use anyhow::Result;
+
+pub use crate::{
+    controller::{Controller, ControllerBuilder, Output},
+    journal::{Entry, Event, Journal},
+    kubelet::Health,
+    metrics::Metrics,
+    process::free_port,
+    proxy::Proxy,
+    sandbox::{Budget, NodeBuilder, Profile, Sandbox, Worker, WorkloadBuilder},
+};
+
+/// A random version 4 UUID.
+fn uuid() -> String {
+    let hex = format!("{:032x}", fastrand::u128(..));
+    format!("{}-{}-4{}-8{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..])
+}

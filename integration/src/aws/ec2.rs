@@ -1,0 +1,168 @@
+//! EC2 over its query protocol.
+
+use jiff::Timestamp;
+
+use super::{
+    ACCOUNT, Aws, Fleet, Instance,
+    error::{Error, Result},
+    query::{Filter, Params, element, optional, text},
+};
+use crate::{messages::is_instance_id, uuid};
+
+pub(super) const VERSION: &str = "2016-11-15";
+pub(super) const ACTIONS: &[&str] = &["DescribeInstanceStatus", "DescribeInstances"];
+
+/// What a filter's name selects from an instance, or `None` if the action has no such filter.
+type Field = for<'a> fn(&'a Instance, &str) -> Option<Vec<&'a str>>;
+
+pub(super) fn perform(aws: &Aws, action: &str, params: &Params) -> Result<String> {
+    let fleet = aws.0.fleet.lock();
+    let size = params.number("MaxResults", 5..=1000, "InvalidParameterValue")?.unwrap_or(1000).min(fleet.page_size);
+    let (set, instances, render): (_, _, fn(&Instance) -> String) = if action == "DescribeInstances" {
+        ("reservationSet", select(&fleet, params, instance_field)?, reservation)
+    } else {
+        if params.list("InstanceId").len() > 100 {
+            return Err(Error::new("InvalidParameterValue", "At most 100 instance ids can be given."));
+        }
+        let mut instances = select(&fleet, params, status_field)?;
+        instances.retain(|instance| instance.state == "running" || params.get("IncludeAllInstances") == Some("true"));
+        ("instanceStatusSet", instances, status)
+    };
+    let (page, next) = params.page(&instances, size)?;
+    let items = element(set, page.iter().map(|instance| render(instance)));
+    Ok(element(&format!("{action}Response"), [text("requestId", uuid()), items, optional("nextToken", next)]))
+}
+
+fn select<'a>(fleet: &'a Fleet, params: &Params, field: Field) -> Result<Vec<&'a Instance>> {
+    let filters = params.filters("Filter", "Value");
+    let values = || filters.iter().flat_map(|filter| &filter.values);
+    if values().count() > 200 || values().any(|value| value.len() > 255) {
+        return Err(Error::new("FilterLimitExceeded", "Filters take at most 200 values of 255 characters."));
+    }
+    let mut instances = named(fleet, params)?;
+    for Filter { name, values } in &filters {
+        let mut kept = Vec::new();
+        for instance in instances {
+            let invalid = || Error::new("InvalidParameterValue", format!("The filter '{name}' is invalid"));
+            let actual = field(instance, name).ok_or_else(invalid)?;
+            if actual.iter().any(|actual| values.iter().any(|pattern| glob(pattern.as_bytes(), actual.as_bytes()))) {
+                kept.push(instance);
+            }
+        }
+        instances = kept;
+    }
+    Ok(instances)
+}
+
+/// The instances that `InstanceId` names. One bad id fails the call, and none at all means every instance.
+fn named<'a>(fleet: &'a Fleet, params: &Params) -> Result<Vec<&'a Instance>> {
+    let mut ids = params.list("InstanceId");
+    if ids.is_empty() {
+        return Ok(fleet.instances.values().collect());
+    }
+    if params.get("MaxResults").is_some() {
+        let message = "The parameter instancesSet cannot be used with the parameter maxResults";
+        return Err(Error::new("InvalidParameterCombination", message));
+    }
+    ids.sort_unstable();
+    ids.dedup();
+    let find = |id| match fleet.instances.get(id) {
+        Some(instance) => Ok(instance),
+        None if is_instance_id(id) => {
+            Err(Error::new("InvalidInstanceID.NotFound", format!("The instance ID '{id}' does not exist")))
+        }
+        None => Err(Error::new("InvalidInstanceID.Malformed", format!("Invalid id: \"{id}\""))),
+    };
+    ids.into_iter().map(find).collect()
+}
+
+fn instance_field<'a>(instance: &'a Instance, name: &str) -> Option<Vec<&'a str>> {
+    Some(match name {
+        "instance-id" => vec![&instance.id],
+        "instance-state-name" => vec![instance.state],
+        "private-dns-name" => vec![dns_name(instance)],
+        "tag-key" => instance.all_tags().map(|(key, _)| key).collect(),
+        _ => {
+            let wanted = name.strip_prefix("tag:")?;
+            instance.all_tags().filter(|&(key, _)| key == wanted).map(|(_, value)| value).collect()
+        }
+    })
+}
+
+fn status_field<'a>(instance: &'a Instance, name: &str) -> Option<Vec<&'a str>> {
+    Some(match name {
+        "event.code" => instance.events.iter().map(|event| event.code.as_str()).collect(),
+        "instance-state-name" => vec![instance.state],
+        "instance-status.status" | "system-status.status" => vec![health(instance)],
+        _ => return None,
+    })
+}
+
+/// Matches with the wildcards `*` and `?`.
+fn glob(pattern: &[u8], text: &[u8]) -> bool {
+    match (pattern, text) {
+        ([], _) => text.is_empty(),
+        ([b'*', rest @ ..], _) => (0..=text.len()).any(|skipped| glob(rest, &text[skipped..])),
+        ([wanted, rest @ ..], [first, text @ ..]) => (*wanted == b'?' || wanted == first) && glob(rest, text),
+        (_, []) => false,
+    }
+}
+
+fn reservation(instance: &Instance) -> String {
+    let exists = instance.state != "terminated";
+    let tags = instance.all_tags().map(|(key, value)| element("item", [text("key", key), text("value", value)]));
+    let fields = [
+        text("instanceId", &instance.id),
+        state(instance),
+        text("instanceType", &instance.kind),
+        optional("instanceLifecycle", instance.spot.then_some("spot")),
+        text("launchTime", time(instance.launch_time)),
+        element("placement", [text("availabilityZone", &instance.zone)]),
+        text("privateDnsName", dns_name(instance)),
+        optional("privateIpAddress", exists.then_some(instance.private_ip)),
+        optional("ipAddress", instance.public_ip.filter(|_| exists)),
+        element("tagSet", tags),
+    ];
+    let id = text("reservationId", instance.id.replacen('i', "r", 1));
+    element("item", [id, text("ownerId", ACCOUNT), element("instancesSet", [element("item", fields)])])
+}
+
+fn status(instance: &Instance) -> String {
+    let events = instance.events.iter().map(|event| {
+        let fields = [
+            text("instanceEventId", &event.id),
+            text("code", &event.code),
+            text("description", &event.description),
+            text("notBefore", time(event.not_before)),
+            optional("notAfter", event.not_after.map(time)),
+        ];
+        element("item", fields)
+    });
+    let fields = [
+        text("instanceId", &instance.id),
+        text("availabilityZone", &instance.zone),
+        state(instance),
+        element("instanceStatus", [text("status", health(instance))]),
+        element("systemStatus", [text("status", health(instance))]),
+        if instance.events.is_empty() { String::new() } else { element("eventsSet", events) },
+    ];
+    element("item", fields)
+}
+
+fn state(instance: &Instance) -> String {
+    let states = ["pending", "running", "shutting-down", "terminated", "stopping", "stopped"];
+    let code = states.iter().position(|&state| state == instance.state).map(|index| index * 16);
+    element("instanceState", [optional("code", code), text("name", instance.state)])
+}
+
+fn health(instance: &Instance) -> &'static str {
+    if instance.state == "running" { "ok" } else { "not-applicable" }
+}
+
+fn dns_name(instance: &Instance) -> &str {
+    if instance.state == "terminated" { "" } else { &instance.private_dns_name }
+}
+
+fn time(time: Timestamp) -> String {
+    time.strftime("%Y-%m-%dT%H:%M:%S.000Z").to_string()
+}

@@ -1,0 +1,235 @@
+//! Auto Scaling groups and their lifecycle actions.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::{Aws, Fleet};
+use crate::{Event, messages, uuid};
+
+/// A group. The default has no tags, the terminate hook `drain` and the launch hook `join`.
+#[derive(Clone, Debug)]
+pub struct Group {
+    /// Its own tags, which its instances do not inherit.
+    pub tags: BTreeMap<String, String>,
+    /// Its lifecycle hooks.
+    pub hooks: Vec<Hook>,
+}
+
+impl Default for Group {
+    fn default() -> Self {
+        Self { tags: BTreeMap::new(), hooks: vec![Hook::terminate("drain"), Hook::launch("join")] }
+    }
+}
+
+/// A lifecycle hook.
+#[derive(Clone, Debug)]
+pub struct Hook {
+    /// Its name.
+    pub name: String,
+    /// 300 s at first. Unlike AWS, the stand-in allows less than 30 s.
+    pub heartbeat_timeout: Duration,
+    /// `CONTINUE` or `ABANDON`.
+    pub default_result: &'static str,
+    pub(super) on_launch: bool,
+    foreign: bool,
+}
+
+impl Hook {
+    /// A hook that holds instances which leave the group.
+    pub fn terminate(name: &str) -> Self {
+        let heartbeat_timeout = Duration::from_mins(5);
+        Self { name: name.to_owned(), heartbeat_timeout, default_result: "CONTINUE", on_launch: false, foreign: false }
+    }
+
+    /// A hook that holds instances which join the group.
+    pub fn launch(name: &str) -> Self {
+        Self { default_result: "ABANDON", on_launch: true, ..Self::terminate(name) }
+    }
+
+    /// Makes it someone else's: it holds instances, but is not announced on the queue.
+    #[must_use]
+    pub fn foreign(self) -> Self {
+        Self { foreign: true, ..self }
+    }
+
+    pub(super) fn global_timeout(&self) -> Duration {
+        (self.heartbeat_timeout * 100).min(Duration::from_hours(48))
+    }
+}
+
+/// Where an instance is going.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transition {
+    /// From service to its end.
+    Terminate,
+    /// From service to the warm pool.
+    TerminateToWarmPool,
+    /// From the warm pool to its end.
+    TerminateFromWarmPool,
+    /// New, into service.
+    Launch,
+    /// New, into the warm pool.
+    LaunchToWarmPool,
+    /// From the warm pool into service.
+    LaunchFromWarmPool,
+}
+
+impl Transition {
+    pub(crate) fn is_launch(self) -> bool {
+        matches!(self, Self::Launch | Self::LaunchToWarmPool | Self::LaunchFromWarmPool)
+    }
+
+    /// The `Origin` and `Destination` of its messages.
+    pub(crate) fn route(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Terminate => ("AutoScalingGroup", "EC2"),
+            Self::TerminateToWarmPool => ("AutoScalingGroup", "WarmPool"),
+            Self::TerminateFromWarmPool => ("WarmPool", "EC2"),
+            Self::Launch => ("EC2", "AutoScalingGroup"),
+            Self::LaunchToWarmPool => ("EC2", "WarmPool"),
+            Self::LaunchFromWarmPool => ("WarmPool", "AutoScalingGroup"),
+        }
+    }
+
+    fn waiting_state(self) -> &'static str {
+        match self {
+            Self::Terminate => "Terminating:Wait",
+            Self::TerminateFromWarmPool => "Warmed:Terminating:Wait",
+            Self::Launch | Self::LaunchFromWarmPool => "Pending:Wait",
+            Self::TerminateToWarmPool | Self::LaunchToWarmPool => "Warmed:Pending:Wait",
+        }
+    }
+}
+
+/// One hook holding one instance. [`messages::hook`] and [`messages::hook_direct`] announce it.
+#[derive(Clone, Debug)]
+pub struct LifecycleAction {
+    /// The instance's id.
+    pub instance: String,
+    /// The group's name.
+    pub group: String,
+    /// The hook's name.
+    pub hook: String,
+    /// Its `LifecycleActionToken`.
+    pub token: String,
+    /// Where the instance is going.
+    pub transition: Transition,
+    /// Whether its hook is [someone else's](Hook::foreign).
+    pub foreign: bool,
+}
+
+/// An action that waits for its answer.
+pub(super) struct Pending {
+    pub action: LifecycleAction,
+    pub last_heartbeat: Instant,
+    started: Instant,
+    hook: Hook,
+}
+
+impl Pending {
+    fn has_timed_out(&self) -> bool {
+        self.last_heartbeat.elapsed() >= self.hook.heartbeat_timeout
+            || self.started.elapsed() >= self.hook.global_timeout()
+    }
+}
+
+impl Fleet {
+    pub(super) fn enforce_timeouts(&mut self) {
+        self.expire(Pending::has_timed_out);
+    }
+
+    fn expire(&mut self, is_due: impl Fn(&Pending) -> bool) {
+        while let Some(index) = self.pending.iter().position(&is_due) {
+            let Pending { action, hook, .. } = &self.pending[index];
+            self.journal.record(Event::HookExpired { hook: action.hook.clone(), instance: action.instance.clone() });
+            self.finish(index, hook.default_result);
+        }
+    }
+
+    /// Ends a pending action, and moves its instance on if no other holds it.
+    pub(super) fn finish(&mut self, index: usize, result: &str) {
+        let LifecycleAction { instance: id, transition, .. } = self.pending.remove(index).action;
+        let abandoned = result == "ABANDON";
+        if abandoned {
+            self.pending.retain(|other| other.action.instance != id);
+        }
+        if self.pending.iter().any(|other| other.action.instance == id) {
+            return;
+        }
+        let instance = self.instance_mut(&id);
+        (instance.state, instance.lifecycle_state) = match transition.route() {
+            (_, "AutoScalingGroup") if !abandoned => ("running", "InService"),
+            (_, "WarmPool") if !abandoned => ("stopped", "Warmed:Stopped"),
+            _ => ("terminated", "Terminated"),
+        };
+    }
+}
+
+impl Aws {
+    /// Changes a group, which is created if need be. Actions that have started keep their timeouts.
+    pub fn edit_group(&self, name: &str, edit: impl FnOnce(&mut Group)) {
+        edit(self.0.fleet.lock().groups.entry(name.to_owned()).or_default());
+    }
+
+    /// Starts to terminate an instance, and announces its hooks by way of `EventBridge`.
+    pub fn scale_in(&self, id: &str) -> LifecycleAction {
+        self.announce_lifecycle(id, Transition::Terminate)
+    }
+
+    /// Starts a transition, and announces its hooks by way of `EventBridge`.
+    pub fn announce_lifecycle(&self, id: &str, transition: Transition) -> LifecycleAction {
+        let actions = self.hold(id, transition);
+        for action in actions.iter().filter(|action| !action.foreign) {
+            self.send(messages::hook(action));
+        }
+        actions[0].clone()
+    }
+
+    /// Starts a transition and sends nothing, as when a message is lost. Every hook of its kind holds the instance;
+    /// the first one's action is returned.
+    pub fn start_lifecycle(&self, id: &str, transition: Transition) -> LifecycleAction {
+        self.hold(id, transition).swap_remove(0)
+    }
+
+    /// The actions that hold an instance now.
+    pub fn pending_actions(&self, id: &str) -> Vec<LifecycleAction> {
+        let fleet = self.0.fleet.lock();
+        fleet.pending.iter().map(|pending| &pending.action).filter(|action| action.instance == id).cloned().collect()
+    }
+
+    /// Lets an instance's actions time out now.
+    pub fn expire_hooks(&self, id: &str) {
+        self.0.fleet.lock().expire(|pending| pending.action.instance == id);
+    }
+
+    fn hold(&self, id: &str, transition: Transition) -> Vec<LifecycleAction> {
+        let mut fleet = self.0.fleet.lock();
+        let instance = fleet.instance_mut(id);
+        let group = instance.group.clone().unwrap_or_else(|| panic!("{id} is in no group"));
+        instance.lifecycle_state = transition.waiting_state();
+        if transition.is_launch() {
+            (instance.state, instance.launch_time) = ("running", Timestamp::now());
+        }
+        let mut hooks = fleet.groups.entry(group.clone()).or_default().hooks.clone();
+        hooks.retain(|hook| hook.on_launch == transition.is_launch());
+        assert!(!hooks.is_empty(), "{group} has no hook for {transition:?}");
+
+        let start = |hook: Hook| {
+            let action = LifecycleAction {
+                instance: id.to_owned(),
+                group: group.clone(),
+                hook: hook.name.clone(),
+                token: uuid(),
+                transition,
+                foreign: hook.foreign,
+            };
+            fleet.journal.record(Event::HookStarted { hook: hook.name.clone(), instance: id.to_owned() });
+            let now = Instant::now();
+            fleet.pending.push(Pending { action: action.clone(), last_heartbeat: now, started: now, hook });
+            action
+        };
+        hooks.into_iter().map(start).collect()
+    }
+}

@@ -1,0 +1,128 @@
+//! A stateful stand-in for SQS, EC2 and Auto Scaling, which real SDKs reach over HTTP.
+//!
+//! `queue`, `instances` and `groups` hold the state and what a test can do to it. `sqs`, `ec2` and `autoscaling` speak
+//! the wire protocols. Every call passes `gate`, which counts it and applies IAM and faults.
+//!
+//! A method panics if it is given an instance, group or action that does not exist, as that is a mistake in the test.
+
+mod autoscaling;
+mod ec2;
+mod error;
+mod gate;
+mod groups;
+mod instances;
+mod query;
+mod queue;
+mod server;
+mod sqs;
+
+use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use parking_lot::Mutex;
+use tokio::{net::TcpListener, sync::watch};
+
+pub use self::{
+    gate::{Fault, NTH_ACTIONS},
+    groups::{Group, Hook, LifecycleAction, Transition},
+    instances::{Instance, ScheduledEvent},
+    queue::{QueueSettings, QueuedMessage},
+};
+use crate::{Journal, kubelet::Witness};
+
+/// The account that owns everything.
+pub const ACCOUNT: &str = "123456789012";
+/// The only region.
+pub const REGION: &str = "us-east-1";
+/// The access key id that programs get by default. Any other is accepted too.
+pub const ACCESS_KEY_ID: &str = "sandbox";
+/// The group that instances are in by default. Its terminate hook is `drain` and its launch hook `join`.
+pub const GROUP: &str = "workers";
+/// The tag that instances have by default.
+pub const MANAGED_TAG: &str = "aws-node-termination-handler/managed";
+
+/// The stand-in. Clones share its state.
+#[derive(Clone)]
+pub struct Aws(Arc<Shared>);
+
+struct Shared {
+    endpoint: String,
+    queue: Mutex<queue::Queue>,
+    /// Wakes long polls.
+    queue_changed: watch::Sender<()>,
+    fleet: Mutex<Fleet>,
+    rules: watch::Sender<gate::Rules>,
+    calls: Mutex<BTreeMap<gate::Action, usize>>,
+    journal: Journal,
+    witness: Option<Arc<Witness>>,
+}
+
+/// What EC2 and Auto Scaling know.
+struct Fleet {
+    instances: BTreeMap<String, Instance>,
+    groups: BTreeMap<String, Group>,
+    pending: Vec<groups::Pending>,
+    page_size: usize,
+    journal: Journal,
+}
+
+impl Aws {
+    /// Starts on the current runtime, and runs until that ends.
+    pub(crate) fn start(journal: Journal, witness: Option<Arc<Witness>>) -> Result<Self> {
+        let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        listener.set_nonblocking(true)?;
+        let aws = Self(Arc::new(Shared {
+            endpoint: format!("http://{}", listener.local_addr()?),
+            queue: Mutex::new(queue::Queue::new(journal.clone())),
+            queue_changed: watch::Sender::default(),
+            fleet: Mutex::new(Fleet {
+                instances: BTreeMap::new(),
+                groups: BTreeMap::from([(GROUP.to_owned(), Group::default())]),
+                pending: Vec::new(),
+                page_size: usize::MAX,
+                journal: journal.clone(),
+            }),
+            rules: watch::Sender::default(),
+            calls: Mutex::default(),
+            journal,
+            witness,
+        }));
+        tokio::spawn(server::serve(TcpListener::from_std(listener)?, aws.clone()));
+        tokio::spawn(aws.clone().keep_time());
+        Ok(aws)
+    }
+
+    /// The URL of all three services.
+    pub fn endpoint(&self) -> &str {
+        &self.0.endpoint
+    }
+
+    /// The variables that point an SDK or the AWS CLI here, with dummy credentials.
+    pub fn environment(&self) -> [(&'static str, &str); 6] {
+        [
+            ("AWS_ENDPOINT_URL", self.endpoint()),
+            ("AWS_REGION", REGION),
+            ("AWS_DEFAULT_REGION", REGION),
+            ("AWS_ACCESS_KEY_ID", ACCESS_KEY_ID),
+            ("AWS_SECRET_ACCESS_KEY", "sandbox"),
+            ("AWS_EC2_METADATA_DISABLED", "true"),
+        ]
+    }
+
+    /// Cuts every EC2 and Auto Scaling listing into pages of at most this size, whatever the caller asks for.
+    pub fn set_page_size(&self, items: usize) {
+        self.0.fleet.lock().page_size = items.max(1);
+    }
+
+    async fn keep_time(self) {
+        loop {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            self.0.queue.lock().enforce_retention();
+            self.0.fleet.lock().enforce_timeouts();
+        }
+    }
+
+    async fn pods_left(&self, instances: &[String]) -> Option<Vec<String>> {
+        self.0.witness.as_ref()?.pods_left(instances).await
+    }
+}

@@ -1,0 +1,71 @@
+//! The small cluster that both subcommands show.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use vacate_sandbox::{Budget, Controller, Profile, Sandbox, Worker};
+
+pub const APP: &str = "web";
+pub const REPLICAS: i32 = 6;
+
+pub struct Stage {
+    pub workers: Vec<Worker>,
+    controller: Controller,
+    pub sandbox: Sandbox,
+}
+
+impl Stage {
+    pub async fn set() -> Result<Self> {
+        println!("Starting etcd, the Kubernetes control plane and a stand-in for AWS...");
+        let sandbox = Sandbox::start_as(Profile::Standalone).await?;
+        let mut workers = Vec::new();
+        for name in ["node-a", "node-b", "node-c"] {
+            workers.push(sandbox.add_node().name(name).await?);
+        }
+        let moment = Duration::from_millis(700);
+        sandbox.add_deployment(APP, REPLICAS).starts_in(moment * 2).stops_in(moment).await?;
+        sandbox.add_budget(APP, Budget::MaxUnavailable(1)).await?;
+        let controller = sandbox.controller().start().await?;
+
+        println!(
+            "\nvacate is running. The app {APP} has {REPLICAS} pods, and a budget lets one be missing at a time.\n"
+        );
+        let stage = Self { workers, controller, sandbox };
+        stage.print_nodes().await?;
+        Ok(stage)
+    }
+
+    pub async fn print_nodes(&self) -> Result<()> {
+        for worker in &self.workers {
+            let pods = self.sandbox.pods_left(worker).await?;
+            let pods = if pods.is_empty() { "no pods".to_owned() } else { pods.join(" ") };
+            println!("  {}  {}  {pods}", worker.name, worker.instance);
+        }
+        println!();
+        Ok(())
+    }
+
+    pub fn metrics_url(&self) -> String {
+        format!("http://127.0.0.1:{}/metrics", self.controller.metrics_port)
+    }
+
+    /// Prints the journal as it grows, until `story` ends or the controller does.
+    pub async fn narrate(&self, story: impl Future<Output = Result<()>>) -> Result<()> {
+        let journal = &self.sandbox.journal;
+        let (start, mut seen) = (journal.now(), journal.since(0).len());
+        let mut story = std::pin::pin!(story);
+        loop {
+            let outcome = tokio::time::timeout(Duration::from_millis(50), &mut story).await;
+            for entry in journal.since(seen) {
+                println!("{:8.3}s  {}", entry.at.saturating_sub(start).as_secs_f64(), entry.event);
+                seen += 1;
+            }
+            if let Ok(outcome) = outcome {
+                return outcome;
+            }
+            if let Some(status) = self.controller.exit_status() {
+                bail!("vacate ended with {status}\n{}", self.sandbox.report());
+            }
+        }
+    }
+}

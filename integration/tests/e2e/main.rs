@@ -1,0 +1,3 @@
+//! End-to-end tests. They are one program, so that they share a pool of control planes.
+
+mod sandbox;
