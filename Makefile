@@ -1,0 +1,35 @@
+# Every target selects the whole workspace, so that all of them share one build of the dependencies.
+CARGO_FLAGS := --workspace --locked
+BIN := $(or $(CARGO_TARGET_DIR),target)/debug
+TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/vacate/tools
+SCRIPTS := .ci/run $(wildcard integration/*.sh)
+
+# Each end-to-end test that runs at the same time needs a control plane of its own.
+RUST_TEST_THREADS ?= 4
+export RUST_TEST_THREADS
+
+.PHONY: help tools build test lint demo sandbox
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+tools: ## Fetch etcd and the Kubernetes control plane
+	@integration/tools.sh sandbox
+
+build: ## Build vacate and the sandbox
+	cargo build $(CARGO_FLAGS)
+
+test: tools build ## Run the unit, property and end-to-end tests
+	cargo test $(CARGO_FLAGS)
+
+lint: ## Check formatting, then run clippy and shellcheck
+	@integration/tools.sh lint
+	cargo fmt --all --check
+	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
+	PATH="$(TOOLS)/lint/bin:$$PATH" shellcheck $(SCRIPTS)
+
+demo: tools build ## Watch vacate handle a spot warning and a scale-in
+	@"$(BIN)/sandbox" demo
+
+sandbox: tools build ## Keep a sandbox running, for kubectl and the AWS CLI
+	@"$(BIN)/sandbox" up
