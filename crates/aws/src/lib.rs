@@ -1,1 +1,15 @@
-//! Typed adapters over SQS, EC2 and Auto Scaling.
+//! Thin, typed adapters over SQS, EC2 and Auto Scaling.
+//!
+//! Every call is made once, within a time limit. Retrying is the caller's business, since only it knows whether the
+//! answer is still needed.
+
+mod error;
+mod groups;
+mod instances;
+mod queue;
+mod session;
+
+pub use groups::GroupMember;
+pub use instances::{Instances, ScheduledEvent};
+pub use queue::{BATCH, Message, Queue};
+pub use session::Aws;

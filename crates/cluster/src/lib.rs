@@ -1,1 +1,21 @@
 //! What vacate reads from and writes to Kubernetes.
+//!
+//! A [`Cluster`] makes the calls. All but watches and the Lease pass through one gate, which bounds the requests in
+//! flight and lets the most pressing go first. The [`NodeIndex`] keeps every Node, slimmed down, by instance id.
+
+mod api;
+mod connect;
+mod events;
+mod gate;
+mod index;
+mod lease;
+mod nodes;
+mod pods;
+mod wire;
+
+pub use api::Cluster;
+pub use connect::{ConnectError, Connection};
+pub use events::{Event, Subject};
+pub use gate::RateLimit;
+pub use index::{NodeChange, NodeIndex};
+pub use lease::Election;

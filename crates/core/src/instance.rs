@@ -126,6 +126,15 @@ pub struct Facts {
     pub lifecycle: String,
 }
 
+impl Facts {
+    /// These facts, as the successors of `earlier` ones. An instance may lose its tags on the way out.
+    #[must_use]
+    pub fn succeeding(&self, earlier: Option<&Self>) -> Self {
+        let was_managed = self.state.is_final() && earlier.is_some_and(|earlier| earlier.managed);
+        Self { managed: self.managed || was_managed, ..self.clone() }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

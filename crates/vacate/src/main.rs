@@ -1,2 +1,35 @@
-//! x
-fn main(){}
+//! vacate gets pods off Kubernetes nodes before their EC2 instances go away.
+
+mod announce;
+mod cli;
+mod commands;
+mod controller;
+mod settings;
+mod telemetry;
+
+use std::process::ExitCode;
+
+use anyhow::Context;
+
+use crate::cli::{Cli, Command};
+
+fn main() -> ExitCode {
+    Cli::read().and_then(run).unwrap_or_else(|error| {
+        telemetry::logging::fatal(&error);
+        ExitCode::FAILURE
+    })
+}
+
+fn run(cli: Cli) -> anyhow::Result<ExitCode> {
+    // The work is all waiting for other servers. One thread does it in the least memory.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start")?;
+    let result = runtime.block_on(async {
+        match cli.command {
+            None => controller::run(&cli.flags).await.map(|()| ExitCode::SUCCESS),
+            Some(Command::Decode(decode)) => decode.run(),
+        }
+    });
+    // A name look-up that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}

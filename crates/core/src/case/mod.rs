@@ -91,6 +91,7 @@ impl Case {
             Input::Notice(notice, ticket) => self.receive(notice, ticket, now),
             Input::Node(node) => self.see_node(&node, now),
             Input::NodeDeleted { uid } => self.lose_node(&uid),
+            Input::Claimed => self.resolver.resume(now),
             Input::Remembered(facts) => self.resolver.remember(facts),
             Input::Described(answer) => self.resolver.described(answer),
             Input::Searched(answer) => self.searched(answer, now),

@@ -22,6 +22,8 @@ pub enum Input {
         /// Which one.
         uid: String,
     },
+    /// A Node without a provider id has a record that names this instance.
+    Claimed,
     /// What EC2 said about the instance some time ago.
     Remembered(Arc<Facts>),
     /// Answers [`Effect::Describe`]; none if EC2 knows no such instance.

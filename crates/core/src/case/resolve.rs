@@ -81,20 +81,24 @@ impl Resolver {
     }
 
     pub fn remember(&mut self, facts: Arc<Facts>) {
-        self.facts.get_or_insert(facts);
+        if self.exists.answer.is_none() {
+            self.facts = Some(facts);
+        }
     }
 
     pub fn described(&mut self, answer: Answer<Option<Arc<Facts>>>) {
         if let Ok(Some(facts)) = &answer {
-            // An instance loses its tags on the way out.
-            let was_managed = facts.state.is_final() && self.facts().is_some_and(|before| before.managed);
-            self.facts = Some(Arc::new(Facts { managed: facts.managed || was_managed, ..Facts::clone(facts) }));
+            self.facts = Some(Arc::new(facts.succeeding(self.facts())));
         }
         self.exists.answered(answer.ok().map(|facts| facts.is_some()));
     }
 
     pub fn group_checked(&mut self, answer: Answer<bool>) {
         self.group.answered(answer.ok());
+    }
+
+    pub fn resume(&mut self, now: Timestamp) {
+        self.resuming.get_or_insert(now);
     }
 
     pub fn is_resuming(&self) -> bool {
@@ -137,11 +141,6 @@ impl Resolver {
 }
 
 impl Case {
-    /// Has the case look for its Node by name, because a Node without a provider id claims to be it.
-    pub fn resume_by_name(&mut self, now: Timestamp) {
-        self.resolver.resuming.get_or_insert(now);
-    }
-
     pub(super) fn receive(&mut self, mut notice: Notice, ticket: Option<Ticket>, now: Timestamp) {
         // A sender's fast clock must not put off what counts from the event, such as heartbeats.
         notice.event.sent = notice.event.sent.min(now);

@@ -57,8 +57,8 @@ pub(super) struct Attempt {
 
 impl Attempt {
     const FIRST_PAUSE: Duration = Duration::from_millis(125);
-    /// Short, because work must resume within seconds of an outage's end.
-    const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+    /// Short, because work must resume within seconds of an outage's end, or of a budget's relenting.
+    const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
     /// Whether to make the call now. If so, it counts as in flight.
     pub fn start(&mut self, turn: &mut Turn) -> bool {

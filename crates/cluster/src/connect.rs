@@ -1,0 +1,107 @@
+//! Connections to the API server.
+//!
+//! kube's own client speaks HTTP/1.1, which takes a connection for each watch and cannot tell a quiet watch from a
+//! dead one. Over HTTP/2 a storm's watches share a few connections, and pings expose a hung one within seconds.
+
+use std::{net::Ipv6Addr, time::Duration};
+
+use http::Uri;
+use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
+use hyper_util::{
+    client::legacy::{self, connect::HttpConnector},
+    rt::{TokioExecutor, TokioTimer},
+};
+use kube::{
+    Client, Config,
+    client::{Body, ConfigExt},
+    config::{InClusterError, KubeConfigOptions, KubeconfigError},
+};
+use tower::{BoxError, ServiceBuilder, ServiceExt};
+
+use crate::RateLimit;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const PING_INTERVAL: Duration = Duration::from_millis(1500);
+const PING_TIMEOUT: Duration = Duration::from_millis(2500);
+
+/// How to reach the API server.
+#[derive(Clone, Debug, Default)]
+pub struct Connection {
+    /// Its host and port, as a pod is told them.
+    pub service: Option<(String, u16)>,
+    /// A client-side limit on requests.
+    pub rate_limit: Option<RateLimit>,
+}
+
+/// Why there is no client.
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectError {
+    /// The pod's service account is not mounted.
+    #[error("cannot read the pod's service account")]
+    InCluster(#[source] InClusterError),
+    /// There is no usable kubeconfig.
+    #[error("not running in a pod, and cannot use the kubeconfig (KUBECONFIG or ~/.kube/config)")]
+    Kubeconfig(#[source] KubeconfigError),
+    /// The server's address is malformed.
+    #[error("`{0}` is not a usable address for the API server")]
+    Address(String),
+    /// The credentials or certificates are unusable.
+    #[error("cannot set up the Kubernetes client")]
+    Client(#[from] kube::Error),
+}
+
+impl Connection {
+    /// The pod's own credentials, else the kubeconfig. As with kubectl, a `KUBECONFIG` that is set comes first.
+    pub(crate) async fn config(&self) -> Result<Config, ConnectError> {
+        let explicit = std::env::var_os("KUBECONFIG").is_some_and(|path| !path.is_empty());
+        let mut config = match self.service.as_ref().filter(|_| !explicit) {
+            Some((host, port)) => {
+                let address = if host.parse::<Ipv6Addr>().is_ok() {
+                    format!("https://[{host}]:{port}")
+                } else {
+                    format!("https://{host}:{port}")
+                };
+                let mut config = Config::incluster_dns().map_err(ConnectError::InCluster)?;
+                config.cluster_url = address.parse().map_err(|_| ConnectError::Address(address))?;
+                config
+            }
+            None => Config::from_kubeconfig(&KubeConfigOptions::default()).await.map_err(ConnectError::Kubeconfig)?,
+        };
+        // kube would retry a budget's refusal for minutes, out of sight.
+        config.default_retry = false;
+        Ok(config)
+    }
+}
+
+/// A client with a connection of its own.
+pub(crate) fn client(config: &Config) -> Result<Client, ConnectError> {
+    if config.proxy_url.is_some() {
+        return Ok(Client::try_from(config.clone())?);
+    }
+    let mut tls = HttpsConnectorBuilder::new().with_tls_config(config.rustls_client_config()?).https_or_http();
+    if let Some(name) = &config.tls_server_name {
+        let name = name.clone().try_into().map_err(|_| ConnectError::Address(name.clone()))?;
+        tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name));
+    }
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    let https = tls.enable_http1().enable_http2().wrap_connector(tcp);
+    let connector = tower::service_fn(move |uri: Uri| {
+        let handshake = tokio::time::timeout(CONNECT_TIMEOUT, https.clone().oneshot(uri));
+        Box::pin(async { handshake.await? })
+    });
+    let http: legacy::Client<_, Body> = legacy::Client::builder(TokioExecutor::new())
+        .timer(TokioTimer::new())
+        .http2_keep_alive_interval(PING_INTERVAL)
+        .http2_keep_alive_timeout(PING_TIMEOUT)
+        .http2_keep_alive_while_idle(true)
+        .build(connector);
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(http);
+    Ok(Client::new(service, config.default_namespace.clone()))
+}

@@ -1,0 +1,84 @@
+//! Reading and marking Nodes.
+
+use std::sync::Arc;
+
+use http::Method;
+use kube::{api::ListParams, core::Request};
+use serde_json::{Value, json};
+use vacate_core::{
+    Answer, Failure, LOAD_BALANCER_LABEL, LOAD_BALANCER_LABEL_VALUE, Node, Patch, RECORD_ANNOTATION, Stored,
+    case::{Lane, Priority},
+};
+
+use crate::{
+    Cluster,
+    api::{Call, Reply},
+    wire::{List, Slim},
+};
+
+/// A real Node is about 10 KiB of JSON, and a page is held whole while it is parsed.
+pub(crate) const PAGE: u32 = 200;
+/// Where a record that cannot be read is put aside when its place is needed.
+const UNREADABLE_RECORD_ANNOTATION: &str = "vacate.dev/unreadable-record";
+
+impl Cluster {
+    /// Applies a patch, unless the Node has changed since. Either way, returns the Node as it is now; none if it is
+    /// gone, or another has taken its name.
+    pub async fn patch_node(&self, patch: &Patch, priority: Priority) -> Answer<Option<Arc<Node>>> {
+        let url = format!("/api/v1/nodes/{}", patch.base.name);
+        let call = Call::write("patch nodes", Method::PATCH, &url, merge_patch(patch));
+        let node = match self.call::<Slim<Node>>(priority, call).await? {
+            Reply::Conflict => self.node(&patch.base.name, priority).await?,
+            reply => reply.found().map(|node| Arc::new(node.object)),
+        };
+        Ok(node.filter(|node| node.uid == patch.base.uid))
+    }
+
+    /// The Node of this name.
+    pub async fn node(&self, name: &str, priority: Priority) -> Answer<Option<Arc<Node>>> {
+        let reply = self.call::<Slim<Node>>(priority, Call::get("get nodes", &format!("/api/v1/nodes/{name}"))).await?;
+        Ok(reply.found().map(|node| Arc::new(node.object)))
+    }
+
+    /// Goes through all Nodes as they are now, and returns those that are `wanted`.
+    pub async fn find_nodes(&self, mut wanted: impl FnMut(&Node) -> bool) -> Answer<Vec<Arc<Node>>> {
+        let (mut found, mut params) = (Vec::new(), ListParams::default().limit(PAGE));
+        loop {
+            let path = list_path("/api/v1/nodes", &params)?;
+            let page: List<Slim<Node>> =
+                self.call(Lane::Urgent.into(), Call::get("list nodes", &path)).await?.required()?;
+            found.extend(page.items.into_iter().map(|node| node.object).filter(&mut wanted).map(Arc::new));
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(found);
+            }
+        }
+    }
+}
+
+pub(crate) fn list_path(collection: &str, params: &ListParams) -> Answer<String> {
+    Ok(Request::new(collection).list(params).map_err(|error| Failure::unavailable(&error))?.uri().to_string())
+}
+
+fn merge_patch(patch: &Patch) -> Value {
+    let record = patch.record.as_ref().map(|record| json!(record).to_string());
+    // Taints are replaced whole, and the record says which marks are ours: both hold only for the version they came from.
+    let mut json = json!({
+        "metadata": {"resourceVersion": patch.base.version.to_string(), "annotations": {RECORD_ANNOTATION: record}},
+    });
+    if let Stored::Unreadable(unreadable) = &patch.base.stored {
+        // All annotations share 256 KiB, and the new record must fit.
+        json["metadata"]["annotations"][UNREADABLE_RECORD_ANNOTATION] =
+            vacate_core::excerpt(&unreadable.0, 64 << 10).into();
+    }
+    if let Some(present) = patch.load_balancer_label {
+        json["metadata"]["labels"] = json!({LOAD_BALANCER_LABEL: present.then_some(LOAD_BALANCER_LABEL_VALUE)});
+    }
+    if let Some(unschedulable) = patch.unschedulable {
+        json["spec"]["unschedulable"] = unschedulable.then_some(true).into();
+    }
+    if let Some(taints) = &patch.taints {
+        json["spec"]["taints"] = json!(taints);
+    }
+    json
+}

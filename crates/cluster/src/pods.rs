@@ -1,0 +1,134 @@
+//! Watching and evicting the pods of one node.
+
+use std::{mem, time::Duration};
+
+use futures::{Stream, StreamExt, stream};
+use http::Method;
+use kube::{
+    Api, Client,
+    api::ListParams,
+    runtime::watcher::{self, Event, watcher},
+};
+use serde::de::IgnoredAny;
+use serde_json::json;
+use vacate_core::{
+    Answer, Failure, FailureKind, Pod,
+    case::{DrainInput, Eviction, Lane, Priority},
+};
+
+use crate::{
+    Cluster,
+    api::{Call, Reply, TIMEOUT, watch_failure},
+    nodes::list_path,
+    wire::{List, Slim, version},
+};
+
+const RESTART_PAUSE: Duration = Duration::from_secs(1);
+
+impl Cluster {
+    /// The node's pods, and then every change to them, for as long as the stream is kept.
+    pub fn watch_pods(&self, node: String, priority: Priority) -> impl Stream<Item = DrainInput> + Send + use<> {
+        let cluster = self.clone();
+        let pauses = stream::iter([Duration::ZERO]).chain(stream::repeat(RESTART_PAUSE));
+        pauses.flat_map(move |pause| {
+            let (cluster, node) = (cluster.clone(), node.clone());
+            stream::once(async move {
+                if !pause.is_zero() {
+                    tokio::time::sleep(pause).await;
+                }
+                // Waiting for its turn here is what opens a storm's watches one by one, as they are needed.
+                let _permit = cluster.0.gate.enter(priority).await;
+                Box::pin(cluster.open_watch(&node)).await
+            })
+            .flatten()
+        })
+    }
+
+    /// One list and the watch that follows it, up to their first error.
+    async fn open_watch(&self, node: &str) -> stream::BoxStream<'static, DrainInput> {
+        let client = self.watch_client();
+        // The server's cache has an index by node, whereas etcd would scan every pod.
+        let config = watcher::Config::default().fields(&on_node(node)).any_semantic().disable_bookmarks().timeout(60);
+        let mut events = watcher(Api::<Slim<Pod>>::all(Client::clone(&client)), config).boxed();
+        let listed = tokio::time::timeout(TIMEOUT, async {
+            let mut pods = Vec::new();
+            loop {
+                match events.next().await {
+                    Some(Ok(Event::InitApply(pod))) => pods.push(pod.object),
+                    Some(Ok(Event::Init)) => {}
+                    Some(Ok(_)) => return Ok(mem::take(&mut pods)),
+                    Some(Err(error)) => {
+                        return Err(watch_failure(&error).unwrap_or_else(|| Failure::unavailable(&error)));
+                    }
+                    None => return Err(Failure::new(FailureKind::Unavailable, "the list ended early")),
+                }
+            }
+        });
+        let listed = listed.await.unwrap_or_else(|elapsed| Err(Failure::unavailable(&elapsed)));
+        let pods = match self.observe("list pods", listed) {
+            Ok(pods) => pods,
+            Err(failure) => return stream::iter([DrainInput::Interrupted(failure)]).boxed(),
+        };
+        let cluster = self.clone();
+        let changes = events.map(move |event| {
+            let _connection = &client;
+            match event {
+                Ok(Event::Apply(pod)) => Some(DrainInput::Applied(pod.object)),
+                Ok(Event::Delete(pod)) => Some(DrainInput::Deleted(pod.object)),
+                Ok(_) => None,
+                Err(error) => {
+                    drop(cluster.observe("watch pods", watch_failure(&error).map_or(Ok(()), Err)));
+                    None
+                }
+            }
+        });
+        let changes = changes.take_while(|input| std::future::ready(input.is_some())).filter_map(std::future::ready);
+        stream::iter([DrainInput::Reset(pods)]).chain(changes).boxed()
+    }
+
+    /// The node's pods as they are now, and the resource version of that moment.
+    pub async fn list_pods(&self, node: &str, priority: Priority) -> Answer<(Vec<Pod>, u64)> {
+        let path = list_path("/api/v1/pods", &ListParams::default().fields(&on_node(node)))?;
+        let list: List<Slim<Pod>> = self.call(priority, Call::get("list pods", &path)).await?.required()?;
+        Ok((list.items.into_iter().map(|pod| pod.object).collect(), version(list.metadata.resource_version.as_deref())))
+    }
+
+    /// The current resource version of pods, from a consistent list that reads a single key.
+    pub async fn pods_version(&self) -> Answer<u64> {
+        let call = Call::get("list pods", "/api/v1/namespaces/default/pods?fieldSelector=metadata.name%3Dvacate-fence");
+        let list: List<IgnoredAny> = self.call(Lane::Mark.into(), call).await?.required()?;
+        let version = Some(version(list.metadata.resource_version.as_deref())).filter(|version| *version > 0);
+        version.ok_or_else(|| Failure::new(FailureKind::Rejected, "resource versions are not numbers"))
+    }
+
+    /// Evicts this very pod, and not a later one of the same name.
+    pub async fn evict(&self, pod: &Pod, grace: Option<Duration>, priority: Priority) -> Eviction {
+        let path = format!("/api/v1/namespaces/{}/pods/{}/eviction", pod.namespace, pod.name);
+        let _permit = self.0.gate.enter(priority).await;
+        let body = json!({
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"namespace": pod.namespace, "name": pod.name},
+            "deleteOptions": {"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": grace.map(|grace| grace.as_secs())},
+        });
+        match Box::pin(self.call_now(Call::write("create pods/eviction", Method::POST, &path, body), TIMEOUT)).await {
+            Ok(Reply::Ok(IgnoredAny)) => Eviction::Accepted,
+            Ok(Reply::NotFound) => Eviction::Gone,
+            Ok(Reply::Budget(why)) => Eviction::Budget(why),
+            // If the pod was replaced, the watch is about to say so. Any other conflict passes.
+            Ok(Reply::Conflict) => Eviction::Failed(Failure::new(FailureKind::Unavailable, "the pod keeps changing")),
+            Err(failure) => Eviction::Failed(failure),
+        }
+    }
+
+    /// Whether a `DaemonSet` exists.
+    pub async fn daemon_set_exists(&self, namespace: &str, name: &str) -> Answer<bool> {
+        let path = format!("/apis/apps/v1/namespaces/{namespace}/daemonsets/{name}");
+        let reply = self.call::<IgnoredAny>(Lane::Urgent.into(), Call::get("get daemonsets", &path)).await?;
+        Ok(reply.found().is_some())
+    }
+}
+
+fn on_node(node: &str) -> String {
+    format!("spec.nodeName={node}")
+}

@@ -1,0 +1,208 @@
+//! Nodes and pods as the API server sends them, reading only the fields that vacate uses.
+//!
+//! Most of a real object is managed fields, image lists and container specs. Skipping those while parsing is what
+//! keeps a list of thousands small.
+
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use k8s_openapi::{
+    ClusterResourceScope, NamespaceResourceScope,
+    api::core::v1,
+    apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta},
+};
+use serde::{Deserialize, de::IgnoredAny};
+use vacate_core::{LOAD_BALANCER_LABEL, Node, NodeDetails, Owner, Pod, RECORD_ANNOTATION, Readiness, Stored, Taint};
+
+/// One page of a list.
+#[derive(Deserialize)]
+pub(crate) struct List<T> {
+    pub metadata: ListMeta,
+    #[serde(default = "Vec::new")]
+    pub items: Vec<T>,
+}
+
+/// An object's version, as a number. Those of one resource are ordered.
+pub(crate) fn version(text: Option<&str>) -> u64 {
+    text.and_then(|text| text.parse().ok()).unwrap_or_default()
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Object<Spec, Status> {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    name: String,
+    namespace: String,
+    uid: String,
+    resource_version: Option<String>,
+    creation_timestamp: Option<Timestamp>,
+    deletion_timestamp: Option<Timestamp>,
+    labels: BTreeMap<String, String>,
+    annotations: BTreeMap<String, String>,
+    owner_references: Vec<OwnerReference>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct OwnerReference {
+    kind: String,
+    name: String,
+    uid: String,
+    controller: bool,
+}
+
+/// A slimmed object, with the metadata that kube's watcher needs to keep its place.
+#[derive(Clone, Debug)]
+pub(crate) struct Slim<T> {
+    meta: ObjectMeta,
+    pub object: T,
+}
+
+macro_rules! resource {
+    ($slim:ty, $full:ty, $scope:ty, $convert:expr) => {
+        impl kube::Resource for Slim<$slim> {
+            type DynamicType = ();
+            type Scope = $scope;
+
+            fn kind((): &()) -> Cow<'_, str> {
+                <$full>::kind(&())
+            }
+            fn group((): &()) -> Cow<'_, str> {
+                <$full>::group(&())
+            }
+            fn version((): &()) -> Cow<'_, str> {
+                <$full>::version(&())
+            }
+            fn plural((): &()) -> Cow<'_, str> {
+                <$full>::plural(&())
+            }
+            fn meta(&self) -> &ObjectMeta {
+                &self.meta
+            }
+            fn meta_mut(&mut self) -> &mut ObjectMeta {
+                &mut self.meta
+            }
+        }
+
+        impl<'de> Deserialize<'de> for Slim<$slim> {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                let object = Object::deserialize(deserializer)?;
+                let meta =
+                    ObjectMeta { resource_version: object.metadata.resource_version.clone(), ..ObjectMeta::default() };
+                Ok(Self { meta, object: $convert(object) })
+            }
+        }
+    };
+}
+
+resource!(Node, v1::Node, ClusterResourceScope, node);
+resource!(Pod, v1::Pod, NamespaceResourceScope, pod);
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeSpec {
+    #[serde(rename = "providerID")]
+    provider_id: String,
+    unschedulable: bool,
+    taints: Vec<Taint>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeStatus {
+    conditions: Vec<Condition>,
+    addresses: Vec<Address>,
+    node_info: NodeInfo,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Address {
+    r#type: String,
+    address: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeInfo {
+    #[serde(rename = "bootID")]
+    boot_id: String,
+}
+
+fn node(Object { mut metadata, spec, status }: Object<NodeSpec, NodeStatus>) -> Node {
+    let stored = Stored::read(metadata.annotations.remove(RECORD_ANNOTATION), &spec.provider_id);
+    let ready = status.conditions.iter().find(|condition| condition.r#type == "Ready");
+    Node {
+        version: version(metadata.resource_version.as_deref()),
+        created: metadata.creation_timestamp.unwrap_or_default(),
+        hostname: metadata.labels.get("kubernetes.io/hostname").filter(|host| **host != metadata.name).cloned(),
+        load_balancer_label: metadata.labels.get(LOAD_BALANCER_LABEL).cloned(),
+        readiness: match ready.map(|condition| condition.status.as_str()) {
+            Some("True") => Readiness::Ready,
+            Some("Unknown") => Readiness::Unreachable,
+            _ => Readiness::NotReady,
+        },
+        details: stored.record().map(|_| {
+            let addresses = status.addresses.into_iter().rev().map(|entry| (entry.r#type, entry.address)).collect();
+            Arc::new(NodeDetails { labels: metadata.labels, addresses })
+        }),
+        name: metadata.name,
+        uid: metadata.uid,
+        provider_id: spec.provider_id,
+        boot_id: status.node_info.boot_id,
+        unschedulable: spec.unschedulable,
+        taints: spec.taints,
+        stored,
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodSpec {
+    termination_grace_period_seconds: Option<i64>,
+    volumes: Vec<Volume>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Volume {
+    empty_dir: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodStatus {
+    phase: String,
+}
+
+fn pod(Object { metadata, spec, status }: Object<PodSpec, PodStatus>) -> Pod {
+    let controller = metadata.owner_references.into_iter().find(|owner| owner.controller);
+    Pod {
+        version: version(metadata.resource_version.as_deref()),
+        created: metadata.creation_timestamp.unwrap_or_default(),
+        deletion: metadata.deletion_timestamp,
+        grace: Duration::from_secs(spec.termination_grace_period_seconds.unwrap_or(30).try_into().unwrap_or_default()),
+        owner: controller.map(|OwnerReference { kind, name, uid, .. }| Owner { kind, name, uid }),
+        mirror: metadata.annotations.contains_key("kubernetes.io/config.mirror"),
+        finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
+        local_data: spec.volumes.iter().any(|volume| volume.empty_dir.is_some()),
+        namespace: metadata.namespace,
+        name: metadata.name,
+        uid: metadata.uid,
+        labels: metadata.labels,
+    }
+}

@@ -1,0 +1,229 @@
+//! Telling people what a case reports: in the log, in metrics, in Kubernetes Events and by webhook.
+//!
+//! None of it waits for anything, so none of it can slow a drain.
+
+mod events;
+mod nth;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use tracing::{Span, debug, info, warn};
+use vacate_core::{
+    Cause, Event, InstanceId, Node, Outcome, Pod, Stage, TimeExt,
+    case::{Case, Report, Step},
+};
+use vacate_webhook::Webhook;
+
+pub use self::events::Events;
+use crate::telemetry::metrics::{DrainState, Metrics};
+
+/// Where announcements go.
+pub struct Audience {
+    pub metrics: Arc<Metrics>,
+    pub events: Events,
+    pub webhook: Option<Webhook>,
+    pub region: String,
+    pub log_fields_v2: bool,
+    pub cordon_only: bool,
+}
+
+/// Announces for one instance.
+pub struct Announcer {
+    audience: Arc<Audience>,
+    instance: InstanceId,
+    /// The last that was seen of the Node, which may be gone or unmarked by the time of its outcome.
+    node: Option<Arc<Node>>,
+    /// The names of its pods when the drain began.
+    pods: Vec<String>,
+    /// Events that wait for the Node's labels, which come with the mark.
+    unannounced: Vec<Event>,
+    evicting: bool,
+    drain: Option<DrainState>,
+}
+
+impl Announcer {
+    pub fn new(audience: Arc<Audience>, instance: InstanceId) -> Self {
+        Self { audience, instance, node: None, pods: Vec::new(), unannounced: Vec::new(), evicting: false, drain: None }
+    }
+
+    /// Catches up with the case's state. Call it before passing on a decision's reports.
+    pub fn follow(&mut self, case: &Case) {
+        if let Some(node) = case.node().filter(|node| node.details.is_some() || self.node.is_none()) {
+            if self.node.as_ref().is_none_or(|known| known.uid != node.uid) {
+                Span::current().record("node", &node.name);
+            }
+            self.node = Some(Arc::clone(node));
+        }
+        let record = case.record();
+        let drain = (record.any_at(Stage::Open) && case.node().is_some()).then(|| DrainState {
+            blocked: record.waiting_for.is_some(),
+            deadline: record.at(Stage::Open).filter_map(|reason| reason.event.deadline).min(),
+        });
+        if drain != std::mem::replace(&mut self.drain, drain) {
+            self.audience.metrics.drain(&self.instance, drain);
+        }
+        if self.node.as_ref().is_some_and(|node| node.details.is_some()) {
+            self.emit_accepted(case);
+        }
+    }
+
+    pub fn report(&mut self, report: Report, case: &Case) {
+        match report {
+            Report::Accepted(event) => self.accepted(event, case),
+            Report::Marked => self.marked(case),
+            Report::Surveyed(pods) if self.pods.is_empty() => {
+                self.pods = pods.iter().map(|pod| pod.name.clone()).collect();
+            }
+            Report::Surveyed(_) | Report::Waiting(None) => {}
+            Report::Evicted(pod) => self.evicted(&pod, case),
+            Report::WouldEvict(pods) => {
+                let pods: Vec<_> = pods.iter().map(ToString::to_string).collect();
+                info!(pods = pods.join(","), "Dry run: would cordon the node and evict its pods");
+            }
+            Report::Abandoned(pod) => warn!(%pod, "Leaving a pod whose controller keeps putting it back on this node"),
+            Report::Waiting(Some(what)) => {
+                info!(waiting_for = what, "The drain is held up");
+                self.event(case, true, "DrainBlocked", format!("Waiting for {what}"));
+            }
+            Report::Outcome(outcome, left) => self.outcome(outcome, left.as_deref(), case),
+            Report::HookAnswered { hook, in_time: true } => {
+                info!(lifecycleHookName = hook.name, instanceID = %self.instance, "Completed ASG Lifecycle Hook");
+                self.emit_accepted(case);
+            }
+            Report::HookAnswered { hook, in_time: false } => info!(hook = hook.name, "The hook was no longer waiting"),
+            Report::Settled => self.step(case, "post-drain", "PostDrain", "Post-drain task successfully executed"),
+            Report::Failed(step, error) => self.failed(step, &error, case),
+        }
+    }
+
+    fn accepted(&mut self, event: Event, case: &Case) {
+        let age = Timestamp::now().elapsed_since(event.sent);
+        self.audience.metrics.notice_age.observe(age.as_secs_f64());
+        let deadline = event.deadline.map(tracing::field::display);
+        info!(kind = event.cause.kind(), deadline, event = %nth::log_object(&self.notification(&event, case)), "Adding new event to the event store");
+        self.unannounced.push(event);
+    }
+
+    fn emit_accepted(&mut self, case: &Case) {
+        for event in std::mem::take(&mut self.unannounced) {
+            self.event(case, false, nth::event_reason(&event.cause), nth::description(&event, &self.instance));
+        }
+    }
+
+    fn marked(&mut self, case: &Case) {
+        let (Some(node), Some(reason)) = (&self.node, case.record().leading_reason()) else { return };
+        info!(
+            "event-id" = reason.event.nth_id(),
+            kind = nth::kind(&reason.event.cause),
+            "node-name" = node.name,
+            "instance-id" = %self.instance,
+            "provider-id" = node.provider_id,
+            monitor = self.audience.log_fields_v2.then_some("SQS_MONITOR"),
+            "Requesting instance drain"
+        );
+        if !matches!(reason.event.cause, Cause::StateChange { .. }) {
+            self.step(case, "pre-drain", "PreDrain", "Pre-drain task successfully executed");
+        }
+    }
+
+    fn evicted(&mut self, pod: &Pod, case: &Case) {
+        let metrics = &self.audience.metrics;
+        metrics.evictions.inc();
+        if !std::mem::replace(&mut self.evicting, true) {
+            metrics.time_to_first_eviction.observe(seconds_since_mark(case));
+        }
+        debug!(%pod, "Evicted a pod");
+        if let Some(node) = &self.node {
+            self.audience.events.about_pod(pod, &node.name);
+        }
+    }
+
+    fn outcome(&mut self, outcome: Outcome, left: Option<&str>, case: &Case) {
+        let (Some(node), Some(reason)) = (self.node.clone(), case.record().leading_reason()) else { return };
+        let metrics = &self.audience.metrics;
+        let (node_name, description) = (&node.name, nth::description(&reason.event, &self.instance));
+        metrics.outcome(outcome);
+        let error = left.map(|left| match outcome {
+            Outcome::Missed => format!("time ran out while waiting for {left}"),
+            _ => format!("the drain is overdue, and goes on waiting for {left}"),
+        });
+        match (outcome, &error) {
+            (_, Some(error)) => {
+                warn!(outcome = outcome.name(), error, "The node is not drained");
+                metrics.nth_action("cordon-and-drain", false);
+                self.event(
+                    case,
+                    true,
+                    "CordonAndDrainError",
+                    format!("There was a problem while trying to cordon and drain the node: {error}"),
+                );
+            }
+            (Outcome::Restored, _) => {
+                info!("Node restored");
+                self.event(case, false, "Uncordon", "Node successfully uncordoned".into());
+            }
+            (Outcome::Cordoned, _) => {
+                info!(node_name, reason = description, "Node successfully cordoned");
+                self.step(case, "cordon", "Cordon", "Node successfully cordoned");
+            }
+            _ => {
+                metrics.drain_duration.observe(seconds_since_mark(case));
+                info!(node_name, reason = description, "Node successfully cordoned and drained");
+                self.step(case, "cordon-and-drain", "CordonAndDrain", "Node successfully cordoned and drained");
+            }
+        }
+        if let Some(webhook) = &self.audience.webhook {
+            let notification = self.notification(&reason.event, case);
+            webhook.send(vacate_webhook::Notification { outcome: outcome.name().into(), error, ..notification });
+        }
+        if outcome == Outcome::Restored {
+            (self.evicting, self.pods) = (false, Vec::new());
+        }
+    }
+
+    fn failed(&self, step: Step, error: &str, case: &Case) {
+        let (action, reason, what) = match step {
+            Step::Mark if self.audience.cordon_only => (None, "CordonError", "cordon the node"),
+            Step::Mark => (Some("pre-drain"), "PreDrainError", "mark the node"),
+            Step::Heartbeat => (None, "HeartbeatError", "keep the hook alive"),
+            Step::CompleteHook => (Some("post-drain"), "PostDrainError", "complete the hook"),
+        };
+        // A heartbeat's failure costs no drain, and is logged with the other failed calls.
+        if step != Step::Heartbeat {
+            warn!(error, "Cannot {what} yet");
+        }
+        action.inspect(|action| self.audience.metrics.nth_action(action, false));
+        self.event(case, true, reason, format!("There was a problem while trying to {what}: {error}"));
+    }
+
+    /// One of NTH's steps has succeeded.
+    fn step(&self, case: &Case, action: &'static str, reason: &'static str, message: &str) {
+        if self.node.is_some() && case.record().marked.is_some() {
+            self.audience.metrics.nth_action(action, true);
+            self.event(case, false, reason, message.into());
+        }
+    }
+
+    fn event(&self, case: &Case, warning: bool, reason: &'static str, message: String) {
+        if let Some(node) = &self.node {
+            let annotations = || nth::annotations(&self.instance, node, case.facts());
+            self.audience.events.about_node(&node.name, warning, reason, message, annotations);
+        }
+    }
+
+    fn notification(&self, event: &Event, case: &Case) -> vacate_webhook::Notification {
+        let notification = nth::notification(event, &self.instance, self.node.as_deref(), case.facts());
+        vacate_webhook::Notification { pods: self.pods.clone(), region: self.audience.region.clone(), ..notification }
+    }
+}
+
+fn seconds_since_mark(case: &Case) -> f64 {
+    case.record().marked.map(|marked| Timestamp::now().elapsed_since(marked)).unwrap_or_default().as_secs_f64()
+}
+
+impl Drop for Announcer {
+    fn drop(&mut self) {
+        self.audience.metrics.drain(&self.instance, None);
+    }
+}

@@ -1,0 +1,5 @@
+//! Commands for people and scripts.
+
+mod decode;
+
+pub use decode::Decode;

@@ -1,0 +1,236 @@
+//! The controller: wiring, leadership and shutdown.
+//!
+//! ```text
+//! intake ───────┐                ┌─ lookups (EC2, Auto Scaling, Nodes), shared between cases
+//! sweep ────────┼─ cases ─ task ─┼─ the cluster (marks, evictions)
+//! maintenance ──┤                ├─ held (messages: hide, delete)
+//! Node index ───┘                └─ announce (log, metrics, Events, webhook)
+//! ```
+
+mod batch;
+mod cases;
+mod held;
+mod intake;
+mod inventory;
+mod lookups;
+mod maintenance;
+mod memo;
+mod sweep;
+mod task;
+
+use std::{future::pending, sync::Arc, time::Duration};
+
+use anyhow::{Context as _, Result, bail};
+use parking_lot::Mutex;
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    time::{MissedTickBehavior, timeout},
+};
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+use vacate_aws::{Aws, Instances, Queue};
+use vacate_cluster::{Cluster, Election, NodeChange, NodeIndex};
+use vacate_core::{Config, Stored};
+use vacate_webhook::{Delivery, Webhook};
+
+use self::{cases::Cases, held::Held, inventory::Inventory, lookups::Lookups, sweep::KnownHooks};
+use crate::{
+    announce::{Audience, Events},
+    settings::{Flags, Settings},
+    telemetry::{calls, health::Health, logging, metrics::Metrics, server},
+};
+
+/// The time for each step of a shutdown: handing messages back, and sending what is still to be announced.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+/// What lasts as long as the process, on a leader and on a standby alike.
+struct Context {
+    settings: Settings,
+    config: Arc<Config>,
+    aws: Aws,
+    queue: Queue,
+    instances: Instances,
+    cluster: Cluster,
+    index: NodeIndex,
+    inventory: Arc<Inventory>,
+    lookups: Lookups,
+    known_hooks: KnownHooks,
+    metrics: Arc<Metrics>,
+    health: Arc<Health>,
+    audience: Arc<Audience>,
+    /// The open cases, while this process leads.
+    cases: Mutex<Option<Arc<Cases>>>,
+}
+
+/// Runs until SIGTERM or SIGINT. Only bad configuration is an error.
+pub async fn run(flags: &Flags) -> Result<()> {
+    logging::init(flags.log_level()?, flags.monitoring.json_logging);
+    let stop = stop_on_signal()?;
+    let settings = flags.settings()?;
+    settings.warnings.iter().for_each(|warning| warn!("{warning}"));
+    let context = Arc::new(Context::connect(settings).await?);
+    server::start(&context.settings.listeners, Arc::clone(&context.metrics), Arc::clone(&context.health)).await?;
+    info!(
+        version = env!("CARGO_PKG_VERSION"),
+        queue = context.settings.queue.url,
+        dry_run = context.config.dry_run,
+        "Started"
+    );
+
+    tokio::select! {
+        () = context.index.follow(&context.cluster, |change| context.node_changed(&change)) => bail!("the Node watch ended"),
+        () = context.inventory.follow() => {}
+        () = serve(&context, &stop) => {}
+    }
+    let Audience { events, webhook, .. } = &*context.audience;
+    let webhook = futures::future::OptionFuture::from(webhook.as_ref().map(Webhook::flush));
+    drop(timeout(FAREWELL, futures::future::join(events.flush(), webhook)).await);
+    info!("Stopped");
+    Ok(())
+}
+
+fn stop_on_signal() -> Result<CancellationToken> {
+    let listen = |kind| signal(kind).context("cannot listen for signals");
+    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let stop = CancellationToken::new();
+    let stopper = stop.clone().drop_guard();
+    tokio::spawn(async move {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        drop(stopper);
+    });
+    Ok(stop)
+}
+
+/// Acts whenever this process leads, until it is told to stop.
+async fn serve(context: &Arc<Context>, stop: &CancellationToken) {
+    if stop.run_until_cancelled(context.index.synced()).await.is_none() {
+        return;
+    }
+    let Some(mut election) = context.election() else { return lead(context, stop.cancelled()).await };
+    info!("Standing by");
+    while stop.run_until_cancelled(election.acquire()).await.is_some() {
+        info!("Leading");
+        lead(context, async { _ = stop.run_until_cancelled(election.hold()).await }).await;
+        if !stop.is_cancelled() {
+            warn!("Lost the Lease, and standing by");
+        }
+    }
+    drop(timeout(FAREWELL, election.release()).await);
+}
+
+/// One term of office. Whatever is unfinished at its end is on the Nodes and on the queue, for the next leader.
+async fn lead(context: &Arc<Context>, until: impl Future<Output = ()>) {
+    let held = Held::new(context);
+    let cases = Cases::resume(Arc::clone(context));
+    *context.cases.lock() = Some(Arc::clone(&cases));
+    context.metrics.leader.set(1);
+    let Settings { sweep_interval, maintenance_poll_interval, .. } = context.settings;
+    tokio::select! {
+        () = until => {}
+        () = intake::run(context, &cases, &held) => {}
+        () = held.keep() => {}
+        () = every(sweep_interval, || sweep::run(context, &cases)) => {}
+        () = every(maintenance_poll_interval, || maintenance::poll(context, &cases)) => {}
+        () = every(context.settings.listeners.metrics_port.map(|_| Duration::from_secs(30)), || context.count_tagged()) => {}
+    }
+    // In this order, so that the cases' end does not make the messages look abandoned.
+    let handing_back = held.hand_back();
+    *context.cases.lock() = None;
+    cases.abandon();
+    context.metrics.leader.set(0);
+    context.health.intake_stopped();
+    drop(timeout(FAREWELL, handing_back).await);
+}
+
+/// Does a job now and then at every `interval`, if there is one. A job that fails is tried again sooner.
+async fn every<F: Future<Output = vacate_core::Answer<()>>>(interval: Option<Duration>, mut job: impl FnMut() -> F) {
+    const RETRY: Duration = Duration::from_secs(4);
+    let Some(interval) = interval else { return pending().await };
+    let mut ticks = tokio::time::interval(interval);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        ticks.tick().await;
+        // A throttled account is not helped by asking sooner.
+        if job().await.is_err_and(|failure| failure.kind == vacate_core::FailureKind::Unavailable) {
+            ticks.reset_after(interval.min(RETRY));
+        }
+    }
+}
+
+impl Context {
+    async fn connect(settings: Settings) -> Result<Self> {
+        let metrics = Arc::new(Metrics::new());
+        let observer = calls::observer(Arc::clone(&metrics));
+        let counted = Arc::clone(&metrics);
+        let count = move |delivery| {
+            let result = match delivery {
+                Delivery::Sent => "sent",
+                Delivery::Failed => "failed",
+                Delivery::Dropped => "dropped",
+            };
+            counted.notification("webhook", result);
+        };
+        let webhook = settings.webhook.clone().map(|config| Webhook::start(config, count)).transpose()?;
+        let cluster = Cluster::connect(&settings.connection, Arc::clone(&observer)).await?;
+        let aws = Aws::connect(settings.queue.region.clone(), settings.queue.endpoint.clone(), observer).await;
+        let instances = aws.instances(settings.managed_tag.clone(), settings.cluster_name.clone());
+        let index = NodeIndex::default();
+        let inventory = Arc::new(Inventory::new(instances.clone(), index.clone(), Arc::clone(&metrics)));
+        let host = settings.node_name.clone().unwrap_or_default();
+        let audience = Audience {
+            events: Events::start(settings.events.clone(), cluster.clone(), host, Arc::clone(&metrics)),
+            metrics: Arc::clone(&metrics),
+            webhook,
+            region: settings.queue.region.clone(),
+            log_fields_v2: settings.log_fields_v2,
+            cordon_only: settings.case.cordon_only,
+        };
+        Ok(Self {
+            config: Arc::new(settings.case.clone()),
+            queue: aws.queue(settings.queue.url.clone()),
+            lookups: Lookups::start(&instances, &cluster, &index, &inventory),
+            known_hooks: KnownHooks::default(),
+            health: Arc::new(Health::new(index.clone())),
+            audience: Arc::new(audience),
+            cases: Mutex::new(None),
+            settings,
+            aws,
+            instances,
+            cluster,
+            index,
+            inventory,
+            metrics,
+        })
+    }
+
+    fn election(&self) -> Option<Election> {
+        let Settings { lease, namespace, case, .. } = &self.settings;
+        let namespace = namespace.as_deref().unwrap_or_else(|| self.cluster.default_namespace());
+        // A restarted container is a new candidate, although its pod's name is the same.
+        let identity = format!("{}_{:08x}", case.own_pod.as_ref().map_or("vacate", |pod| &pod.name), fastrand::u32(..));
+        Some(Election::new(self.cluster.clone(), namespace.to_owned(), lease.clone()?, identity))
+    }
+
+    fn node_changed(&self, change: &NodeChange) {
+        if let Some(node) = &change.after
+            && let Stored::Unreadable(unreadable) = &node.stored
+            && change.before.as_ref().is_none_or(|before| before.stored != node.stored)
+        {
+            warn!(node = node.name, error = %unreadable.1, "Ignoring the Node's record");
+            self.metrics.unreadable_records.inc();
+        }
+        self.inventory.node_changed(change);
+        if let Some(cases) = self.cases.lock().clone() {
+            cases.node_changed(change);
+        }
+    }
+
+    /// NTH's two gauges.
+    async fn count_tagged(&self) -> vacate_core::Answer<()> {
+        let tagged = self.instances.managed().await?;
+        let with_node = tagged.iter().filter(|instance| self.index.node(instance).is_some());
+        crate::telemetry::metrics::set(&self.metrics.nth_tagged_nodes, with_node.count());
+        crate::telemetry::metrics::set(&self.metrics.nth_tagged_instances, tagged.len());
+        Ok(())
+    }
+}

@@ -1,0 +1,84 @@
+//! Finding scale-ins whose message never came, and instances that are back from the warm pool without a hook.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use vacate_aws::GroupMember;
+use vacate_core::{Answer, Cause, Event, Hook, InstanceId, Notice, Reason, Stage, TimeExt};
+
+use super::{Context, cases::Cases};
+
+const MAX_KNOWN_HOOKS: usize = 10_000;
+
+/// The terminate hooks seen on the queue, by group and name. A group's other hooks may be someone else's.
+#[derive(Default)]
+pub struct KnownHooks(Mutex<BTreeSet<(String, String)>>);
+
+impl KnownHooks {
+    pub fn note(&self, notice: &Notice) {
+        let mut known = self.0.lock();
+        if let Some(hook) = notice.event.cause.terminate_hook().filter(|_| known.len() < MAX_KNOWN_HOOKS) {
+            known.insert((hook.group.clone(), hook.name.clone()));
+        }
+    }
+
+    fn of(&self, group: &str) -> BTreeSet<String> {
+        self.0.lock().iter().filter(|(known, _)| known == group).map(|(_, name)| name.clone()).collect()
+    }
+}
+
+pub async fn run(context: &Context, cases: &Arc<Cases>) -> Answer<()> {
+    let asked = Timestamp::now();
+    let managed = |instance: &InstanceId| {
+        context.config.ignore_managed_tag
+            || context.inventory.get(instance).is_none_or(|facts| facts.managed && facts.group.is_some())
+    };
+    let instances: Vec<_> = context.index.instances().into_iter().filter(managed).collect();
+    for member in context.aws.group_members(&instances).await? {
+        let Some(node) = context.index.node(&member.instance) else { continue };
+        let reasons = node.stored.record().into_iter().flat_map(|record| &record.reasons);
+        let scale_ins = reasons.filter(|reason| matches!(reason.event.cause, Cause::TerminateHook(_) | Cause::ScaleIn));
+        for notice in notices(context, &member, &scale_ins.collect::<Vec<_>>(), asked) {
+            cases.notify(notice, None);
+        }
+    }
+    Ok(())
+}
+
+/// What a member's state adds to the scale-ins already `recorded` on its Node.
+fn notices(context: &Context, member: &GroupMember, recorded: &[&Reason], asked: Timestamp) -> Vec<Notice> {
+    let notice = |cause| {
+        Notice::new(
+            member.instance.clone(),
+            Event { cause, id: format!("sweep-{}", asked.as_second()), sent: asked, deadline: None },
+        )
+    };
+    // Auto Scaling's answer may be older than a change that vacate has just made.
+    let long_ago = asked.minus(context.settings.sweep_interval.unwrap_or_default());
+    match member.state.as_str() {
+        "Terminating:Wait" => {
+            let is_recorded = |name: Option<&String>| {
+                let current = recorded.iter().filter(|reason| reason.holds() || reason.since > long_ago);
+                current
+                    .map(|reason| reason.event.cause.terminate_hook())
+                    .any(|hook| name.is_none_or(|name| hook.is_some_and(|hook| hook.name == *name)))
+            };
+            let mut names = context.known_hooks.of(&member.group);
+            names.extend(context.settings.hook_names.iter().cloned());
+            if names.is_empty() && !is_recorded(None) {
+                return vec![notice(Cause::ScaleIn)];
+            }
+            let unrecorded = names.into_iter().filter(|name| !is_recorded(Some(name)));
+            unrecorded
+                .map(|name| {
+                    notice(Cause::TerminateHook(Hook { group: member.group.clone(), name, to_warm_pool: false }))
+                })
+                .collect()
+        }
+        "InService" if recorded.iter().any(|reason| reason.stage == Stage::Settled && reason.since < long_ago) => {
+            vec![Notice { withdrawn: true, ..notice(Cause::ScaleIn) }]
+        }
+        _ => Vec::new(),
+    }
+}

@@ -1,0 +1,197 @@
+//! The task around a case. It decides nothing: it passes on what it observes, and does as it is told.
+
+use std::{collections::HashMap, sync::Arc};
+
+use futures::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, OptionFuture},
+    stream::{BoxStream, FuturesUnordered, SelectAll},
+};
+use jiff::Timestamp;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tracing::info;
+use vacate_core::{
+    Hook, InstanceId, TimeExt,
+    case::{Case, Disposition, DrainInput, DrainRequest, Effect, HookAnswer, HookRequest, Input, Priority, Ticket},
+};
+
+use super::{
+    Context,
+    cases::{Cases, Mail},
+    held::Claim,
+};
+use crate::announce::Announcer;
+
+type Calls<T> = FuturesUnordered<BoxFuture<'static, T>>;
+
+pub struct Task {
+    cases: Arc<Cases>,
+    instance: InstanceId,
+    case: Case,
+    announcer: Announcer,
+    mailbox: mpsc::UnboundedReceiver<Mail>,
+    /// Each with the kind of its notice.
+    claims: HashMap<Ticket, (Claim, &'static str)>,
+    tickets_issued: u64,
+    // Calls in flight, in the groups in which they are cancelled.
+    calls: Calls<Input>,
+    patch: Calls<Input>,
+    drain: SelectAll<BoxStream<'static, DrainInput>>,
+    awaited_worker: Calls<Option<OwnedSemaphorePermit>>,
+    worker: Option<OwnedSemaphorePermit>,
+}
+
+impl Task {
+    pub fn new(cases: Arc<Cases>, instance: InstanceId, mailbox: mpsc::UnboundedReceiver<Mail>) -> Self {
+        let context = &cases.context;
+        let mut case = Case::new(instance.clone(), Arc::clone(&context.config));
+        if let Some(node) = context.index.node(&instance) {
+            case.observe(Input::Node(node), Timestamp::now());
+        }
+        Self {
+            announcer: Announcer::new(Arc::clone(&context.audience), instance.clone()),
+            cases,
+            instance,
+            case,
+            mailbox,
+            claims: HashMap::new(),
+            tickets_issued: 0,
+            calls: Calls::new(),
+            patch: Calls::new(),
+            drain: SelectAll::new(),
+            awaited_worker: Calls::new(),
+            worker: None,
+        }
+    }
+
+    pub async fn run(mut self) {
+        let mut wake = None;
+        loop {
+            self.observe(wake).await;
+            // One decision for all that has piled up.
+            while self.observe(None).now_or_never().is_some() {}
+
+            let decision = self.case.decide(Timestamp::now());
+            self.announcer.follow(&self.case);
+            decision.effects.into_iter().for_each(|effect| self.perform(effect));
+            if decision.closed && self.cases.close(&self.instance, &self.mailbox) {
+                return;
+            }
+            wake = decision.wake;
+        }
+    }
+
+    /// Waits for one thing to happen, or for `wake`.
+    async fn observe(&mut self, wake: Option<Timestamp>) {
+        let alarm = OptionFuture::from(wake.map(|wake| tokio::time::sleep(wake.elapsed_since(Timestamp::now()))));
+        let input = tokio::select! {
+            biased;
+            Some(mail) = self.mailbox.recv() => Some(self.open(mail)),
+            Some(input) = self.patch.next() => Some(input),
+            Some(input) = self.calls.next() => Some(input),
+            Some(input) = self.drain.next() => Some(Input::Drain(input)),
+            Some(permit) = self.awaited_worker.next() => {
+                self.worker = permit;
+                Some(Input::Worker)
+            }
+            Some(()) = alarm => None,
+            // The mailbox is closed, so this task is being aborted.
+            else => std::future::pending().await,
+        };
+        if let Some(input) = input {
+            self.case.observe(input, Timestamp::now());
+        }
+    }
+
+    fn open(&mut self, mail: Mail) -> Input {
+        if let Some(facts) = self.cases.context.inventory.get(&self.instance) {
+            self.case.observe(Input::Remembered(facts), Timestamp::now());
+        }
+        match mail {
+            Mail::Node(node) => Input::Node(node),
+            Mail::NodeDeleted(node) => Input::NodeDeleted { uid: node.uid.clone() },
+            Mail::Claimed => Input::Claimed,
+            Mail::Notice(notice, claim) => {
+                self.tickets_issued += 1;
+                let ticket = Ticket(self.tickets_issued);
+                let claimed = claim.map(|claim| self.claims.insert(ticket, (claim, notice.event.cause.kind())));
+                Input::Notice(*notice, claimed.map(|_| ticket))
+            }
+        }
+    }
+
+    fn perform(&mut self, effect: Effect) {
+        let (context, instance) = (Arc::clone(&self.cases.context), self.instance.clone());
+        match effect {
+            Effect::Describe => {
+                self.call(async move { Input::Described(context.lookups.describe.ask(instance).await) });
+            }
+            Effect::Search(facts) => {
+                self.call(async move { Input::Searched(context.lookups.search.ask((instance, facts)).await) });
+            }
+            Effect::CheckGroup(group) => {
+                self.call(async move { Input::GroupChecked(context.owns_group(&group).await) });
+            }
+            Effect::Hook(hook, request) => self.call(call_hook(context, instance, hook, request)),
+            Effect::Patch(patch, priority) => {
+                self.patch.clear();
+                self.patch
+                    .push(async move { Input::Patched(context.cluster.patch_node(&patch, priority).await) }.boxed());
+            }
+            Effect::AwaitWorker => {
+                self.awaited_worker.push(Arc::clone(&self.cases.workers).acquire_owned().map(Result::ok).boxed());
+            }
+            Effect::FreeWorker => {
+                self.awaited_worker.clear();
+                self.worker = None;
+            }
+            Effect::StartDrain(node, priority) => self.drain.push(context.cluster.watch_pods(node, priority).boxed()),
+            Effect::Drain(request, priority) => {
+                self.drain.push(call_for_drain(context, request, priority).into_stream().boxed());
+            }
+            Effect::EndDrain => self.drain.clear(),
+            Effect::Unhide(ticket) => self.claims.get_mut(&ticket).into_iter().for_each(|(claim, _)| claim.unhide()),
+            Effect::Settle(ticket, disposition) => self.settle(ticket, disposition),
+            Effect::Report(report) => self.announcer.report(report, &self.case),
+        }
+    }
+
+    fn call(&mut self, call: impl Future<Output = Input> + Send + 'static) {
+        self.calls.push(call.boxed());
+    }
+
+    fn settle(&mut self, ticket: Ticket, disposition: Disposition) {
+        let Some((claim, kind)) = self.claims.remove(&ticket) else { return };
+        self.cases.context.metrics.notice(kind, disposition.name());
+        let message =
+            if disposition.deletes_message() { "Done with a message" } else { "Leaving a message on the queue" };
+        info!(message_id = claim.message_id(), kind, outcome = disposition.name(), "{message}");
+        if disposition.deletes_message() {
+            claim.done();
+        }
+    }
+}
+
+async fn call_hook(context: Arc<Context>, instance: InstanceId, hook: Hook, request: HookRequest) -> Input {
+    let answer = match request {
+        HookRequest::Describe => HookAnswer::Described(context.hook_timeouts(&hook).await),
+        HookRequest::Heartbeat(token) => HookAnswer::Heartbeat(context.aws.heartbeat(&instance, &hook, token).await),
+        HookRequest::Complete(token) => HookAnswer::Completed(context.aws.complete_hook(&instance, &hook, token).await),
+    };
+    Input::Hook(hook, answer)
+}
+
+async fn call_for_drain(context: Arc<Context>, request: DrainRequest, priority: Priority) -> DrainInput {
+    match request {
+        DrainRequest::Fence => DrainInput::Fenced(context.lookups.fence.ask(()).await),
+        DrainRequest::List(node) => DrainInput::Listed(context.cluster.list_pods(&node, priority).await),
+        DrainRequest::Evict(pod, grace) => {
+            let answer = context.cluster.evict(&pod, grace, priority).await;
+            DrainInput::Evicted(pod, answer)
+        }
+        DrainRequest::FindDaemonSet(pod) => {
+            let answer = context.daemon_set_exists(&pod).await;
+            DrainInput::DaemonSetFound(pod, answer)
+        }
+    }
+}

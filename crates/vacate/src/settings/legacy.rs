@@ -1,0 +1,56 @@
+//! NTH's settings that vacate accepts but has no use for, or knows by a newer name.
+
+use anyhow::{Result, ensure};
+
+use super::Flags;
+
+impl Flags {
+    /// Refuses IMDS mode, and lists what the user should know about their old settings.
+    pub(super) fn legacy_warnings(&self) -> Result<Vec<String>> {
+        let Self { legacy, ownership, drain, .. } = self;
+        ensure!(
+            legacy.enable_sqs_termination_draining,
+            "enable-sqs-termination-draining is false, which asks for NTH's IMDS mode, with one pod on each node. \
+             vacate has only queue mode: create a queue, set queue-url, and remove this setting"
+        );
+
+        // NTH's chart always passes the old names beside the new, which is not worth a warning.
+        let renamed = [
+            (
+                "grace-period",
+                legacy.grace_period.is_some(),
+                "pod-termination-grace-period",
+                drain.pod_termination_grace_period.is_some(),
+            ),
+            (
+                "check-asg-tag-before-draining",
+                legacy.check_asg_tag_before_draining.is_some(),
+                "check-tag-before-draining",
+                ownership.check_tag_before_draining.is_some(),
+            ),
+            ("managed-asg-tag", legacy.managed_asg_tag.is_some(), "managed-tag", ownership.managed_tag.is_some()),
+        ];
+        let in_use = renamed.into_iter().filter(|(_, old_given, _, new_given)| *old_given && !new_given);
+        let mut warnings: Vec<_> = in_use.map(|(old, _, new, _)| format!("{old} is deprecated: use {new}")).collect();
+
+        let imds_only = [
+            ("enable-spot-interruption-draining", !legacy.enable_spot_interruption_draining),
+            ("enable-scheduled-event-draining", !legacy.enable_scheduled_event_draining),
+            ("enable-asg-lifecycle-draining", legacy.enable_asg_lifecycle_draining),
+            ("enable-rebalance-monitoring", legacy.enable_rebalance_monitoring),
+            ("enable-rebalance-draining", legacy.enable_rebalance_draining),
+            ("metadata-tries", legacy.metadata_tries != 3),
+            ("metadata-url", legacy.metadata_url.as_ref().is_some_and(|url| url != "http://169.254.169.254")),
+            ("uptime-from-file", legacy.uptime_from_file.as_ref().is_some_and(|path| !path.is_empty())),
+        ];
+        let changed: Vec<_> = imds_only.into_iter().filter_map(|(name, changed)| changed.then_some(name)).collect();
+        if !changed.is_empty() {
+            warnings.push(format!(
+                "these settings matter only in NTH's IMDS mode, and have no effect: {}. The queue's rules decide which \
+                 events are handled",
+                changed.join(", ")
+            ));
+        }
+        Ok(warnings)
+    }
+}

@@ -1,0 +1,177 @@
+//! Prometheus metrics. Every label value is a constant of the program, so the number of series is bounded.
+
+use std::{collections::HashMap, time::Duration};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use prometheus_client::{
+    encoding::text,
+    metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
+    registry::{Metric, Registry},
+};
+use vacate_core::{FailureKind, InstanceId, Outcome, TimeExt};
+
+/// A blocked drain with less time than this is at risk.
+const AT_RISK: Duration = Duration::from_mins(10);
+const NTH_SCOPE: [Label; 2] = [("otel_scope_name", "aws.node.termination.handler"), ("otel_scope_version", "")];
+
+type Label = (&'static str, &'static str);
+type Counters = Family<Vec<Label>, Counter>;
+
+/// A drain in progress.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct DrainState {
+    pub blocked: bool,
+    pub deadline: Option<Timestamp>,
+}
+
+pub struct Metrics {
+    registry: Registry,
+    notices: Counters,
+    pub notice_age: Histogram,
+    pub time_to_first_eviction: Histogram,
+    pub drain_duration: Histogram,
+    outcomes: Counters,
+    missed_deadlines: Counter,
+    pub evictions: Counter,
+    drains: Mutex<HashMap<InstanceId, DrainState>>,
+    drains_in_progress: Gauge,
+    drains_blocked: Gauge,
+    drains_at_risk: Gauge,
+    api_requests: Counters,
+    api_errors: Counters,
+    pub last_poll: Gauge,
+    pub messages_held: Gauge,
+    pub instances_known: Gauge,
+    pub unreadable_records: Counter,
+    pub leader: Gauge,
+    notifications: Counters,
+    nth_actions: Counters,
+    nth_poll_errors: Counters,
+    pub nth_tagged_instances: Gauge,
+    pub nth_tagged_nodes: Gauge,
+}
+
+fn register<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+fn plain<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    register(registry, name, help, M::default())
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let mut registry = Registry::default();
+        let nth =
+            registry.sub_registry_with_labels(NTH_SCOPE.into_iter().map(|(name, value)| (name.into(), value.into())));
+        let nth_actions = plain(nth, "actions", "Steps taken on nodes, as NTH counts them");
+        let nth_poll_errors = plain(nth, "events_error", "Failed polls and unusable batches, as NTH counts them");
+        let nth_tagged_instances = plain(nth, "nth_tagged_instances", "Instances with the managed tag");
+        let nth_tagged_nodes = plain(nth, "nth_tagged_nodes", "Nodes whose instance has the managed tag");
+
+        let own = registry.sub_registry_with_prefix("vacate");
+        let build: Family<Vec<Label>, Gauge> = plain(own, "build_info", "The running version");
+        build.get_or_create(&vec![("version", env!("CARGO_PKG_VERSION"))]).set(1);
+        let short =
+            || Histogram::new([0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 600.0]);
+        let long = Histogram::new([1.0, 2.5, 5.0, 10.0, 20.0, 30.0, 45.0, 60.0, 90.0, 120.0, 300.0, 900.0, 3600.0]);
+        let metrics = Self {
+            notices: plain(own, "notices", "Notices from the queue, by kind and by how they ended"),
+            notice_age: register(own, "notice_age_seconds", "Time from an event to its acceptance", short()),
+            time_to_first_eviction: register(
+                own,
+                "time_to_first_eviction_seconds",
+                "Time from a drain's start to its first eviction",
+                short(),
+            ),
+            drain_duration: register(
+                own,
+                "drain_duration_seconds",
+                "Time from a drain's start until the node is empty",
+                long,
+            ),
+            outcomes: plain(own, "node_outcomes", "What became of nodes"),
+            missed_deadlines: plain(own, "missed_deadlines", "Nodes that still had pods at their deadline"),
+            evictions: plain(own, "evictions", "Pods evicted"),
+            drains: Mutex::default(),
+            drains_in_progress: plain(own, "drains_in_progress", "Nodes being drained"),
+            drains_blocked: plain(own, "drains_blocked", "Drains that something holds up"),
+            drains_at_risk: plain(own, "drains_at_risk", "Blocked drains with under ten minutes to their deadline"),
+            api_requests: plain(own, "api_requests", "Calls to AWS and Kubernetes, by the permission that they take"),
+            api_errors: plain(own, "api_errors", "Those that failed, by kind of failure"),
+            last_poll: plain(own, "last_successful_poll_timestamp_seconds", "When the queue last answered a poll"),
+            messages_held: plain(own, "messages_held", "Messages received and not yet deleted or left"),
+            instances_known: plain(own, "instances_known", "Nodes whose instance can be drained without asking EC2"),
+            unreadable_records: plain(own, "unreadable_records", "Node records found damaged or too new"),
+            leader: plain(own, "leader", "1 if this process acts, 0 on a standby"),
+            notifications: plain(own, "notifications", "Webhook posts and Kubernetes Events, by result"),
+            nth_actions,
+            nth_poll_errors,
+            nth_tagged_instances,
+            nth_tagged_nodes,
+            registry,
+        };
+        // A series that starts at one hides its first increase from alerts.
+        drop(metrics.notices.get_or_create(&vec![("kind", "other"), ("outcome", "malformed")]));
+        drop(metrics.nth_actions.get_or_create(&Vec::new()));
+        drop(metrics.nth_poll_errors.get_or_create(&Vec::new()));
+        metrics
+    }
+
+    pub fn notice(&self, kind: &'static str, outcome: &'static str) {
+        self.notices.get_or_create(&vec![("kind", kind), ("outcome", outcome)]).inc();
+    }
+
+    pub fn outcome(&self, outcome: Outcome) {
+        self.outcomes.get_or_create(&vec![("outcome", outcome.name())]).inc();
+        self.missed_deadlines.inc_by((outcome == Outcome::Missed).into());
+    }
+
+    pub fn call(&self, action: &'static str, failure: Option<FailureKind>) {
+        self.api_requests.get_or_create(&vec![("action", action)]).inc();
+        if let Some(kind) = failure {
+            self.api_errors.get_or_create(&vec![("action", action), ("kind", kind.name())]).inc();
+        }
+    }
+
+    pub fn notification(&self, channel: &'static str, result: &'static str) {
+        self.notifications.get_or_create(&vec![("channel", channel), ("result", result)]).inc();
+    }
+
+    pub fn nth_action(&self, action: &'static str, succeeded: bool) {
+        let status = if succeeded { "success" } else { "error" };
+        self.nth_actions.get_or_create(&vec![("node_action", action), ("node_status", status)]).inc();
+    }
+
+    pub fn nth_poll_error(&self) {
+        self.nth_poll_errors.get_or_create(&vec![("event_error_where", "SQS_MONITOR")]).inc();
+    }
+
+    pub fn drain(&self, instance: &InstanceId, state: Option<DrainState>) {
+        let mut drains = self.drains.lock();
+        match state {
+            Some(state) => drains.insert(instance.clone(), state),
+            None => drains.remove(instance),
+        };
+    }
+
+    pub fn encode(&self) -> String {
+        let soon = Timestamp::now().plus(AT_RISK);
+        let count = |gauge: &Gauge, counts: &dyn Fn(&DrainState) -> bool| {
+            set(gauge, self.drains.lock().values().filter(|drain| counts(drain)).count());
+        };
+        count(&self.drains_in_progress, &|_| true);
+        count(&self.drains_blocked, &|drain| drain.blocked);
+        count(&self.drains_at_risk, &|drain| drain.blocked && drain.deadline.is_some_and(|deadline| deadline < soon));
+        let mut text = String::new();
+        // Writing to a String cannot fail.
+        let _ = text::encode(&mut text, &self.registry);
+        text
+    }
+}
+
+pub fn set(gauge: &Gauge, count: usize) {
+    gauge.set(count.try_into().unwrap_or(i64::MAX));
+}

@@ -1,0 +1,7 @@
+//! What the process shows of itself: logs, metrics and probes.
+
+pub mod calls;
+pub mod health;
+pub mod logging;
+pub mod metrics;
+pub mod server;
