@@ -98,6 +98,7 @@ impl ControllerBuilder<'_> {
             ("NODE_NAME", "controller-node"),
             ("ENABLE_SQS_TERMINATION_DRAINING", "true"),
             ("ENABLE_PROBES_SERVER", "true"),
+            ("BIND_ADDRESS", "127.0.0.1"),
             ("PROBES_SERVER_PORT", &probes_port.to_string()),
             ("ENABLE_PROMETHEUS_SERVER", "true"),
             ("PROMETHEUS_SERVER_PORT", &metrics_port.to_string()),

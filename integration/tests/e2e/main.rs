@@ -1,3 +1,13 @@
 //! End-to-end tests. They are one program, so that they share a pool of control planes.
 
+mod chaos;
+mod commands;
+mod compatibility;
+mod helm;
+mod maintenance;
+mod monitoring;
+mod queue;
 mod sandbox;
+mod stages;
+mod survival;
+mod terraform;

@@ -1,0 +1,1 @@
+//! A short run of random kills and faults.

@@ -1,0 +1,1 @@
+//! Scheduled maintenance, and restoring nodes.

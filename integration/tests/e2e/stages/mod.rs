@@ -1,0 +1,1 @@
+//! Drains that keep services up.
