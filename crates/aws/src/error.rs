@@ -47,3 +47,12 @@ pub(crate) fn blames_credentials<E: ProvideErrorMetadata>(error: &SdkError<E>) -
 pub(crate) fn is_finished_action(failure: &Failure) -> bool {
     failure.message.contains("ValidationError: No active Lifecycle Action found")
 }
+
+pub(crate) fn is_deleted_target_group(failure: &Failure) -> bool {
+    failure.message.contains(": TargetGroupNotFound: ")
+}
+
+/// Whether an error is only AWS's way to say that something is over.
+pub(crate) fn is_an_answer(failure: &Failure) -> bool {
+    is_finished_action(failure) || is_deleted_target_group(failure)
+}

@@ -1,4 +1,4 @@
-//! Thin, typed adapters over SQS, EC2 and Auto Scaling.
+//! Thin, typed adapters over SQS, EC2, Auto Scaling and Elastic Load Balancing.
 //!
 //! Every call is made once, within a time limit. Retrying is the caller's business, since only it knows whether the
 //! answer is still needed.
@@ -8,8 +8,10 @@ mod groups;
 mod instances;
 mod queue;
 mod session;
+mod targets;
 
 pub use groups::GroupMember;
 pub use instances::{Instances, ScheduledEvent};
 pub use queue::{BATCH, Message, Queue};
 pub use session::Aws;
+pub use targets::TargetGroup;

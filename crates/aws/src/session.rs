@@ -38,6 +38,7 @@ pub(crate) struct Clients {
     pub sqs: aws_sdk_sqs::Client,
     pub ec2: aws_sdk_ec2::Client,
     pub autoscaling: aws_sdk_autoscaling::Client,
+    pub elb: aws_sdk_elasticloadbalancingv2::Client,
 }
 
 impl Clients {
@@ -46,6 +47,7 @@ impl Clients {
             sqs: aws_sdk_sqs::Client::new(&config),
             ec2: aws_sdk_ec2::Client::new(&config),
             autoscaling: aws_sdk_autoscaling::Client::new(&config),
+            elb: aws_sdk_elasticloadbalancingv2::Client::new(&config),
             config,
         })
     }
@@ -110,7 +112,7 @@ impl Aws {
                 Err(Failure::new(FailureKind::Unavailable, &format!("{action}: no answer in {} s", limit.as_secs())))
             }
         };
-        (self.0.observer)(action, answer.as_ref().err().filter(|failure| !error::is_finished_action(failure)));
+        (self.0.observer)(action, answer.as_ref().err().filter(|failure| !error::is_an_answer(failure)));
         answer
     }
 

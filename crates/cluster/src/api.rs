@@ -142,6 +142,12 @@ impl Cluster {
     }
 }
 
+/// Whether text from an object can be another object's name, and so is safe in a path.
+pub(crate) fn is_name(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
+}
+
 /// Reads an answer other than success.
 fn refusal<T>(code: StatusCode, body: &[u8]) -> Answer<Reply<T>> {
     // What is not a Status, such as a proxy's 404 or the 429 of an overload, says nothing about the object.

@@ -13,11 +13,13 @@ use kube::{
 };
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use vacate_core::{InstanceId, Node};
+use vacate_core::{FailureKind, InstanceId, Node};
 
 use crate::{Cluster, api::watch_failure, nodes::PAGE, wire::Slim};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
+/// kube hides the `Retry-After` of a watch, and a list of Nodes is the dearest request there is.
+const THROTTLED_PAUSE: Duration = Duration::from_secs(3);
 /// A watch that recovers says nothing. While it is broken, its errors come more often than this.
 const RECOVERED_AFTER: Duration = Duration::from_secs(5);
 
@@ -79,9 +81,10 @@ impl NodeIndex {
                 Ok(Event::Delete(node)) => self.state.lock().remove(&node.object.name),
                 Err(error) => {
                     if let Some(failure) = watch_failure(&error) {
+                        let pause = if failure.kind == FailureKind::Throttled { THROTTLED_PAUSE } else { RETRY_PAUSE };
                         drop(cluster.observe::<()>("watch nodes", Err(failure)));
                         self.state.lock().failed = Some(Instant::now());
-                        tokio::time::sleep(RETRY_PAUSE).await;
+                        tokio::time::sleep(pause).await;
                     }
                     continue;
                 }

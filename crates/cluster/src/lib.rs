@@ -11,6 +11,8 @@ mod index;
 mod lease;
 mod nodes;
 mod pods;
+mod surge;
+mod volumes;
 mod wire;
 
 pub use api::Cluster;
@@ -19,3 +21,4 @@ pub use events::{Event, Subject};
 pub use gate::RateLimit;
 pub use index::{NodeChange, NodeIndex};
 pub use lease::Election;
+pub use volumes::{Attachment, Claim};

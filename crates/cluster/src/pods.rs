@@ -18,7 +18,7 @@ use vacate_core::{
 
 use crate::{
     Cluster,
-    api::{Call, Reply, TIMEOUT, watch_failure},
+    api::{Call, Reply, TIMEOUT, is_name, watch_failure},
     nodes::list_path,
     wire::{List, Slim, version},
 };
@@ -111,21 +111,35 @@ impl Cluster {
             "metadata": {"namespace": pod.namespace, "name": pod.name},
             "deleteOptions": {"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": grace.map(|grace| grace.as_secs())},
         });
-        match Box::pin(self.call_now(Call::write("create pods/eviction", Method::POST, &path, body), TIMEOUT)).await {
-            Ok(Reply::Ok(IgnoredAny)) => Eviction::Accepted,
-            Ok(Reply::NotFound) => Eviction::Gone,
-            Ok(Reply::Budget(why)) => Eviction::Budget(why),
-            // If the pod was replaced, the watch is about to say so. Any other conflict passes.
-            Ok(Reply::Conflict) => Eviction::Failed(Failure::new(FailureKind::Unavailable, "the pod keeps changing")),
-            Err(failure) => Eviction::Failed(failure),
-        }
+        removal(Box::pin(self.call_now(Call::write("create pods/eviction", Method::POST, &path, body), TIMEOUT)).await)
+    }
+
+    /// Deletes this very pod, whatever its budget says.
+    pub async fn delete_pod(&self, pod: &Pod, grace: Duration, priority: Priority) -> Eviction {
+        let path = format!("/api/v1/namespaces/{}/pods/{}", pod.namespace, pod.name);
+        let body = json!({"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": grace.as_secs()});
+        removal(self.call(priority, Call::write("delete pods", Method::DELETE, &path, body)).await)
     }
 
     /// Whether a `DaemonSet` exists.
     pub async fn daemon_set_exists(&self, namespace: &str, name: &str) -> Answer<bool> {
+        if !is_name(name) {
+            return Ok(false);
+        }
         let path = format!("/apis/apps/v1/namespaces/{namespace}/daemonsets/{name}");
         let reply = self.call::<IgnoredAny>(Lane::Urgent.into(), Call::get("get daemonsets", &path)).await?;
         Ok(reply.found().is_some())
+    }
+}
+
+fn removal(reply: Answer<Reply<IgnoredAny>>) -> Eviction {
+    match reply {
+        Ok(Reply::Ok(_)) => Eviction::Accepted,
+        Ok(Reply::NotFound) => Eviction::Gone,
+        Ok(Reply::Budget(why)) => Eviction::Budget(why),
+        // If the pod was replaced, the watch is about to say so. Any other conflict passes.
+        Ok(Reply::Conflict) => Eviction::Failed(Failure::new(FailureKind::Unavailable, "the pod keeps changing")),
+        Err(failure) => Eviction::Failed(failure),
     }
 }
 

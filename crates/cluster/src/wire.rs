@@ -12,7 +12,15 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta},
 };
 use serde::{Deserialize, de::IgnoredAny};
-use vacate_core::{LOAD_BALANCER_LABEL, Node, NodeDetails, Owner, Pod, RECORD_ANNOTATION, Readiness, Stored, Taint};
+use vacate_core::{
+    LOAD_BALANCER_LABEL, Node, NodeDetails, Owner, Pod, Protection, RECORD_ANNOTATION, Readiness, Stored, Taint,
+    VolumeClaim,
+};
+
+/// Where a detached pod keeps its [`Detached`](vacate_core::Detached) note.
+pub(crate) const DETACHED_ANNOTATION: &str = "vacate.dev/detached";
+/// That of `system-cluster-critical`; `system-node-critical` is higher, and no other class can reach it.
+const SYSTEM_CRITICAL_PRIORITY: i64 = 2_000_000_000;
 
 /// One page of a list.
 #[derive(Deserialize)]
@@ -29,24 +37,31 @@ pub(crate) fn version(text: Option<&str>) -> u64 {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Object<Spec, Status> {
-    metadata: Metadata,
-    spec: Spec,
+pub(crate) struct Object<Spec, Status> {
+    pub metadata: Metadata,
+    pub spec: Spec,
     status: Status,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Metadata {
+pub(crate) struct Metadata {
     name: String,
     namespace: String,
-    uid: String,
+    pub uid: String,
     resource_version: Option<String>,
     creation_timestamp: Option<Timestamp>,
     deletion_timestamp: Option<Timestamp>,
     labels: BTreeMap<String, String>,
-    annotations: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
     owner_references: Vec<OwnerReference>,
+}
+
+impl Metadata {
+    pub fn controller(&self) -> Option<Owner> {
+        let owner = self.owner_references.iter().find(|owner| owner.controller)?;
+        Some(Owner { kind: owner.kind.clone(), name: owner.name.clone(), uid: owner.uid.clone() })
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -120,6 +135,7 @@ struct NodeStatus {
     conditions: Vec<Condition>,
     addresses: Vec<Address>,
     node_info: NodeInfo,
+    volumes_attached: Vec<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -156,6 +172,7 @@ fn node(Object { mut metadata, spec, status }: Object<NodeSpec, NodeStatus>) -> 
             Some("Unknown") => Readiness::Unreachable,
             _ => Readiness::NotReady,
         },
+        has_volumes: !status.volumes_attached.is_empty(),
         details: stored.record().map(|_| {
             let addresses = status.addresses.into_iter().rev().map(|entry| (entry.r#type, entry.address)).collect();
             Arc::new(NodeDetails { labels: metadata.labels, addresses })
@@ -174,29 +191,50 @@ fn node(Object { mut metadata, spec, status }: Object<NodeSpec, NodeStatus>) -> 
 #[serde(default, rename_all = "camelCase")]
 struct PodSpec {
     termination_grace_period_seconds: Option<i64>,
+    priority: i64,
     volumes: Vec<Volume>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Volume {
+    name: String,
     empty_dir: Option<IgnoredAny>,
+    ephemeral: Option<IgnoredAny>,
+    persistent_volume_claim: Option<ClaimSource>,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
+struct ClaimSource {
+    claim_name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 struct PodStatus {
     phase: String,
+    start_time: Option<Timestamp>,
+    conditions: Vec<Condition>,
 }
 
 fn pod(Object { metadata, spec, status }: Object<PodSpec, PodStatus>) -> Pod {
-    let controller = metadata.owner_references.into_iter().find(|owner| owner.controller);
+    let claim = |volume: &Volume| match (&volume.persistent_volume_claim, volume.ephemeral) {
+        (Some(source), _) => Some(VolumeClaim { name: source.claim_name.clone(), ephemeral: false }),
+        (_, Some(_)) => Some(VolumeClaim { name: format!("{}-{}", metadata.name, volume.name), ephemeral: true }),
+        _ => None,
+    };
     Pod {
         version: version(metadata.resource_version.as_deref()),
         created: metadata.creation_timestamp.unwrap_or_default(),
         deletion: metadata.deletion_timestamp,
         grace: Duration::from_secs(spec.termination_grace_period_seconds.unwrap_or(30).try_into().unwrap_or_default()),
-        owner: controller.map(|OwnerReference { kind, name, uid, .. }| Owner { kind, name, uid }),
+        owner: metadata.controller(),
+        claims: spec.volumes.iter().filter_map(claim).collect(),
+        critical: spec.priority >= SYSTEM_CRITICAL_PRIORITY,
+        ready: status.conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True"),
+        protection: Protection::of(&metadata.annotations, status.start_time),
+        detached: metadata.annotations.get(DETACHED_ANNOTATION).and_then(|note| serde_json::from_str(note).ok()),
         mirror: metadata.annotations.contains_key("kubernetes.io/config.mirror"),
         finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
         local_data: spec.volumes.iter().any(|volume| volume.empty_dir.is_some()),

@@ -36,6 +36,18 @@ pub struct Config {
     pub maintenance_lead_time: Option<Duration>,
     /// Restore a node this long after a rebalance recommendation.
     pub rebalance_restore_after: Option<Duration>,
+    /// Delete pods that a budget holds, just before their instance is lost.
+    pub stop_before_deadline: bool,
+    /// Hold a hook up to this long for volumes to detach.
+    pub volume_timeout: Option<Duration>,
+    /// Hold a hook up to this long for load balancers to drain.
+    pub load_balancer_timeout: Option<Duration>,
+    /// Stop `DaemonSet` pods, after all others.
+    pub stop_daemon_sets: bool,
+    /// Wait up to this long for protected pods.
+    pub do_not_disrupt_timeout: Option<Duration>,
+    /// Wait up to this long for the replacements of pods that ask for one first.
+    pub surge_timeout: Option<Duration>,
     /// The controller's own pod.
     pub own_pod: Option<OwnPod>,
 }

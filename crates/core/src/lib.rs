@@ -25,7 +25,7 @@ pub use instance::{Facts, InstanceId, InstanceState, Membership};
 pub use marks::{LOAD_BALANCER_LABEL, LOAD_BALANCER_LABEL_VALUE, Patch};
 pub use node::{Node, NodeDetails, Readiness, Stored, Taint};
 pub use notice::{Cause, Event, Hook, Maintenance, Notice, SpotAction};
-pub use pod::{Owner, Pod};
+pub use pod::{Detached, Owner, Pod, Protection, TEMPLATE_HASH_LABEL, VolumeClaim};
 pub use reason::{Reason, Stage};
 pub use record::{Outcome, RECORD_ANNOTATION, Record, RecordError};
 pub use text::excerpt;

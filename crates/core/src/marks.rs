@@ -79,7 +79,8 @@ impl Marks {
             let taint = taint(OUT_OF_SERVICE_TAINT, "nodeshutdown".into(), "NoExecute".into());
             taints.push((taint, present_if(!cordon_alone)));
         }
-        let exclude = config.exclude_from_load_balancers && !config.cordon_only && !cordon_alone;
+        let exclude = config.exclude_from_load_balancers || config.load_balancer_timeout.is_some();
+        let exclude = exclude && !config.cordon_only && !cordon_alone;
         Self { cordon: present_if(open), load_balancer_label: present_if(open && exclude), taints }
     }
 

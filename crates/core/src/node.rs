@@ -32,6 +32,8 @@ pub struct Node {
     pub taints: Vec<Taint>,
     /// The value of the label that excludes it from load balancers.
     pub load_balancer_label: Option<String>,
+    /// Its status lists attached volumes.
+    pub has_volumes: bool,
     /// vacate's record on it.
     pub stored: Stored,
     /// Kept only while it has a record, so that thousands of idle Nodes cost little.

@@ -133,7 +133,7 @@ impl Cause {
     }
 
     /// Whether nothing can prevent or postpone the instance's loss any more.
-    pub(crate) fn is_unavoidable(&self) -> bool {
+    pub fn is_unavoidable(&self) -> bool {
         !matches!(self, Self::Rebalance | Self::ScheduledChange(_) | Self::LaunchHook(_))
     }
 

@@ -2,12 +2,17 @@
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
 
-use crate::OwnPod;
+use crate::{OwnPod, TimeExt};
+
+/// The label by which a Deployment's `ReplicaSet` tells its pods from those of the others.
+pub const TEMPLATE_HASH_LABEL: &str = "pod-template-hash";
 
 /// A pod on a node that is being drained.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct Pod {
     /// Its namespace.
     pub namespace: String,
@@ -33,6 +38,68 @@ pub struct Pod {
     pub finished: bool,
     /// It has an `emptyDir` volume.
     pub local_data: bool,
+    /// The claims of its persistent volumes.
+    pub claims: Vec<VolumeClaim>,
+    /// It has a system-critical priority.
+    pub critical: bool,
+    /// Its Ready condition is true.
+    pub ready: bool,
+    /// It asks not to be disrupted.
+    pub protection: Option<Protection>,
+    /// vacate has detached it from its `ReplicaSet`.
+    pub detached: Option<Detached>,
+}
+
+/// A `PersistentVolumeClaim` that a pod uses.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct VolumeClaim {
+    /// Its name.
+    pub name: String,
+    /// It was made for this pod, and a replacement would get another.
+    pub ephemeral: bool,
+}
+
+/// A pod's request not to be disrupted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Protection {
+    /// The annotation that makes it.
+    pub annotation: &'static str,
+    /// When it lapses.
+    pub until: Timestamp,
+}
+
+/// What vacate notes on a pod that it detaches, so that any process can go on from there or undo it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Detached {
+    /// The `ReplicaSet` that it had.
+    pub replica_set: String,
+    /// The value that its [`TEMPLATE_HASH_LABEL`] had.
+    pub hash: String,
+    /// When it was detached.
+    pub since: Timestamp,
+}
+
+impl Protection {
+    /// The protection that a pod's annotations ask for. The value may also be a duration from the pod's start, as
+    /// Karpenter allows.
+    pub fn of(annotations: &BTreeMap<String, String>, started: Option<Timestamp>) -> Option<Self> {
+        const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+        let asked = ["vacate.dev/do-not-disrupt", "karpenter.sh/do-not-disrupt", SAFE_TO_EVICT].into_iter().filter_map(
+            |annotation| {
+                let until = match (annotation, annotations.get(annotation)?.as_str()) {
+                    (SAFE_TO_EVICT, value) => (value == "false").then_some(Timestamp::MAX)?,
+                    (_, "true") => Timestamp::MAX,
+                    (_, value) => {
+                        let duration = value.parse::<SignedDuration>().ok().filter(SignedDuration::is_positive)?;
+                        started.map_or(Timestamp::MAX, |started| started.plus(duration.unsigned_abs()))
+                    }
+                };
+                Some(Self { annotation, until })
+            },
+        );
+        asked.max_by_key(|protection| protection.until)
+    }
 }
 
 /// A pod's controller.
@@ -48,6 +115,22 @@ impl Pod {
     /// Its `DaemonSet`, unless it has finished and so is of no more use to the node.
     pub fn daemon_set(&self) -> Option<&Owner> {
         self.owner.as_ref().filter(|owner| owner.kind == "DaemonSet" && !self.finished)
+    }
+
+    /// Its `ReplicaSet` and the hash that ties it there, if it is a Deployment's pod.
+    pub fn replica_set(&self) -> Option<(&Owner, &str)> {
+        let owner = self.owner.as_ref().filter(|owner| owner.kind == "ReplicaSet")?;
+        Some((owner, self.labels.get(TEMPLATE_HASH_LABEL)?))
+    }
+
+    /// Whether no drain can do anything about it: it is static, or has ended and is kept only by a finalizer.
+    pub(crate) fn is_inert(&self) -> bool {
+        self.mirror || (self.finished && self.deletion.is_some())
+    }
+
+    /// Whether a drain with the default settings leaves it where it is.
+    pub fn stays(&self) -> bool {
+        self.is_inert() || self.daemon_set().is_some()
     }
 
     pub(crate) fn is(&self, own: &OwnPod) -> bool {

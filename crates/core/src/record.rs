@@ -28,6 +28,15 @@ pub struct Record {
     /// Since when the node is to be kept empty.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub marked: Option<Timestamp>,
+    /// When the pods were first seen gone, if the node had volumes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) emptied: Option<Timestamp>,
+    /// A pod that was to go had a volume.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) volumes: bool,
+    /// Pods on the node may be detached from their `ReplicaSets`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) detached_pods: bool,
     /// What holds the drain up, in words.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_for: Option<String>,
@@ -81,8 +90,19 @@ pub enum RecordError {
 
 impl Record {
     pub(crate) fn new(instance: InstanceId) -> Self {
-        let (reasons, changes, marked, waiting_for, reported) = Default::default();
-        Self { version: VERSION, instance, reasons, changes, marked, waiting_for, reported }
+        let (reasons, changes, marked, emptied, volumes, detached_pods, waiting_for, reported) = Default::default();
+        Self {
+            version: VERSION,
+            instance,
+            reasons,
+            changes,
+            marked,
+            emptied,
+            volumes,
+            detached_pods,
+            waiting_for,
+            reported,
+        }
     }
 
     /// Reads the record of a Node. Its kubelet can write anything there, so it must be for the Node's own `instance`.
@@ -165,12 +185,15 @@ impl Record {
         // Marks are written in one patch with the record, so the Node's copy is the truth about them.
         self.changes.clone_from(&stored.changes);
         self.marked = self.marked.or(stored.marked);
+        self.emptied = self.emptied.or(stored.emptied);
+        self.volumes |= stored.volumes;
+        self.detached_pods |= stored.detached_pods;
         self.reported.extend(&stored.reported);
     }
 
     /// Forgets how the last drain went, so that the next starts afresh.
     pub(crate) fn clear_progress(&mut self) {
-        self.marked = None;
+        (self.marked, self.emptied, self.volumes) = (None, None, false);
         self.reported.clear();
     }
 }

@@ -12,6 +12,8 @@ use crate::{Cause, Event, Heartbeats, Hook, Reason, Stage, TimeExt};
 
 /// No launch hook waits longer without heartbeats.
 const LONGEST_TIMEOUT: Duration = Duration::from_hours(2);
+/// No hook waits longer in all.
+const LONGEST_LIFE: Duration = Duration::from_hours(48);
 /// The pause after a call that IAM denied.
 const DENIED_PAUSE: Duration = Duration::from_secs(4);
 
@@ -26,6 +28,7 @@ pub(super) struct Launch {
 
 /// The calls about one hook.
 #[derive(Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub(super) struct HookCall {
     token: Option<String>,
     /// Made once: it stays in flight after its answer.
@@ -33,6 +36,8 @@ pub(super) struct HookCall {
     timeouts: Option<HookTimeouts>,
     heartbeat: Attempt,
     last_heartbeat: Option<Timestamp>,
+    /// When this process first sent one. An earlier process will have sent its last within an interval of that.
+    first_attempt: Option<Timestamp>,
     /// Heartbeats are denied, so the hook will expire as if there were none.
     heartbeats_denied: bool,
     /// Auto Scaling has stopped waiting.
@@ -40,7 +45,9 @@ pub(super) struct HookCall {
     /// Since when the hook could have been completed.
     ready: Option<Timestamp>,
     complete: Attempt,
-    pub answered: bool,
+    answered: bool,
+    /// Auto Scaling will not take the answer, as opposed to being out of reach.
+    answer_refused: bool,
 }
 
 /// Hooks are told apart by group and name alone.
@@ -60,13 +67,16 @@ impl HookCall {
         }
     }
 
+    /// An interval that is too long for the hook would let it expire between two heartbeats.
+    fn interval(&self, schedule: Heartbeats) -> Duration {
+        self.timeouts.map_or(schedule.interval, |timeouts| schedule.interval.min(timeouts.heartbeat / 2))
+    }
+
     fn keep_alive(&mut self, hook: &Hook, started: Timestamp, schedule: Heartbeats, turn: &mut Turn) {
-        // An interval that is too long for the hook would let it expire between two heartbeats.
-        let interval =
-            self.timeouts.map_or(schedule.interval, |timeouts| schedule.interval.min(timeouts.heartbeat / 2));
-        let next = self.last_heartbeat.unwrap_or(started).plus(interval);
+        let next = self.last_heartbeat.unwrap_or(started).plus(self.interval(schedule));
         let wanted = !self.lapsed && !self.answered && !turn.due(started.plus(schedule.until));
         if wanted && turn.due(next) && self.heartbeat.start(turn) {
+            self.first_attempt.get_or_insert(turn.now);
             turn.emit(Effect::Hook(key(hook), HookRequest::Heartbeat(self.token.clone())));
         }
     }
@@ -76,7 +86,11 @@ impl HookCall {
         let timeouts = self.timeouts?;
         let last_heartbeat = match schedule {
             Some(schedule) if self.heartbeat.failures() == 0 => {
-                started.plus(schedule.until.saturating_sub(schedule.interval))
+                started.plus(schedule.until.saturating_sub(self.interval(schedule)))
+            }
+            Some(schedule) if !self.heartbeats_denied => {
+                let inherited = self.first_attempt.map(|first| first.minus(self.interval(schedule)).max(started));
+                self.last_heartbeat.or(inherited).unwrap_or(started)
             }
             _ => self.last_heartbeat.unwrap_or(started),
         };
@@ -148,8 +162,13 @@ impl Case {
             if let Some(schedule) = self.config.heartbeats {
                 call.keep_alive(hook, started, schedule, turn);
             }
+            // A refusal may be put right, but is not worth waiting on for longer than the instance.
+            call.answered |= call.answer_refused && (self.resolver.is_gone() || turn.due(started.plus(LONGEST_LIFE)));
             call.complete(hook, drained, self.config.completion_delay, turn);
-            reason.event.deadline = call.expiry(started, self.config.heartbeats).or(reason.event.deadline);
+            let expiry = call.expiry(started, self.config.heartbeats).or(reason.event.deadline);
+            if mem::replace(&mut reason.event.deadline, expiry) != expiry {
+                turn.again();
+            }
         }
     }
 
@@ -166,7 +185,7 @@ impl Case {
             let disposition = match () {
                 () if self.config.dry_run => Disposition::DryRun,
                 () if call.answered => Disposition::Launched,
-                () if lapsed && call.ready.is_none() => Disposition::Over,
+                () if lapsed && (call.ready.is_none() || call.answer_refused) => Disposition::Over,
                 () if hook.to_warm_pool && !launch.ours && !joined => Disposition::Unclaimed,
                 () => {
                     self.launches.push(launch);
@@ -201,7 +220,10 @@ impl Case {
                 call.heartbeats_denied = failure.is_refusal();
                 (&mut call.heartbeat, Step::Heartbeat, failure)
             }
-            HookAnswer::Completed(Err(failure)) => (&mut call.complete, Step::CompleteHook, failure),
+            HookAnswer::Completed(Err(failure)) => {
+                call.answer_refused = failure.is_refusal();
+                (&mut call.complete, Step::CompleteHook, failure)
+            }
         };
         let first = if failure.is_refusal() { attempt.failed_for(DENIED_PAUSE) } else { attempt.failed() };
         if first {

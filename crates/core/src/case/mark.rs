@@ -88,8 +88,9 @@ impl Case {
         let unrecorded = self.record.at(Stage::Open).any(|reason| {
             stored.and_then(|stored| stored.find(&reason.event)).is_none_or(|stored| stored.stage != Stage::Open)
         });
+        let detaching = self.record.detached_pods && stored.is_none_or(|stored| !stored.detached_pods);
         match self.priority(turn) {
-            _ if !unrecorded && !patch.changes_marks() => Lane::Background.into(),
+            _ if !unrecorded && !detaching && !patch.changes_marks() => Lane::Background.into(),
             priority if priority.lane == Lane::Urgent => Priority { lane: Lane::Mark, ..priority },
             _ => Lane::Patient.into(),
         }

@@ -22,7 +22,6 @@ mod resolve;
 mod review;
 mod settle;
 mod turn;
-mod view;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 

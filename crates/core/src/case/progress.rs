@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     Case, Effect, Lane, Priority, Report,
-    drain::{Conditions, Drain, Survey},
+    drain::{Conditions, Deadline, Drain, Survey},
     turn::Turn,
 };
 use crate::{Cause, Outcome, Readiness, Reason, Stage, TimeExt};
@@ -43,7 +43,7 @@ impl Worker {
 }
 
 impl Case {
-    /// Moves the drain on. Returns whether there is nothing more to do for the node's pods.
+    /// Moves the drain on. Returns whether there is nothing more to wait for before the instance goes.
     pub(super) fn advance(&mut self, turn: &mut Turn) -> bool {
         let open = self.record.any_at(Stage::Open);
         let priority = self.priority(turn);
@@ -52,13 +52,20 @@ impl Case {
         let marked = self.is_marked() || self.config.dry_run;
         let has_worker = self.worker.claim(wanted && open && priority.lane == Lane::Patient, turn);
 
-        let survey = self.run_drain(wanted && marked && has_worker, priority, turn);
-        let drained = match &survey {
-            Some(survey) => survey.is_finished(),
-            None => self.node.is_none() || (self.config.cordon_only && marked),
-        };
+        let (draining, calling_off) = (wanted && marked && has_worker, self.record.detached_pods && !open && !leaving);
+        self.keep_drain(draining || calling_off, priority, turn);
+        if let Some(drain) = self.drain.as_mut().filter(|_| calling_off)
+            && drain.call_off(priority, turn)
+        {
+            self.record.detached_pods = false;
+            turn.again();
+        }
+        let survey = draining.then(|| self.run_drain(priority, turn)).flatten();
+
+        let without_drain = self.node.is_none() || (self.config.cordon_only && marked);
+        let finished = survey.as_ref().map_or(without_drain, Survey::is_finished);
         let obstacle = match &survey {
-            _ if drained || !open => None,
+            _ if finished || !open => None,
             Some(survey) => survey.obstacle(),
             None if !marked => self.writer.error.as_ref().map(|error| format!("the cordon, which fails: {error}")),
             None => Some("a free worker".to_owned()),
@@ -68,38 +75,59 @@ impl Case {
             turn.report(Report::Waiting(obstacle));
         }
         if open && self.node.is_some() && !self.config.dry_run {
-            self.announce_outcomes(drained, survey.as_ref(), turn);
+            self.announce_outcomes(survey.as_ref().map_or(without_drain, Survey::is_drained), survey.as_ref(), turn);
         }
-        drained
+        finished
     }
 
-    fn run_drain(&mut self, wanted: bool, priority: Priority, turn: &mut Turn) -> Option<Survey> {
-        let node = self.node.clone().filter(|_| wanted);
-        // A drain that turns urgent starts over, so that none of its requests stays in the slow lane.
-        let obsolete = |drain: &mut Drain| node.as_ref().is_none_or(|node| !drain.serves(node, priority.lane));
-        if self.drain.take_if(obsolete).is_some() {
+    /// Starts or ends the drain. One that turns urgent starts over, so that none of its requests stays in the slow lane.
+    fn keep_drain(&mut self, wanted: bool, priority: Priority, turn: &mut Turn) {
+        let node = self.node.as_ref().filter(|_| wanted);
+        if self.drain.take_if(|drain| node.is_none_or(|node| !drain.serves(node, priority.lane))).is_some() {
             turn.emit(Effect::EndDrain);
         }
-        let node = node?;
-        let conditions = Conditions {
-            priority,
-            marked: self.record.marked.unwrap_or(turn.now),
-            unreachable: node.readiness == Readiness::Unreachable,
-            off: self.resolver.is_off(),
-            leave_now: self.drain.as_ref().is_some_and(Drain::hosts_controller) && self.must_leave(turn),
-        };
-        let drain = self.drain.get_or_insert_with(|| Drain::start(&node, priority, turn));
-        Some(drain.advance(&self.config, &conditions, turn))
+        if self.drain.is_none() {
+            self.drain = node.map(|node| Drain::start(node, priority, turn));
+        }
     }
 
-    /// Whether the controller's own pod should go now: after all else, or while a successor still has time to start.
-    fn must_leave(&self, turn: &mut Turn) -> bool {
-        let mut doomed = self.record.at(Stage::Open).filter(|reason| reason.event.cause.is_unavoidable());
-        let out_of_time = doomed.any(|reason| {
-            let handover = |deadline: Timestamp| HANDOVER.min(deadline.elapsed_since(reason.event.sent) / 2);
-            reason.event.deadline.is_some_and(|deadline| turn.due(deadline.minus(handover(deadline))))
-        });
-        (out_of_time || !self.record.any_at(Stage::Open)) && self.is_written()
+    fn run_drain(&mut self, priority: Priority, turn: &mut Turn) -> Option<Survey> {
+        let node = self.node.as_ref()?;
+        let open = || self.record.at(Stage::Open);
+        let doomed = || open().filter(|reason| reason.event.cause.is_unavoidable());
+        let loss = doomed().filter_map(|reason| Deadline::of(&reason.event)).min();
+        // The controller's own pod goes after all else, or while a successor still has time to start.
+        let leave_now = self.drain.as_ref()?.hosts_controller()
+            && (open().next().is_none() || loss.is_some_and(|loss| turn.due(loss.less(HANDOVER))))
+            && self.is_written();
+        let conditions = Conditions {
+            config: &self.config,
+            priority,
+            marked: self.record.marked.unwrap_or(turn.now),
+            began: priority.since,
+            emptied: self.record.emptied,
+            deadline: open().filter_map(|reason| Deadline::of(&reason.event)).min(),
+            loss,
+            doomed: doomed().next().is_some(),
+            hook_owed: open().any(|reason| self.owes_hook(reason)),
+            unreachable: node.readiness == Readiness::Unreachable,
+            off: self.resolver.is_off(),
+            has_volumes: node.has_volumes || self.record.volumes,
+            may_detach: node.stored.record().is_some_and(|stored| stored.detached_pods),
+            leave_now,
+        };
+        let survey = self.drain.as_mut()?.advance(&conditions, turn);
+
+        // What a new process could not tell from the pods that are left.
+        let record = &mut self.record;
+        record.detached_pods = survey.wants_to_detach || (record.detached_pods && !survey.is_drained());
+        record.volumes |= survey.uses_volumes && self.config.volume_timeout.is_some();
+        if conditions.has_volumes && survey.is_drained() {
+            record.emptied.get_or_insert(turn.now);
+        } else if !survey.is_empty() {
+            record.emptied = None;
+        }
+        Some(survey)
     }
 
     pub(super) fn priority(&self, turn: &mut Turn) -> Priority {

@@ -124,6 +124,57 @@ pub enum DrainRequest {
     Evict(Arc<Pod>, Option<Duration>),
     /// Find out whether this pod's `DaemonSet` exists.
     FindDaemonSet(Arc<Pod>),
+    /// Delete a pod, whatever its budget, with this grace period.
+    Stop(Arc<Pod>, Duration),
+    /// Take a step towards replacing a pod before it goes.
+    Surge(Arc<Pod>, SurgeRequest),
+    /// Find a volume that is attached to this node, other than for these pods.
+    Volumes(String, Vec<Arc<Pod>>),
+    /// Find a target group that still has the instance, whose drain began at this time.
+    Targets(Timestamp),
+}
+
+/// The steps of replacing a pod first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SurgeRequest {
+    /// Find out whether it is wanted and possible.
+    Inspect,
+    /// Detach the pod from its `ReplicaSet`, which then starts another.
+    Detach,
+    /// Find out whether the `ReplicaSet` is Ready without the pod.
+    CheckReplacement,
+    /// Give the pod back.
+    Reattach,
+}
+
+/// The answer to a [`SurgeRequest`].
+#[derive(Debug)]
+#[expect(missing_docs, reason = "one for each request")]
+pub enum SurgeAnswer {
+    Inspected(Answer<SurgeVerdict>),
+    Detached(Answer<()>),
+    Replaced(Answer<bool>),
+    Reattached(Answer<()>),
+}
+
+/// Whether a pod is to be replaced first.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SurgeVerdict {
+    /// Its Deployment has not opted in.
+    NotAsked,
+    /// It has.
+    Wanted,
+    /// It has, but two of its pods cannot run at once, for this reason.
+    Impossible(String),
+}
+
+/// What a hook may wait for after the pods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hold {
+    /// Volumes to detach.
+    Volumes,
+    /// Load balancers to drain their connections.
+    LoadBalancers,
 }
 
 /// Something observed for a drain.
@@ -145,9 +196,15 @@ pub enum DrainInput {
     Evicted(Arc<Pod>, Eviction),
     /// Answers [`DrainRequest::FindDaemonSet`].
     DaemonSetFound(Arc<Pod>, Answer<bool>),
+    /// Answers [`DrainRequest::Stop`].
+    Stopped(Arc<Pod>, Eviction),
+    /// Answers [`DrainRequest::Surge`].
+    Surge(Arc<Pod>, SurgeAnswer),
+    /// Answers [`DrainRequest::Volumes`] or [`DrainRequest::Targets`] with the name of what was found.
+    Held(Hold, Answer<Option<String>>),
 }
 
-/// The API server's answer to an eviction.
+/// The API server's answer to an eviction or a deletion.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Eviction {
     /// The pod is being deleted.
@@ -158,6 +215,12 @@ pub enum Eviction {
     Budget(String),
     /// Anything else, an overloaded server included.
     Failed(Failure),
+}
+
+impl Eviction {
+    pub(super) fn is_accepted(&self) -> bool {
+        *self == Self::Accepted
+    }
 }
 
 /// A request's place in the queue for the API server; less is sooner.
@@ -258,6 +321,14 @@ pub enum Report {
     Surveyed(Vec<Arc<Pod>>),
     /// A pod was evicted.
     Evicted(Arc<Pod>),
+    /// A pod was deleted despite its budget, because its instance is about to be lost.
+    Stopped(Arc<Pod>),
+    /// A pod was detached, so that its replacement starts.
+    Detached(Arc<Pod>),
+    /// A pod that asked to be replaced first is evicted without that, for this reason.
+    SurgeSkipped(Arc<Pod>, String),
+    /// The time to wait for this has run out.
+    StoppedWaiting(String),
     /// In a dry run, these pods would have been evicted.
     WouldEvict(Vec<Arc<Pod>>),
     /// A pod stays, because its controller keeps putting it back on this node.

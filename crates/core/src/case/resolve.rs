@@ -254,8 +254,8 @@ impl Case {
         let out_of_service =
             self.config.out_of_service_taint && self.node.as_ref().is_some_and(|node| !node.is_ready());
         let reasons = self.record.reasons.iter().filter(|reason| {
-            let expects_change = reason.stage == Stage::Open || reason.event.cause.is_unavoidable() || out_of_service;
-            self.node.is_some() && reason.holds() && expects_change
+            let expects_change = reason.event.cause.is_unavoidable() || out_of_service;
+            reason.stage == Stage::Open || (self.node.is_some() && reason.holds() && expects_change)
         });
         let began = reasons.map(|reason| reason.since).chain(self.launches.iter().map(|launch| launch.received)).min();
         let state = self.resolver.live_state();

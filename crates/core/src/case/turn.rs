@@ -85,6 +85,15 @@ impl Attempt {
         self.failures == 1
     }
 
+    /// For a call that worked, but whose answer may change.
+    pub fn repeat_after(&mut self, pause: Duration) {
+        (self.in_flight, self.failures, self.pause) = (false, 0, pause);
+    }
+
+    pub fn is_in_flight(&self) -> bool {
+        self.in_flight
+    }
+
     /// How many calls in a row have failed.
     pub fn failures(&self) -> u32 {
         self.failures

@@ -57,7 +57,8 @@ impl Announcer {
         }
         let record = case.record();
         let drain = (record.any_at(Stage::Open) && case.node().is_some()).then(|| DrainState {
-            blocked: record.waiting_for.is_some(),
+            // What a hook waits for after the pods is routine, and has a limit.
+            blocked: record.waiting_for.is_some() && !record.reported.contains(&Outcome::Drained),
             deadline: record.at(Stage::Open).filter_map(|reason| reason.event.deadline).min(),
         });
         if drain != std::mem::replace(&mut self.drain, drain) {
@@ -77,6 +78,25 @@ impl Announcer {
             }
             Report::Surveyed(_) | Report::Waiting(None) => {}
             Report::Evicted(pod) => self.evicted(&pod, case),
+            Report::Stopped(pod) => {
+                self.audience.metrics.pods_stopped.inc();
+                warn!(%pod, "Deleted a pod despite its budget, as the instance is about to be lost");
+                self.event(
+                    case,
+                    true,
+                    "PodStopped",
+                    format!("Deleted pod {pod} despite its budget, before the deadline"),
+                );
+            }
+            Report::Detached(pod) => info!(%pod, "Starting a pod's replacement first"),
+            Report::SurgeSkipped(pod, why) => {
+                warn!(%pod, why, "Evicting a pod without its replacement");
+                self.event(case, true, "SurgeSkipped", format!("Evicting pod {pod} without its replacement: {why}"));
+            }
+            Report::StoppedWaiting(what) => {
+                warn!(waiting_for = what, "Out of time, and no longer waiting");
+                self.event(case, true, "WaitTimedOut", format!("No longer waiting for {what}"));
+            }
             Report::WouldEvict(pods) => {
                 let pods: Vec<_> = pods.iter().map(ToString::to_string).collect();
                 info!(pods = pods.join(","), "Dry run: would cordon the node and evict its pods");
@@ -174,7 +194,12 @@ impl Announcer {
             }
         }
         if let Some(webhook) = &self.audience.webhook {
-            let notification = self.notification(&reason.event, case);
+            let mut notification = self.notification(&reason.event, case);
+            // A template written for NTH shows only the description, which must not announce the event anew.
+            if outcome == Outcome::Restored {
+                notification.description =
+                    format!("Instance {} is back in service, and its node was restored \n", self.instance);
+            }
             webhook.send(vacate_webhook::Notification { outcome: outcome.name().into(), error, ..notification });
         }
         if outcome == Outcome::Restored {

@@ -17,7 +17,8 @@ use vacate_core::{Decoded, decode, excerpt};
 
 use super::{Context, cases::Cases, held::Held};
 
-const LONG_POLL: Duration = Duration::from_secs(20);
+/// SQS may hand a message to a poll whose process has ended, so none should outlive it by much.
+const LONG_POLL: Duration = Duration::from_secs(8);
 const NEW_POLL_EVERY: Duration = Duration::from_secs(3);
 const RETRY: Duration = Duration::from_secs(1);
 /// Polls that are always waiting, so that one is there while the other brings its messages in.

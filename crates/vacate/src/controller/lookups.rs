@@ -2,28 +2,43 @@
 
 use std::sync::Arc;
 
-use vacate_aws::Instances;
-use vacate_cluster::{Cluster, NodeIndex};
-use vacate_core::{Answer, Facts, Hook, InstanceId, Node, Pod, case::HookTimeouts};
+use jiff::Timestamp;
+use vacate_aws::{Aws, Instances};
+use vacate_cluster::{Attachment, Claim, Cluster, NodeIndex};
+use vacate_core::{
+    Answer, Facts, Hook, InstanceId, Node, Pod,
+    case::{HookTimeouts, SurgeVerdict},
+};
 
 use super::{
     Context,
     batch::{Batcher, Pace},
     inventory::Inventory,
     memo::Memo,
+    targets::Targets,
 };
 
 pub struct Lookups {
     pub describe: Batcher<InstanceId, Option<Arc<Facts>>>,
     pub search: Batcher<(InstanceId, Arc<Facts>), Option<Arc<Node>>>,
     pub fence: Batcher<(), u64>,
+    pub targets: Batcher<(InstanceId, Timestamp), Option<String>>,
+    attachments: Batcher<String, Vec<String>>,
+    claims: Memo<Option<Claim>>,
+    surge_verdicts: Memo<SurgeVerdict>,
     group_tags: Memo<bool>,
     hooks: Memo<Vec<(String, HookTimeouts)>>,
     daemon_sets: Memo<bool>,
 }
 
 impl Lookups {
-    pub fn start(instances: &Instances, cluster: &Cluster, index: &NodeIndex, inventory: &Arc<Inventory>) -> Self {
+    pub fn start(
+        aws: &Aws,
+        instances: &Instances,
+        cluster: &Cluster,
+        index: &NodeIndex,
+        inventory: &Arc<Inventory>,
+    ) -> Self {
         let (instances, inventory) = (instances.clone(), Arc::clone(inventory));
         let describe = Batcher::start(Pace { size: Instances::BATCH, rest: 0 }, move |ids: Vec<InstanceId>| {
             let (instances, inventory) = (instances.clone(), Arc::clone(&inventory));
@@ -38,6 +53,14 @@ impl Lookups {
         let (searched, index) = (cluster.clone(), index.clone());
         let search =
             Batcher::start(Pace { size: 1000, rest: 9 }, move |wanted| search(searched.clone(), index.clone(), wanted));
+        let known = Arc::new(tokio::sync::Mutex::new(Targets::new(aws.clone())));
+        let targets = Batcher::start(Pace { size: usize::MAX, rest: 1 }, move |asked| {
+            let known = Arc::clone(&known);
+            async move { known.lock().await.round(asked).await }
+        });
+        let listed = cluster.clone();
+        let attachments =
+            Batcher::start(Pace { size: usize::MAX, rest: 9 }, move |nodes| volumes_on(listed.clone(), nodes));
         let cluster = cluster.clone();
         let fence = Batcher::start(Pace { size: usize::MAX, rest: 0 }, move |askers: Vec<()>| {
             let cluster = cluster.clone();
@@ -47,6 +70,10 @@ impl Lookups {
             describe,
             search,
             fence,
+            targets,
+            attachments,
+            claims: Memo::default(),
+            surge_verdicts: Memo::default(),
             group_tags: Memo::default(),
             hooks: Memo::default(),
             daemon_sets: Memo::default(),
@@ -70,7 +97,53 @@ async fn search(
     Ok(wanted.iter().map(node_of).collect())
 }
 
+async fn volumes_on(cluster: Cluster, nodes: Vec<String>) -> Answer<Vec<Vec<String>>> {
+    let attachments = cluster.attachments().await?;
+    let volumes = |node: &String| {
+        let attached = attachments.iter().filter(|attachment| attachment.node == *node);
+        attached.map(|Attachment { volume, .. }| volume.clone()).collect()
+    };
+    Ok(nodes.iter().map(volumes).collect())
+}
+
 impl Context {
+    /// A volume that is attached to the node, other than for the pods that stay.
+    pub(super) async fn lingering_volume(&self, node: String, staying: &[Arc<Pod>]) -> Answer<Option<String>> {
+        let mut volumes = self.lookups.attachments.ask(node).await?;
+        for pod in staying {
+            for claim in &pod.claims {
+                let bound = self.claim(pod, &claim.name).await?.unwrap_or_default();
+                volumes.retain(|volume| *volume != bound.volume_name);
+            }
+        }
+        Ok(volumes.into_iter().min())
+    }
+
+    pub(super) async fn surge_verdict(&self, pod: &Pod) -> Answer<SurgeVerdict> {
+        let Some((owner, _)) = pod.replica_set() else { return Ok(SurgeVerdict::NotAsked) };
+        let (cluster, namespace, name) = (self.cluster.clone(), pod.namespace.clone(), owner.name.clone());
+        let verdict =
+            self.lookups.surge_verdicts.get(&owner.uid, async move { cluster.surge_verdict(&namespace, &name).await });
+        let verdict = verdict.await?;
+        if verdict != SurgeVerdict::Wanted {
+            return Ok(verdict);
+        }
+        for claim in &pod.claims {
+            if !claim.ephemeral && !self.claim(pod, &claim.name).await?.is_some_and(|claim| claim.is_shareable()) {
+                return Ok(SurgeVerdict::Impossible(format!("its claim {} can be used on one node only", claim.name)));
+            }
+        }
+        Ok(verdict)
+    }
+
+    async fn claim(&self, pod: &Pod, name: &str) -> Answer<Option<Claim>> {
+        let (cluster, namespace, name) = (self.cluster.clone(), pod.namespace.clone(), name.to_owned());
+        self.lookups
+            .claims
+            .get(&format!("{namespace}/{name}"), async move { cluster.claim(&namespace, &name).await })
+            .await
+    }
+
     /// Whether a group has Nodes here, or carries this cluster's tag.
     pub(super) async fn owns_group(&self, group: &str) -> Answer<bool> {
         if self.inventory.has_group(group).await {

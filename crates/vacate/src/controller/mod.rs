@@ -16,6 +16,7 @@ mod lookups;
 mod maintenance;
 mod memo;
 mod sweep;
+mod targets;
 mod task;
 
 use std::{future::pending, sync::Arc, time::Duration};
@@ -188,7 +189,7 @@ impl Context {
         Ok(Self {
             config: Arc::new(settings.case.clone()),
             queue: aws.queue(settings.queue.url.clone()),
-            lookups: Lookups::start(&instances, &cluster, &index, &inventory),
+            lookups: Lookups::start(&aws, &instances, &cluster, &index, &inventory),
             known_hooks: KnownHooks::default(),
             health: Arc::new(Health::new(index.clone())),
             audience: Arc::new(audience),

@@ -11,8 +11,11 @@ use jiff::Timestamp;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tracing::info;
 use vacate_core::{
-    Hook, InstanceId, TimeExt,
-    case::{Case, Disposition, DrainInput, DrainRequest, Effect, HookAnswer, HookRequest, Input, Priority, Ticket},
+    Hook, InstanceId, Pod, TimeExt,
+    case::{
+        Case, Disposition, DrainInput, DrainRequest, Effect, Hold, HookAnswer, HookRequest, Input, Priority,
+        SurgeAnswer, SurgeRequest, Ticket,
+    },
 };
 
 use super::{
@@ -147,7 +150,7 @@ impl Task {
             }
             Effect::StartDrain(node, priority) => self.drain.push(context.cluster.watch_pods(node, priority).boxed()),
             Effect::Drain(request, priority) => {
-                self.drain.push(call_for_drain(context, request, priority).into_stream().boxed());
+                self.drain.push(call_for_drain(context, instance, request, priority).into_stream().boxed());
             }
             Effect::EndDrain => self.drain.clear(),
             Effect::Unhide(ticket) => self.claims.get_mut(&ticket).into_iter().for_each(|(claim, _)| claim.unhide()),
@@ -181,7 +184,12 @@ async fn call_hook(context: Arc<Context>, instance: InstanceId, hook: Hook, requ
     Input::Hook(hook, answer)
 }
 
-async fn call_for_drain(context: Arc<Context>, request: DrainRequest, priority: Priority) -> DrainInput {
+async fn call_for_drain(
+    context: Arc<Context>,
+    instance: InstanceId,
+    request: DrainRequest,
+    priority: Priority,
+) -> DrainInput {
     match request {
         DrainRequest::Fence => DrainInput::Fenced(context.lookups.fence.ask(()).await),
         DrainRequest::List(node) => DrainInput::Listed(context.cluster.list_pods(&node, priority).await),
@@ -189,9 +197,33 @@ async fn call_for_drain(context: Arc<Context>, request: DrainRequest, priority: 
             let answer = context.cluster.evict(&pod, grace, priority).await;
             DrainInput::Evicted(pod, answer)
         }
+        DrainRequest::Stop(pod, grace) => {
+            let answer = context.cluster.delete_pod(&pod, grace, priority).await;
+            DrainInput::Stopped(pod, answer)
+        }
+        // The rarer calls are boxed, or each of a storm's evictions would be as large as they are.
+        DrainRequest::Surge(pod, request) => {
+            let answer = Box::pin(call_for_surge(&context, &pod, request, priority)).await;
+            DrainInput::Surge(pod, answer)
+        }
+        DrainRequest::Volumes(node, staying) => {
+            DrainInput::Held(Hold::Volumes, Box::pin(context.lingering_volume(node, &staying)).await)
+        }
+        DrainRequest::Targets(began) => {
+            DrainInput::Held(Hold::LoadBalancers, context.lookups.targets.ask((instance, began)).await)
+        }
         DrainRequest::FindDaemonSet(pod) => {
             let answer = context.daemon_set_exists(&pod).await;
             DrainInput::DaemonSetFound(pod, answer)
         }
+    }
+}
+
+async fn call_for_surge(context: &Context, pod: &Pod, request: SurgeRequest, priority: Priority) -> SurgeAnswer {
+    match request {
+        SurgeRequest::Inspect => SurgeAnswer::Inspected(context.surge_verdict(pod).await),
+        SurgeRequest::Detach => SurgeAnswer::Detached(context.cluster.detach(pod, priority).await),
+        SurgeRequest::CheckReplacement => SurgeAnswer::Replaced(context.cluster.is_replaced(pod, priority).await),
+        SurgeRequest::Reattach => SurgeAnswer::Reattached(context.cluster.reattach(pod, priority).await),
     }
 }

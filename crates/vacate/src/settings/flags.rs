@@ -18,6 +18,8 @@ pub struct Flags {
     #[command(flatten)]
     pub drain: DrainFlags,
     #[command(flatten)]
+    pub stages: StageFlags,
+    #[command(flatten)]
     pub hooks: HookFlags,
     #[command(flatten)]
     pub maintenance: MaintenanceFlags,
@@ -102,6 +104,41 @@ pub struct DrainFlags {
     /// Label nodes so that load balancers drop them
     #[arg(long, env, default_value = "false")]
     pub exclude_from_load_balancers: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Keeping services up")]
+pub struct StageFlags {
+    /// Delete pods that a PodDisruptionBudget still holds just before their instance is lost, so that they stop cleanly
+    #[arg(long, env, default_value = "false")]
+    pub stop_pods_before_deadline: bool,
+    /// Hold a terminate hook until the evicted pods' volumes are detached
+    #[arg(long, env, default_value = "true")]
+    pub wait_for_volumes: bool,
+    /// The longest wait for volumes, from when the pods are gone
+    #[arg(long, env, value_name = "DURATION", default_value = "2m", value_parser = duration)]
+    pub volume_timeout: Duration,
+    /// Exclude nodes from load balancers, and hold a terminate hook until their target groups have drained
+    #[arg(long, env, default_value = "false")]
+    pub wait_for_load_balancers: bool,
+    /// The longest wait for load balancers, from the drain's start
+    #[arg(long, env, value_name = "DURATION", default_value = "6m", value_parser = duration)]
+    pub load_balancer_timeout: Duration,
+    /// Stop the DaemonSet pods of a node that is certain to go, after all others
+    #[arg(long, env, default_value = "false")]
+    pub stop_daemon_sets_last: bool,
+    /// While a drain can wait, leave pods that ask not to be disrupted
+    #[arg(long, env, default_value = "false")]
+    pub honor_do_not_disrupt: bool,
+    /// The longest wait for such pods, from the drain's start
+    #[arg(long, env, value_name = "DURATION", default_value = "1h", value_parser = duration)]
+    pub do_not_disrupt_timeout: Duration,
+    /// Start replacements first for Deployments annotated vacate.dev/surge: "true"
+    #[arg(long, env, default_value = "true")]
+    pub enable_surge: bool,
+    /// The longest wait for a replacement
+    #[arg(long, env, value_name = "DURATION", default_value = "5m", value_parser = duration)]
+    pub surge_timeout: Duration,
 }
 
 #[derive(Args)]

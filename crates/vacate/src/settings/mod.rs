@@ -11,8 +11,8 @@ use tracing::Level;
 use vacate_cluster::{Connection, RateLimit};
 use vacate_core::{Config, Heartbeats, OwnPod};
 
-pub use self::flags::Flags;
-use self::flags::{AwsFlags, HookFlags, KubernetesFlags, MonitoringFlags, WebhookFlags};
+use self::flags::{AwsFlags, HookFlags, MonitoringFlags, WebhookFlags};
+pub use self::flags::{Flags, KubernetesFlags};
 
 const DEFAULT_MANAGED_TAG: &str = "aws-node-termination-handler/managed";
 const LONGEST_HOOK: i64 = 172_800;
@@ -104,7 +104,7 @@ impl Flags {
     }
 
     fn case_config(&self, warnings: &mut Vec<String>) -> Result<Config> {
-        let Self { drain, ownership, legacy, kubernetes, maintenance, .. } = self;
+        let Self { drain, stages, ownership, legacy, kubernetes, maintenance, .. } = self;
         let mut effect = drain.taint_effect.as_str();
         if !matches!(effect, "NoSchedule" | "PreferNoSchedule" | "NoExecute") {
             warnings.push(format!("taint-effect `{effect}` is unknown, so NoSchedule is used"));
@@ -133,6 +133,12 @@ impl Flags {
             heartbeats: self.hooks.heartbeats()?,
             maintenance_lead_time: maintenance.maintenance_lead_time,
             rebalance_restore_after: maintenance.rebalance_restore_after.and_then(unless_zero),
+            stop_before_deadline: stages.stop_pods_before_deadline,
+            volume_timeout: stages.wait_for_volumes.then_some(stages.volume_timeout),
+            load_balancer_timeout: stages.wait_for_load_balancers.then_some(stages.load_balancer_timeout),
+            stop_daemon_sets: stages.stop_daemon_sets_last,
+            do_not_disrupt_timeout: stages.honor_do_not_disrupt.then_some(stages.do_not_disrupt_timeout),
+            surge_timeout: stages.enable_surge.then_some(stages.surge_timeout),
             own_pod: given(kubernetes.pod_name.as_ref()).map(|name| OwnPod {
                 name,
                 namespace: given(kubernetes.pod_namespace.as_ref()),
@@ -178,7 +184,7 @@ impl HookFlags {
 }
 
 impl KubernetesFlags {
-    fn connection(&self) -> Result<Connection> {
+    pub fn connection(&self) -> Result<Connection> {
         let port = within("kubernetes-service-port", self.kubernetes_service_port, 1..=65535)?;
         let rate_limit = self.kube_api_qps.map(|qps| {
             ensure!(qps >= 0.1, "kube-api-qps is {qps}, and must be at least 0.1; leave it unset for no limit");

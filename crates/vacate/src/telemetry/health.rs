@@ -7,8 +7,8 @@ use vacate_cluster::NodeIndex;
 
 /// The intake loop turns every few seconds, whatever AWS does.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
-/// A working long poll returns within 20 s.
-const POLL_EXPECTED_WITHIN: Duration = Duration::from_secs(30);
+/// Several long polls return in this time, if they work.
+const POLL_EXPECTED_WITHIN: Duration = Duration::from_secs(15);
 
 pub struct Health {
     index: NodeIndex,

@@ -1,0 +1,130 @@
+//! The calls that start a pod's replacement first.
+
+use std::collections::BTreeMap;
+
+use http::Method;
+use jiff::Timestamp;
+use kube::api::ListParams;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Value, json};
+use vacate_core::{
+    Answer, Detached, Failure, FailureKind, Pod, TEMPLATE_HASH_LABEL,
+    case::{Lane, Priority, SurgeVerdict},
+};
+
+use crate::{
+    Cluster,
+    api::{Call, Reply, is_name},
+    nodes::list_path,
+    wire::{DETACHED_ANNOTATION, List, Object, Slim},
+};
+
+const OPT_IN_ANNOTATION: &str = "vacate.dev/surge";
+
+/// What a Deployment and its `ReplicaSets` have in common, and the strategy that only it has.
+type Workload = Object<Spec, IgnoredAny>;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    replicas: usize,
+    strategy: Strategy,
+    template: Template,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Strategy {
+    r#type: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Template {
+    metadata: TemplateMetadata,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct TemplateMetadata {
+    annotations: BTreeMap<String, String>,
+}
+
+fn opts_in(workload: &Workload) -> bool {
+    let places = [&workload.metadata.annotations, &workload.spec.template.metadata.annotations];
+    places.iter().any(|annotations| annotations.get(OPT_IN_ANNOTATION).is_some_and(|value| value == "true"))
+}
+
+impl Cluster {
+    /// Whether the Deployment of a `ReplicaSet` asks for replacements first, and allows them.
+    pub async fn surge_verdict(&self, namespace: &str, replica_set: &str) -> Answer<SurgeVerdict> {
+        // A Deployment copies its annotations to its ReplicaSet, so most are answered by one call.
+        let replica_set =
+            self.workload("get replicasets", namespace, "replicasets", replica_set).await?.filter(opts_in);
+        let owner = replica_set.and_then(|set| set.metadata.controller()).filter(|owner| owner.kind == "Deployment");
+        let Some(owner) = owner else { return Ok(SurgeVerdict::NotAsked) };
+        // It never takes them away again, so it has the last word.
+        Ok(match self.workload("get deployments", namespace, "deployments", &owner.name).await?.filter(opts_in) {
+            None => SurgeVerdict::NotAsked,
+            Some(deployment) if deployment.spec.strategy.r#type == "Recreate" => {
+                SurgeVerdict::Impossible("its Deployment's strategy is Recreate".to_owned())
+            }
+            Some(_) => SurgeVerdict::Wanted,
+        })
+    }
+
+    /// Makes the pod's `ReplicaSet` let go of it, and notes on the pod how to undo that.
+    pub async fn detach(&self, pod: &Pod, priority: Priority) -> Answer<()> {
+        let Some((owner, hash)) = pod.replica_set() else { return Ok(()) };
+        let detached = Detached { replica_set: owner.name.clone(), hash: hash.to_owned(), since: Timestamp::now() };
+        self.relabel(pod, None, Some(json!(detached).to_string()), priority).await
+    }
+
+    /// Undoes [`Self::detach`]. The `ReplicaSet` then has a pod too many, and removes one.
+    pub async fn reattach(&self, pod: &Pod, priority: Priority) -> Answer<()> {
+        self.relabel(pod, pod.detached.as_ref().map(|detached| detached.hash.as_str()), None, priority).await
+    }
+
+    /// Whether a detached pod's `ReplicaSet` has all its pods Ready without it.
+    pub async fn is_replaced(&self, pod: &Pod, priority: Priority) -> Answer<bool> {
+        let Some(detached) = &pod.detached else { return Ok(true) };
+        let replica_set =
+            self.workload("get replicasets", &pod.namespace, "replicasets", &detached.replica_set).await?;
+        let Some(replica_set) = replica_set else { return Ok(true) };
+        // Its status would still count the old pod for a moment, so the pods are counted here.
+        let params = ListParams::default().labels(&format!("{TEMPLATE_HASH_LABEL}={}", detached.hash)).match_any();
+        let path = list_path(&format!("/api/v1/namespaces/{}/pods", pod.namespace), &params)?;
+        let pods: List<Slim<Pod>> = self.call(priority, Call::get("list pods", &path)).await?.required()?;
+        let serving = pods.items.iter().map(|other| &other.object).filter(|other| {
+            let owned = other.owner.as_ref().is_some_and(|owner| owner.uid == replica_set.metadata.uid);
+            owned && other.ready && other.deletion.is_none() && other.uid != pod.uid
+        });
+        Ok(serving.count() >= replica_set.spec.replicas)
+    }
+
+    async fn workload(
+        &self,
+        action: &'static str,
+        namespace: &str,
+        resource: &str,
+        name: &str,
+    ) -> Answer<Option<Workload>> {
+        if !is_name(name) {
+            return Ok(None);
+        }
+        let path = format!("/apis/apps/v1/namespaces/{namespace}/{resource}/{name}");
+        Ok(self.call(Lane::Urgent.into(), Call::get(action, &path)).await?.found())
+    }
+
+    async fn relabel(&self, pod: &Pod, hash: Option<&str>, note: Option<String>, priority: Priority) -> Answer<()> {
+        let path = format!("/api/v1/namespaces/{}/pods/{}", pod.namespace, pod.name);
+        // The UID cannot be changed, so naming it makes the patch fail on a later pod of the same name.
+        let body: Value = json!({
+            "metadata": {"uid": pod.uid, "labels": {TEMPLATE_HASH_LABEL: hash}, "annotations": {DETACHED_ANNOTATION: note}},
+        });
+        match self.call::<IgnoredAny>(priority, Call::write("patch pods", Method::PATCH, &path, body)).await? {
+            Reply::Conflict => Err(Failure::new(FailureKind::Unavailable, "the pod keeps changing")),
+            _ => Ok(()),
+        }
+    }
+}

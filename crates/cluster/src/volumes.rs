@@ -1,0 +1,74 @@
+//! Persistent volumes, and the nodes that they are attached to.
+
+use serde::Deserialize;
+use vacate_core::{Answer, case::Lane};
+
+use crate::{Cluster, api::Call, wire::List};
+
+/// A volume that is attached to a node, or on its way on or off.
+#[derive(Clone, Debug)]
+pub struct Attachment {
+    /// The node's name.
+    pub node: String,
+    /// The `PersistentVolume`'s name.
+    pub volume: String,
+}
+
+/// What a `PersistentVolumeClaim` is bound to.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Claim {
+    /// The `PersistentVolume`'s name.
+    pub volume_name: String,
+    access_modes: Vec<String>,
+}
+
+impl Claim {
+    /// Whether pods on two nodes can use it at once.
+    pub fn is_shareable(&self) -> bool {
+        self.access_modes.iter().any(|mode| mode.ends_with("Many"))
+    }
+}
+
+#[derive(Deserialize)]
+struct WithSpec<T> {
+    spec: T,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct AttachmentSpec {
+    node_name: String,
+    source: Source,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Source {
+    persistent_volume_name: Option<String>,
+}
+
+impl Cluster {
+    /// All `VolumeAttachments`; no selector picks those of one node.
+    pub async fn attachments(&self) -> Answer<Vec<Attachment>> {
+        // The server's cache will do: one that lags shows a volume for too long, not too short.
+        let call = Call::get("list volumeattachments", "/apis/storage.k8s.io/v1/volumeattachments?resourceVersion=0");
+        let list: List<WithSpec<AttachmentSpec>> = self.call(Lane::Retry.into(), call).await?.required()?;
+        let attachment = |spec: AttachmentSpec| Attachment {
+            node: spec.node_name,
+            volume: spec.source.persistent_volume_name.unwrap_or_else(|| "(inline)".to_owned()),
+        };
+        Ok(list.items.into_iter().map(|item| attachment(item.spec)).collect())
+    }
+
+    /// A `PersistentVolumeClaim`, if it exists.
+    pub async fn claim(&self, namespace: &str, name: &str) -> Answer<Option<Claim>> {
+        if !crate::api::is_name(name) {
+            return Ok(None);
+        }
+        let path = format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims/{name}");
+        let reply =
+            self.call::<WithSpec<Claim>>(Lane::Urgent.into(), Call::get("get persistentvolumeclaims", &path)).await?;
+        Ok(reply.found().map(|claim| claim.spec))
+    }
+}

@@ -1,0 +1,78 @@
+//! What the case knows that the drain must go by.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::{
+    Config, Event, Pod, TimeExt,
+    case::{Priority, turn::Turn},
+};
+
+/// What is left over before a deadline, for calls to be made and signals delivered.
+pub(super) const MARGIN: Duration = Duration::from_secs(5);
+
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
+pub(in crate::case) struct Conditions<'a> {
+    pub config: &'a Config,
+    pub priority: Priority,
+    /// When the node was first to be kept empty.
+    pub marked: Timestamp,
+    /// When the oldest open reason was opened. Limits count from here, so a restart does not renew them.
+    pub began: Timestamp,
+    /// When the pods were first seen gone.
+    pub emptied: Option<Timestamp>,
+    /// The earliest deadline of any kind.
+    pub deadline: Option<Deadline>,
+    /// The earliest deadline that nothing can put off.
+    pub loss: Option<Deadline>,
+    /// Nothing can prevent the instance's loss, whether or not its time is known.
+    pub doomed: bool,
+    /// A terminate hook keeps the instance until the drain is finished.
+    pub hook_owed: bool,
+    /// No kubelet is there to finish deletions.
+    pub unreachable: bool,
+    /// EC2 says that the instance is off.
+    pub off: bool,
+    /// The node has had volumes attached.
+    pub has_volumes: bool,
+    /// The Node's record says that pods may be detached, so a new process would look for them.
+    pub may_detach: bool,
+    /// It is time for the controller's own pod to go.
+    pub leave_now: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::case) struct Deadline {
+    pub at: Timestamp,
+    /// The whole of the warning, from the event and not from its receipt.
+    warning: Duration,
+}
+
+impl Deadline {
+    pub fn of(event: &Event) -> Option<Self> {
+        event.deadline.map(|at| Self { at, warning: at.elapsed_since(event.sent) })
+    }
+
+    /// The last moment to begin something that takes `needed`. It never gets more than half the warning, or a long
+    /// grace period would void every budget and wait from the start.
+    pub fn less(self, needed: Duration) -> Timestamp {
+        self.at.minus(needed.min(self.warning / 2))
+    }
+}
+
+impl Conditions<'_> {
+    pub(super) fn grace(&self, pod: &Pod) -> Duration {
+        self.config.pod_grace.unwrap_or(pod.grace)
+    }
+
+    /// Whether the pod must be told to stop now, if it is to have its grace period before `deadline`.
+    pub(super) fn is_due_by(&self, deadline: Option<Deadline>, pod: &Pod, turn: &mut Turn) -> bool {
+        deadline.is_some_and(|deadline| turn.due(deadline.less(self.grace(pod)).minus(MARGIN)))
+    }
+
+    /// Whether the pod's eviction can wait for nothing any more.
+    pub(super) fn is_last_call(&self, pod: &Pod, turn: &mut Turn) -> bool {
+        self.off || self.is_due_by(self.deadline, pod, turn) || self.is_due_by(self.loss, pod, turn)
+    }
+}

@@ -1,0 +1,76 @@
+//! Which pods go, and in what order. The filters are those of `kubectl drain --force`.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::Conditions;
+use crate::{
+    Answer, Pod,
+    case::{DrainRequest, Effect, turn::Turn},
+};
+
+/// What is to become of a pod.
+pub(super) enum Treatment {
+    Stay,
+    Go(Tier),
+    /// Its `DaemonSet` is being looked up.
+    Undecided,
+    /// A setting forbids its eviction.
+    Refuse(&'static str),
+    /// It runs this controller.
+    Last,
+}
+
+/// The order in which pods go. Each may depend on those after it while it stops.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Tier {
+    Ordinary,
+    Critical,
+    DaemonSet,
+    CriticalDaemonSet,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Filter {
+    /// By the `DaemonSet`'s UID: whether it exists, once that is known.
+    daemon_sets: BTreeMap<String, Option<bool>>,
+}
+
+impl Filter {
+    pub fn found(&mut self, pod: &Pod, exists: &Answer<bool>) {
+        // In doubt the pod stays, like every other of its kind.
+        self.daemon_sets.extend(pod.daemon_set().map(|owner| (owner.uid.clone(), Some(*exists != Ok(false)))));
+    }
+
+    pub fn treat(&mut self, pod: &Arc<Pod>, conditions: &Conditions<'_>, turn: &mut Turn) -> Treatment {
+        if let Some(owner) = pod.daemon_set().filter(|owner| !self.daemon_sets.contains_key(&owner.uid)) {
+            self.daemon_sets.insert(owner.uid.clone(), None);
+            turn.emit(Effect::Drain(DrainRequest::FindDaemonSet(Arc::clone(pod)), conditions.priority));
+        }
+        self.treatment(pod, conditions)
+    }
+
+    pub fn would_evict(&self, pod: &Pod, conditions: &Conditions<'_>) -> bool {
+        matches!(self.treatment(pod, conditions), Treatment::Go(_) | Treatment::Last)
+    }
+
+    fn treatment(&self, pod: &Pod, conditions: &Conditions<'_>) -> Treatment {
+        let config = conditions.config;
+        match pod.daemon_set().map(|owner| self.daemon_sets.get(&owner.uid).copied().flatten()) {
+            _ if pod.is_inert() => Treatment::Stay,
+            _ if config.own_pod.as_ref().is_some_and(|own| pod.is(own)) => Treatment::Last,
+            Some(None) => Treatment::Undecided,
+            // A node that may stay keeps its agents. Those that replace the stopped ones have nothing to flush.
+            Some(Some(true)) if config.stop_daemon_sets && conditions.doomed => match pod.critical {
+                _ if pod.created > conditions.marked => Treatment::Stay,
+                true => Treatment::Go(Tier::CriticalDaemonSet),
+                false => Treatment::Go(Tier::DaemonSet),
+            },
+            Some(Some(true)) if config.refuse_daemon_sets => Treatment::Refuse("ignore-daemon-sets is false"),
+            Some(Some(true)) => Treatment::Stay,
+            _ if pod.local_data && config.refuse_local_data && !pod.finished && pod.deletion.is_none() => {
+                Treatment::Refuse("it has an emptyDir and delete-local-data is false")
+            }
+            _ => Treatment::Go(if pod.critical { Tier::Critical } else { Tier::Ordinary }),
+        }
+    }
+}

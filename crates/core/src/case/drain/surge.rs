@@ -1,0 +1,125 @@
+//! Starting a pod's replacement before the pod goes.
+//!
+//! The pod is *detached*: it loses its `pod-template-hash` label, so its `ReplicaSet` lets go of it and starts another.
+//! Services and budgets select by the Deployment's labels, so they still count it, and `replicas` never changes.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{Conditions, Survey};
+use crate::{
+    Pod, TimeExt,
+    case::{
+        DrainRequest, Effect, Lane, Priority, Report, SurgeAnswer, SurgeRequest, SurgeVerdict,
+        turn::{Attempt, Turn},
+    },
+};
+
+const POLL: Duration = Duration::from_millis(500);
+
+#[derive(Debug, Default)]
+pub(super) struct Surge {
+    step: Step,
+    attempt: Attempt,
+    reattach: Attempt,
+    /// When this drain first considered it.
+    began: Option<Timestamp>,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+enum Step {
+    #[default]
+    Unasked,
+    Wanted,
+    /// The pod is detached, though the view may not show it yet.
+    Detached,
+    Over,
+}
+
+impl Surge {
+    /// Whether the pod's eviction is to wait.
+    pub fn holds_back(
+        &mut self,
+        pod: &Arc<Pod>,
+        conditions: &Conditions<'_>,
+        survey: &mut Survey,
+        turn: &mut Turn,
+    ) -> bool {
+        let Some(limit) = conditions.config.surge_timeout.filter(|_| self.step != Step::Over) else { return false };
+        // One that is not serving has nothing to hand over.
+        if pod.detached.is_none() && self.step != Step::Detached && !(pod.ready && pod.replica_set().is_some()) {
+            return false;
+        }
+        let began = *self.began.get_or_insert(turn.now);
+        if turn.due(pod.detached.as_ref().map_or(began, |detached| detached.since.min(began)).plus(limit)) {
+            self.step = Step::Over;
+            turn.report(Report::SurgeSkipped(Arc::clone(pod), "no replacement was Ready within surge-timeout".into()));
+            return false;
+        }
+        let request = match self.step {
+            _ if pod.detached.is_some() => Some(SurgeRequest::CheckReplacement),
+            Step::Unasked => Some(SurgeRequest::Inspect),
+            Step::Wanted if conditions.may_detach => Some(SurgeRequest::Detach),
+            _ => None,
+        };
+        if let Some(request) = request.filter(|_| self.attempt.start(turn)) {
+            let polling = request == SurgeRequest::CheckReplacement;
+            let lane = if polling { conditions.priority.lane.max(Lane::Retry) } else { conditions.priority.lane };
+            turn.emit(Effect::Drain(
+                DrainRequest::Surge(Arc::clone(pod), request),
+                Priority { lane, ..conditions.priority },
+            ));
+        }
+        if self.step == Step::Unasked && pod.detached.is_none() {
+            survey.leaving.push(Arc::clone(pod));
+        } else {
+            survey.wants_to_detach = true;
+            survey.block(format!("pod {pod}: its replacement is not Ready yet"), true);
+        }
+        true
+    }
+
+    pub fn reattach(&mut self, pod: &Arc<Pod>, priority: Priority, turn: &mut Turn) {
+        self.step = Step::Unasked;
+        if self.reattach.start(turn) {
+            turn.emit(Effect::Drain(DrainRequest::Surge(Arc::clone(pod), SurgeRequest::Reattach), priority));
+        }
+    }
+
+    pub fn answered(&mut self, pod: Arc<Pod>, answer: SurgeAnswer) -> Option<Report> {
+        let (step, report) = match answer {
+            SurgeAnswer::Inspected(Ok(SurgeVerdict::Wanted)) => (Step::Wanted, None),
+            SurgeAnswer::Inspected(Ok(SurgeVerdict::Impossible(why))) => {
+                (Step::Over, Some(Report::SurgeSkipped(pod, why)))
+            }
+            SurgeAnswer::Inspected(Ok(SurgeVerdict::NotAsked)) | SurgeAnswer::Replaced(Ok(true)) => (Step::Over, None),
+            SurgeAnswer::Detached(Ok(())) => (Step::Detached, Some(Report::Detached(pod))),
+            SurgeAnswer::Replaced(Ok(false)) => {
+                self.attempt.repeat_after(POLL);
+                return None;
+            }
+            SurgeAnswer::Reattached(answer) => {
+                // After a success too: the view will show it, unless it must be done again.
+                self.reattach.repeat_after(if answer.is_ok() { POLL * 10 } else { POLL * 2 });
+                return None;
+            }
+            // The permission is optional, and its lack is logged once for all pods.
+            SurgeAnswer::Inspected(Err(failure)) if failure.is_refusal() => (Step::Over, None),
+            SurgeAnswer::Inspected(Err(failure))
+            | SurgeAnswer::Detached(Err(failure))
+            | SurgeAnswer::Replaced(Err(failure)) => {
+                if !failure.is_refusal() {
+                    self.attempt.failed();
+                    return None;
+                }
+                (Step::Over, Some(Report::SurgeSkipped(pod, failure.message)))
+            }
+        };
+        self.attempt.succeeded();
+        if self.step != Step::Over {
+            self.step = step;
+        }
+        report
+    }
+}
