@@ -142,7 +142,8 @@ impl Sandbox {
         Ok(command)
     }
 
-    /// The end of the journal and of each controller's log. Failed waits and panics show it by themselves.
+    /// The end of the journal and of each controller's log. Failed waits and panics show it by themselves, and
+    /// with `SANDBOX_REPORT` set every test does.
     pub fn report(&self) -> String {
         let mut report = format!("--- journal\n{}", tail(&self.journal.to_string()));
         let _ = writeln!(report, "--- AWS calls\n{:?}", self.aws.calls_by_action());
@@ -158,7 +159,7 @@ impl Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        if std::thread::panicking() {
+        if std::thread::panicking() || std::env::var_os("SANDBOX_REPORT").is_some() {
             eprintln!("{}", self.report());
         }
     }
