@@ -1,0 +1,231 @@
+variable "cluster_name" {
+  description = "The cluster's name, as in its instances' kubernetes.io/cluster/NAME tag."
+  type        = string
+  nullable    = false
+
+  validation {
+    condition     = can(regex("^[0-9A-Za-z][0-9A-Za-z._-]{0,99}$", var.cluster_name))
+    error_message = "cluster_name must be 1 to 100 letters, digits, dots, hyphens and underscores."
+  }
+}
+
+variable "name" {
+  description = "The queue's name, and the start of all other names. By default it is made from cluster_name."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.name == null || can(regex("^[0-9A-Za-z_-]{1,48}$", var.name))
+    error_message = "name must be 1 to 48 letters, digits, hyphens and underscores."
+  }
+}
+
+variable "managed_tag" {
+  description = "vacate acts only on instances with this tag key. By default kubernetes.io/cluster/CLUSTER_NAME."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.managed_tag == null || can(regex("^[^*?]{1,128}$", var.managed_tag))
+    error_message = "managed_tag must be a tag key of 1 to 128 characters, with no wildcard."
+  }
+}
+
+variable "tags" {
+  description = "Tags for everything that takes them."
+  type        = map(string)
+  default     = {}
+  nullable    = false
+}
+
+# Queue
+
+variable "kms_key_arn" {
+  description = "A key of your own for the queues, in place of the one SQS manages. Its policy must admit EventBridge."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.kms_key_arn == null || can(regex("^arn:[^:]+:kms:[^:]+:[0-9]{12}:key/.+$", var.kms_key_arn))
+    error_message = "kms_key_arn must be the ARN of a customer-managed key, not an alias. EventBridge cannot use alias/aws/sqs."
+  }
+}
+
+# Every crash and restart uses up a receive, so a low count would lose real notices. What vacate leaves on the queue,
+# being malformed or of unknown ownership, comes back every 20 s: 100 receives set it aside in about half an hour.
+variable "max_receive_count" {
+  description = "How often a message is received before it moves to the dead-letter queue."
+  type        = number
+  default     = 100
+  nullable    = false
+
+  validation {
+    condition     = contains(range(10, 1001), var.max_receive_count)
+    error_message = "max_receive_count must be a whole number from 10 to 1000."
+  }
+}
+
+# Lifecycle hooks
+
+# A map, since a group's name is often unknown until it is applied, and `for_each` needs known keys.
+variable "autoscaling_groups" {
+  description = "Names of the Auto Scaling groups to put hooks on, under keys of your choice."
+  type        = map(string)
+  default     = {}
+  nullable    = false
+
+  validation {
+    condition     = alltrue([for name in values(var.autoscaling_groups) : can(regex("^[^:*?]{1,255}$", name))])
+    error_message = "autoscaling_groups must hold names of groups, not ARNs or patterns."
+  }
+
+  validation {
+    condition     = length(distinct(values(var.autoscaling_groups))) == length(var.autoscaling_groups)
+    error_message = "autoscaling_groups names a group twice."
+  }
+}
+
+variable "terminate_hook_timeout" {
+  description = "Seconds that those groups wait for a drain, or for its next heartbeat."
+  type        = number
+  default     = 600
+  nullable    = false
+
+  validation {
+    condition     = var.terminate_hook_timeout >= 30 && var.terminate_hook_timeout <= 7200
+    error_message = "terminate_hook_timeout must be from 30 to 7200 seconds."
+  }
+}
+
+variable "launch_hook_timeout" {
+  description = "Seconds that those groups wait for a new instance's Node to be Ready. By default there is no launch hook."
+  type        = number
+  default     = null
+
+  validation {
+    condition     = var.launch_hook_timeout == null ? true : var.launch_hook_timeout >= 30 && var.launch_hook_timeout <= 7200
+    error_message = "launch_hook_timeout must be from 30 to 7200 seconds."
+  }
+}
+
+variable "existing_hooks" {
+  description = "Names of hooks made elsewhere that vacate is to answer."
+  type = object({
+    terminate = optional(list(string), [])
+    launch    = optional(list(string), [])
+  })
+  default  = {}
+  nullable = false
+
+  validation {
+    condition = alltrue([
+      for name in concat(var.existing_hooks.terminate, var.existing_hooks.launch) :
+      can(regex("^[0-9A-Za-z/_-]{1,255}$", name))
+    ])
+    error_message = "existing_hooks must hold hook names: 1 to 255 letters, digits, slashes, hyphens and underscores."
+  }
+}
+
+# Features. Each sets both its permissions and its Helm values, so that the two agree.
+
+variable "drain_on_rebalance" {
+  description = "Drain a spot instance on a rebalance recommendation, before any interruption warning."
+  type        = bool
+  default     = true
+  nullable    = false
+}
+
+variable "poll_maintenance" {
+  description = "Ask EC2 for scheduled maintenance, besides listening to AWS Health."
+  type        = bool
+  default     = true
+  nullable    = false
+}
+
+variable "heartbeat_interval" {
+  description = "Seconds between heartbeats, which let a drain outlast its hook's timeout. By default none are sent."
+  type        = number
+  default     = null
+
+  validation {
+    condition = var.heartbeat_interval == null ? true : (
+      var.heartbeat_interval >= 30 && var.heartbeat_interval <= 3600 && var.heartbeat_interval % 1 == 0
+    )
+    error_message = "heartbeat_interval must be a whole number of seconds from 30 to 3600."
+  }
+
+  validation {
+    condition     = length(var.autoscaling_groups) == 0 || coalesce(var.heartbeat_interval, 0) < var.terminate_hook_timeout
+    error_message = "heartbeat_interval must be shorter than terminate_hook_timeout, or the hook expires first."
+  }
+}
+
+variable "wait_for_load_balancers" {
+  description = "Hold a hook until the instance has drained from its target groups."
+  type        = bool
+  default     = false
+  nullable    = false
+}
+
+variable "allow_drill" {
+  description = "Let the policy send to the queue, as `vacate drill` does. Whoever can send can have any node drained."
+  type        = bool
+  default     = false
+  nullable    = false
+}
+
+# Identity. With neither irsa nor pod_identity there is no role, only the policy.
+
+variable "pod_identity" {
+  description = "Create a role and its EKS Pod Identity association."
+  type        = bool
+  default     = false
+  nullable    = false
+
+  validation {
+    condition     = !var.pod_identity || var.irsa == null
+    error_message = "pod_identity and irsa are alternatives: set only one."
+  }
+}
+
+# An object, so that `count` knows that it is set even while the ARN is unknown.
+variable "irsa" {
+  description = "Create a role that the ServiceAccount assumes through this IAM OIDC provider."
+  type        = object({ oidc_provider_arn = string })
+  default     = null
+
+  validation {
+    condition     = var.irsa == null || can(regex("^arn:[^:]+:iam::[0-9]{12}:oidc-provider/.+$", var.irsa.oidc_provider_arn))
+    error_message = "irsa.oidc_provider_arn must be the ARN of an IAM OIDC provider, not the issuer's URL."
+  }
+}
+
+variable "namespace" {
+  description = "The namespace that the chart is installed in."
+  type        = string
+  default     = "kube-system"
+  nullable    = false
+
+  validation {
+    condition     = can(regex("^[0-9a-z]([0-9a-z-]{0,61}[0-9a-z])?$", var.namespace))
+    error_message = "namespace must be the name of a Kubernetes namespace."
+  }
+}
+
+variable "service_account_name" {
+  description = "The ServiceAccount that may assume the role."
+  type        = string
+  default     = "vacate"
+  nullable    = false
+
+  validation {
+    condition     = can(regex("^[0-9a-z]([0-9a-z.-]{0,251}[0-9a-z])?$", var.service_account_name))
+    error_message = "service_account_name must be the name of a Kubernetes ServiceAccount."
+  }
+}
+
+variable "permissions_boundary_arn" {
+  description = "A permissions boundary for the role."
+  type        = string
+  default     = null
+}
