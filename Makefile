@@ -22,14 +22,22 @@ build: ## Build vacate and the sandbox
 test: tools build ## Run the unit, property and end-to-end tests
 	cargo test $(CARGO_FLAGS)
 
-lint: ## Check formatting, then run clippy and shellcheck
+lint: ## Check formatting, then run clippy and the other linters
 	@integration/tools.sh lint
 	cargo fmt --all --check
 	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
 	PATH="$(TOOLS)/lint/bin:$$PATH" shellcheck $(SCRIPTS)
+	PATH="$(TOOLS)/lint/bin:$$PATH" actionlint
+	PATH="$(TOOLS)/terraform/bin:$$PATH" integration/lint-terraform.sh
 
 demo: tools build ## Watch vacate handle a spot warning and a scale-in
 	@"$(BIN)/sandbox" demo
 
 sandbox: tools build ## Keep a sandbox running, for kubectl and the AWS CLI
 	@"$(BIN)/sandbox" up
+
+# OpenTofu, the AWS provider and moto take 2 GB, which the demo can do without.
+.PHONY: terraform-tools
+test lint: terraform-tools
+terraform-tools:
+	@integration/tools.sh terraform
