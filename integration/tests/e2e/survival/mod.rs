@@ -1,1 +1,10 @@
 //! Crashes, outages and elections.
+
+mod api_server;
+mod aws;
+mod crashes;
+mod election;
+mod own_node;
+mod records;
+mod shutdown;
+mod sweep;
