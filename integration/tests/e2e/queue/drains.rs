@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use serde_json::json;
 use vacate_sandbox::{Result, Sandbox, messages};
 
 use super::support::{
@@ -113,5 +114,20 @@ async fn a_refused_request_is_named_and_never_taken_for_success() -> Result<()> 
         assert_eq!(sandbox.pods_left(&node).await?, ["web"]);
         sandbox.grant("", resource, &[verb]).await?;
     }
+    sandbox.expect_vacated(&node).await
+}
+
+#[tokio::test]
+async fn a_node_that_is_uncordoned_during_its_drain_is_cordoned_again() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    let node = node_with_protected_pod(&sandbox, "db").await?;
+    let _vacate = sandbox.controller().start().await?;
+    sandbox.aws.scale_in(&node.instance);
+    wait_held_up(&sandbox, &node, "db").await?;
+
+    sandbox.patch_node(&node, json!({"spec": {"unschedulable": null}})).await?;
+
+    sandbox.wait_cordoned(&node).await?;
+    sandbox.remove_budget("db").await?;
     sandbox.expect_vacated(&node).await
 }

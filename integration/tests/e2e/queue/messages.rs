@@ -5,8 +5,11 @@ use std::time::Duration;
 use vacate_sandbox::{Event, Result, Sandbox, aws::Fault, messages};
 
 use super::support::{
-    VISIBILITY, expect_hook_waits, node_with_pod, node_with_protected_pod, wait_held_up, wait_notices, wait_received,
+    VISIBILITY, expect_hook_waits, node_with_pod, node_with_protected_pod, wait_held_up, wait_log, wait_notices,
+    wait_received,
 };
+
+const COMPLETE: &str = "autoscaling:CompleteLifecycleAction";
 
 #[tokio::test]
 async fn irrelevant_messages_are_counted_and_deleted() -> Result<()> {
@@ -68,12 +71,12 @@ async fn a_run_of_junk_does_not_keep_a_notice_from_its_turn() -> Result<()> {
 async fn a_message_stays_hidden_for_as_long_as_its_drain_lasts() -> Result<()> {
     let sandbox = Sandbox::start().await?;
     let node = node_with_protected_pod(&sandbox, "db").await?;
-    let _vacate = sandbox.controller().env(VISIBILITY, "4").start().await?;
+    let _vacate = sandbox.controller().env(VISIBILITY, "6").start().await?;
 
     wait_received(&sandbox, &sandbox.aws.send(messages::spot(&node.instance)), 1).await?;
 
     let received_once = async || Ok(sandbox.aws.messages().iter().map(|message| message.receive_count).eq([1]));
-    sandbox.consistently(Duration::from_secs(5), "the message is hidden", received_once).await?;
+    sandbox.consistently(Duration::from_secs(7), "the message is hidden", received_once).await?;
     sandbox.remove_budget("db").await?;
     sandbox.expect_vacated(&node).await
 }
@@ -115,7 +118,6 @@ async fn deletes_are_batched_and_failed_entries_are_repeated() -> Result<()> {
 
 #[tokio::test]
 async fn a_message_outlasts_a_hook_that_cannot_be_completed_yet() -> Result<()> {
-    const COMPLETE: &str = "autoscaling:CompleteLifecycleAction";
     let sandbox = Sandbox::start().await?;
     let node = node_with_pod(&sandbox, "web").await?;
     let _vacate = sandbox.controller().start().await?;
@@ -130,4 +132,20 @@ async fn a_message_outlasts_a_hook_that_cannot_be_completed_yet() -> Result<()> 
     sandbox.aws.recover(COMPLETE);
     sandbox.aws.fail_next(COMPLETE, 1, Fault::LostReply);
     sandbox.expect_vacated(&node).await
+}
+
+#[tokio::test]
+async fn a_hook_that_may_not_be_completed_is_let_go_with_its_instance() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    let node = node_with_pod(&sandbox, "web").await?;
+    let vacate = sandbox.controller().start().await?;
+    sandbox.aws.deny(COMPLETE);
+    sandbox.aws.scale_in(&node.instance);
+    wait_log(&sandbox, &vacate, &format!("{COMPLETE} is denied")).await?;
+
+    sandbox.aws.expire_hooks(&node.instance);
+    sandbox.remove_node(&node).await?;
+    sandbox.aws.send(messages::state_change(&node.instance, "terminated"));
+
+    sandbox.wait_queue_empty().await
 }
