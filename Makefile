@@ -2,7 +2,7 @@
 CARGO_FLAGS := --workspace --locked
 BIN := $(or $(CARGO_TARGET_DIR),target)/debug
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/vacate/tools
-SCRIPTS := .ci/run $(wildcard integration/*.sh)
+SCRIPTS := .ci/run $(wildcard integration/*.sh) deploy/helm/manifest.sh
 
 # Each end-to-end test that runs at the same time needs a control plane of its own.
 RUST_TEST_THREADS ?= 4
@@ -41,3 +41,20 @@ sandbox: tools build ## Keep a sandbox running, for kubectl and the AWS CLI
 test lint: terraform-tools
 terraform-tools:
 	@integration/tools.sh terraform
+
+.PHONY: helm-tools lint-chart manifest
+test: helm-tools
+lint: lint-chart
+
+helm-tools:
+	@integration/tools.sh helm
+	@integration/promtool.sh
+
+lint-chart:
+	@integration/tools.sh helm
+	PATH="$(TOOLS)/helm/bin:$$PATH" helm lint --strict --quiet deploy/helm/vacate \
+		--values integration/tests/e2e/helm/everything.yaml
+
+manifest: ## Generate deploy/vacate.yaml from the chart
+	@integration/tools.sh helm
+	PATH="$(TOOLS)/helm/bin:$$PATH" deploy/helm/manifest.sh > deploy/vacate.yaml

@@ -1,1 +1,8 @@
 //! The Helm chart.
+
+pub mod chart;
+mod install;
+mod objects;
+mod permissions;
+mod release;
+mod values;

@@ -1,1 +1,5 @@
 //! Metrics, alerts and the dashboard.
+
+mod alerts;
+mod prometheus;
+mod scrape;

@@ -1,0 +1,95 @@
+# Prometheus rules for vacate. docs/monitoring.md has a runbook entry for each alert.
+#
+# One installation is one (cluster, namespace, job), whichever of those labels exist.
+#
+# `increase` misses what a counter counted before its first scrape, and a new pod may meet trouble at once. So each
+# alert on a counter has a second half, for series that are above zero and did not exist before the window.
+groups:
+  - name: vacate
+    interval: 30s
+    rules:
+      - alert: VacateAbsent
+        expr: absent(vacate_build_info)
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: Prometheus sees no vacate
+          description: No replica has been scraped for 5 minutes. If none runs, no node is being drained.
+
+      # The latest poll by any replica, past or present: standbys and new pods report 0.
+      - alert: VacateQueueNotPolled
+        expr: |
+          time() - max by (cluster, namespace, job) (
+            max_over_time(vacate_last_successful_poll_timestamp_seconds[1h])
+          ) > 90
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: vacate is not reading its queue
+          description: No replica has polled the queue for over 3 minutes, so interruptions go unnoticed.
+
+      - record: vacate:late_notices:total
+        expr: vacate_notice_age_seconds_count - ignoring (le) vacate_notice_age_seconds_bucket{le=~"60|60.0"}
+
+      - alert: VacateNoticesLate
+        expr: |
+          sum by (cluster, namespace, job) (
+            increase(vacate:late_notices:total[15m]) > 0
+            or max_over_time(vacate:late_notices:total[15m]) > 0
+              unless max_over_time(vacate:late_notices:total[1h] offset 15m)
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: Notices reach vacate late
+          description: A notice was over a minute old when vacate accepted it. A spot warning gives two.
+
+      - alert: VacateDrainAtRisk
+        expr: max by (cluster, namespace, job) (vacate_drains_at_risk) > 0
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: A drain is blocked near its deadline
+          description: "Blocked drains with under 10 minutes left: {{ $value }}. `vacate status` names what holds them."
+
+      - alert: VacateDeadlineMissed
+        expr: |
+          sum by (cluster, namespace, job) (
+            increase(vacate_missed_deadlines_total[15m]) > 0
+            or max_over_time(vacate_missed_deadlines_total[15m]) > 0
+              unless max_over_time(vacate_missed_deadlines_total[1h] offset 15m)
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: A node was not drained in time
+          description: A node still had pods at its deadline, and they may have been killed without warning.
+
+      - alert: VacateCallsDenied
+        expr: |
+          sum by (cluster, namespace, job, action) (
+            increase(vacate_api_errors_total{kind="denied"}[15m]) > 0
+            or max_over_time(vacate_api_errors_total{kind="denied"}[15m]) > 0
+              unless max_over_time(vacate_api_errors_total{kind="denied"}[1h] offset 15m)
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: vacate lacks a permission
+          description: "`{{ $labels.action }}` was denied, so what needs it does not work."
+
+      - alert: VacateMalformedMessages
+        expr: |
+          sum by (cluster, namespace, job) (
+            increase(vacate_notices_total{outcome="malformed"}[15m]) > 0
+            or max_over_time(vacate_notices_total{outcome="malformed"}[15m]) > 0
+              unless max_over_time(vacate_notices_total{outcome="malformed"}[1h] offset 15m)
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: vacate cannot read some messages
+          description: The queue has messages that vacate does not understand. Any notice in them is not acted on.

@@ -1,0 +1,86 @@
+{{/* Names and selectors follow NTH's chart, so that its release can be upgraded to this one. */}}
+
+{{- define "vacate.name" -}}
+{{ .Values.nameOverride | default .Chart.Name | trunc 63 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "vacate.fullname" -}}
+{{- $name := include "vacate.name" . }}
+{{- $derived := contains $name .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name $name) }}
+{{- .Values.fullnameOverride | default $derived | trunc 63 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "vacate.serviceAccountName" -}}
+{{- $account := .Values.serviceAccount }}
+{{- $account.name | default ($account.create | ternary (include "vacate.fullname" .) "default") }}
+{{- end }}
+
+{{- define "vacate.selectorLabels" -}}
+app.kubernetes.io/name: {{ include "vacate.name" . | quote }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/component: deployment
+{{- end }}
+
+{{/* Takes the root and a map of more labels. The selector's cannot be overridden. */}}
+{{- define "vacate.labels" -}}
+{{- $root := first . }}
+{{- $labels := dict "app.kubernetes.io/version" $root.Chart.AppVersion }}
+{{- range list $root.Values.customLabels (last .) (include "vacate.selectorLabels" $root | fromYaml) }}
+{{- range $key, $value := . }}
+{{- $_ := set $labels $key (toString $value) }}
+{{- end }}
+{{- end }}
+{{- toYaml $labels }}
+{{- end }}
+
+{{/* Takes the root and a map that may have a namespace, labels and annotations. */}}
+{{- define "vacate.metadata" -}}
+{{- $root := first . }}
+{{- $object := last . -}}
+name: {{ $object.name | default (include "vacate.fullname" $root) | quote }}
+{{- if not $object.clusterScoped }}
+namespace: {{ $object.namespace | default $root.Release.Namespace | quote }}
+{{- end }}
+labels:
+  {{- include "vacate.labels" (list $root $object.labels) | nindent 2 }}
+{{- with $object.annotations }}
+annotations:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{- define "vacate.image" -}}
+{{- $image := .Values.image }}
+{{- $image.repository }}:{{ $image.tag | default .Chart.AppVersion }}{{ with $image.digest }}@{{ . }}{{ end }}
+{{- end }}
+
+{{/* Not empty if a switch is on. NTH's chart also takes switches in quotes, and "false" is true to a template. */}}
+{{- define "vacate.on" -}}
+{{ if eq (toString .) "true" }}true{{ end }}
+{{- end }}
+
+{{/* Not empty if there is an election. */}}
+{{- define "vacate.elects" -}}
+{{ if or .Values.leaderElection (gt (int .Values.replicas) 1) }}true{{ end }}
+{{- end }}
+
+{{/* What the schema cannot say, or not helpfully. */}}
+{{- define "vacate.validate" -}}
+{{- if not (include "vacate.on" (ternary .Values.enableSqsTerminationDraining true (hasKey .Values "enableSqsTerminationDraining"))) }}
+{{- fail "enableSqsTerminationDraining is off, which asks for NTH's IMDS mode. vacate has only queue mode: remove this value and set queueURL" }}
+{{- end }}
+{{- if not .Values.image.repository }}
+{{- fail "image.repository is required: build the image, push it to your registry and name it here" }}
+{{- end }}
+{{- if hasSuffix "aws-ec2/aws-node-termination-handler" .Values.image.repository }}
+{{- fail "image.repository names NTH's image: set it, and image.tag, to vacate's" }}
+{{- end }}
+{{- if not (or .Values.queueURL (has "QUEUE_URL" (include "vacate.extraEnvNames" . | fromJsonArray))) }}
+{{- fail "queueURL is required" }}
+{{- end }}
+{{- range list "prometheusRule" "grafanaDashboard" }}
+{{- if and (get $.Values .).create (not (include "vacate.on" $.Values.enablePrometheusServer)) }}
+{{- fail (printf "%s.create needs enablePrometheusServer" .) }}
+{{- end }}
+{{- end }}
+{{- end }}

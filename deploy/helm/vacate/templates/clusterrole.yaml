@@ -1,0 +1,65 @@
+{{- if .Values.rbac.create -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "vacate.metadata" (list . (dict "clusterScoped" true)) | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [get]
+  {{- if include "vacate.on" .Values.emitKubernetesEvents }}
+  # emitKubernetesEvents
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  {{- end }}
+  {{- if .Values.stopPodsBeforeDeadline }}
+  # stopPodsBeforeDeadline
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
+  {{- end }}
+  {{- if .Values.waitForVolumes }}
+  # waitForVolumes
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [list]
+  {{- end }}
+  {{- if or .Values.waitForVolumes .Values.enableSurge }}
+  # waitForVolumes or enableSurge
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get]
+  {{- end }}
+  {{- if .Values.enableSurge }}
+  # enableSurge
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+  - apiGroups: [apps]
+    resources: [deployments, replicasets]
+    verbs: [get]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- include "vacate.metadata" (list . (dict "clusterScoped" true)) | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ include "vacate.fullname" . | quote }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "vacate.serviceAccountName" . | quote }}
+    namespace: {{ .Release.Namespace | quote }}
+{{- end }}

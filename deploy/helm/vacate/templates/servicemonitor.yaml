@@ -1,0 +1,21 @@
+{{- if and .Values.serviceMonitor.create (include "vacate.on" .Values.enablePrometheusServer) -}}
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  {{- include "vacate.metadata" (list . .Values.serviceMonitor) | nindent 2 }}
+spec:
+  namespaceSelector:
+    matchNames: [{{ .Release.Namespace | quote }}]
+  selector:
+    matchLabels:
+      {{- include "vacate.selectorLabels" . | nindent 6 }}
+  {{- with .Values.serviceMonitor.sampleLimit }}
+  sampleLimit: {{ int . }}
+  {{- end }}
+  endpoints:
+    - port: http-metrics
+      path: /metrics
+      {{- with .Values.serviceMonitor.interval }}
+      interval: {{ . | quote }}
+      {{- end }}
+{{- end }}

@@ -1,0 +1,198 @@
+# A setting has the name that aws-node-termination-handler's chart gives it, or else its flag's name in camelCase.
+# docs/chart.md explains the chart, and `vacate --help` each setting. A duration is written like 90s or 2h30m.
+
+image:
+  # Required: where you pushed the image.
+  repository: ""
+  # The chart's appVersion if empty.
+  tag: ""
+  # Such as sha256:..., to pin the image.
+  digest: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+## Queue
+
+# Required.
+queueURL: ""
+# The region in the queue's URL if empty.
+awsRegion: ""
+awsEndpoint: ""
+sqsMsgVisibilityTimeoutSec: 20
+# Static credentials, for tests. In a real cluster use IRSA or Pod Identity.
+awsAccessKeyID: ""
+awsSecretAccessKey: ""
+
+## Which instances
+
+checkTagBeforeDraining: true
+managedTag: aws-node-termination-handler/managed
+# As in kubernetes.io/cluster/NAME tags, which tell this cluster's instances from other clusters'.
+clusterName: ""
+deleteSqsMsgIfNodeNotFound: false
+
+## Draining
+
+dryRun: false
+cordonOnly: false
+# Concurrent drains that can wait. Those with a hard deadline are never limited.
+workers: 10
+# Seconds until a drain is reported as overdue.
+nodeTerminationGracePeriod: 120
+# Seconds for evicted pods to stop. Their own grace period if negative.
+podTerminationGracePeriod: -1
+ignoreDaemonSets: true
+deleteLocalData: true
+taintNode: false
+taintEffect: NoSchedule
+enableOutOfServiceTaint: false
+excludeFromLoadBalancers: false
+
+## Keeping services up
+
+# Deletes pods that a budget holds, shortly before the instance is lost anyway. Grants deleting pods.
+stopPodsBeforeDeadline: false
+# Holds the hook until the evicted pods' volumes are detached. Grants reading claims and VolumeAttachments.
+waitForVolumes: true
+volumeTimeout: 2m
+# Holds the hook until the instance's ELBv2 targets have drained. Needs more IAM actions.
+waitForLoadBalancers: false
+loadBalancerTimeout: 6m
+stopDaemonSetsLast: false
+honorDoNotDisrupt: false
+doNotDisruptTimeout: 1h
+# Lets Deployments opt in to getting a new pod before the old one goes. Grants patching every pod.
+enableSurge: false
+surgeTimeout: 5m
+
+## Lifecycle hooks
+
+completeLifecycleActionDelaySeconds: -1
+# In seconds. -1 means no heartbeats, and no limit to them, respectively.
+heartbeatInterval: -1
+heartbeatUntil: -1
+# Terminate hooks to complete even if their message is lost.
+lifecycleHookNames: []
+sweepInterval: 1m
+
+## Maintenance and restoring
+
+# How long before scheduled maintenance to drain. At once if empty.
+maintenanceLeadTime: ""
+maintenancePollInterval: 5m
+# When to restore a node whose rebalance recommendation came to nothing. Never if empty.
+rebalanceRestoreAfter: ""
+
+## Webhook
+
+webhookURL: ""
+# A Secret with the key `webhookurl`, used in place of webhookURL.
+webhookURLSecretName: ""
+# A JSON object, as a string.
+webhookHeaders: ""
+webhookProxy: ""
+webhookTemplate: ""
+# A ConfigMap and its key, used in place of webhookTemplate.
+webhookTemplateConfigMapName: ""
+webhookTemplateConfigMapKey: ""
+
+## Monitoring
+
+logLevel: info
+jsonLogging: false
+logFormatVersion: 1
+# Grants creating Events.
+emitKubernetesEvents: false
+# As key=value,key=value.
+kubernetesEventsExtraAnnotations: ""
+# Serves metrics behind a Service. The next three need it.
+enablePrometheusServer: false
+prometheusServerPort: 9092
+
+# In all three, an empty namespace is the release's.
+serviceMonitor:
+  create: false
+  namespace: ""
+  labels: {}
+  interval: 30s
+  sampleLimit: 5000
+
+prometheusRule:
+  create: false
+  namespace: ""
+  labels: {}
+
+# A ConfigMap for Grafana's dashboard sidecar.
+grafanaDashboard:
+  create: false
+  namespace: ""
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}
+
+## Kubernetes
+
+# Most requests a second to the API server. No limit if empty.
+kubeApiQps: ""
+kubeApiBurst: 10
+
+replicas: 1
+# Elects a leader even with one replica. With more there always is an election.
+leaderElection: false
+# If empty, a new pod must be ready before an old one stops.
+strategy: {}
+# Such as `maxUnavailable: 1`. Applies only with more than one replica.
+podDisruptionBudget: {}
+# If empty, replicas prefer different nodes and zones.
+topologySpreadConstraints: []
+# If empty, sized for a storm of interruptions in a large cluster. Anything here replaces that as a whole.
+resources: {}
+priorityClassName: system-cluster-critical
+nodeSelector: {}
+affinity: {}
+tolerations: []
+dnsConfig: {}
+terminationGracePeriodSeconds: null
+
+# The liveness probe. Readiness is probed at /readyz on the same port.
+probes:
+  httpGet:
+    path: /healthz
+    port: 8080
+  initialDelaySeconds: 5
+  periodSeconds: 5
+  timeoutSeconds: 3
+
+podSecurityContext:
+  fsGroup: 1000
+  seccompProfile:
+    type: RuntimeDefault
+
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 1000
+  runAsGroup: 1000
+  readOnlyRootFilesystem: true
+  allowPrivilegeEscalation: false
+  capabilities:
+    drop: [ALL]
+
+serviceAccount:
+  create: true
+  # The release's full name if empty.
+  name: ""
+  # For IRSA: eks.amazonaws.com/role-arn.
+  annotations: {}
+
+rbac:
+  create: true
+
+# More environment variables. One that the chart also sets is replaced.
+extraEnv: []
+
+nameOverride: ""
+fullnameOverride: ""
+# Labels for every object.
+customLabels: {}
+podLabels: {}
+podAnnotations: {}

@@ -1,0 +1,42 @@
+# Every feature on.
+image:
+  repository: registry.example/vacate
+queueURL: https://sqs.us-east-1.amazonaws.com/123456789012/notices
+awsRegion: us-east-1
+sqsMsgVisibilityTimeoutSec: 2
+clusterName: sandbox
+workers: 4
+taintNode: true
+taintEffect: PreferNoSchedule
+enableOutOfServiceTaint: true
+excludeFromLoadBalancers: true
+
+stopPodsBeforeDeadline: true
+waitForVolumes: true
+waitForLoadBalancers: true
+stopDaemonSetsLast: true
+honorDoNotDisrupt: true
+enableSurge: true
+
+heartbeatInterval: 30
+heartbeatUntil: 600
+lifecycleHookNames: [drain]
+maintenanceLeadTime: 2h30m
+rebalanceRestoreAfter: 1d
+
+jsonLogging: true
+emitKubernetesEvents: true
+kubernetesEventsExtraAnnotations: team=platform
+enablePrometheusServer: true
+serviceMonitor:
+  create: true
+  labels: {release: prometheus}
+prometheusRule:
+  create: true
+  namespace: monitoring
+grafanaDashboard:
+  create: true
+
+replicas: 2
+podDisruptionBudget:
+  maxUnavailable: 1

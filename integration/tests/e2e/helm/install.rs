@@ -1,0 +1,98 @@
+//! A release's life, against a real API server.
+
+use anyhow::Result;
+use serde_json::json;
+use vacate_sandbox::{Sandbox, messages};
+
+use super::{
+    chart::{NAMESPACE, everything, nth, read, run},
+    release,
+};
+
+#[tokio::test]
+async fn a_release_is_installed_upgraded_and_uninstalled() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    sandbox.add_node().await?;
+    sandbox.add_node().await?;
+    let objects = || {
+        let kinds = "deployments,services,secrets,configmaps,serviceaccounts,poddisruptionbudgets,roles,rolebindings,\
+                     clusterroles,clusterrolebindings";
+        let selector = "--selector=app.kubernetes.io/instance=vacate";
+        let names =
+            run(sandbox.command("kubectl")?.args(["get", kinds, selector, "--all-namespaces", "--output=name"]))?;
+        anyhow::Ok(names.lines().count())
+    };
+
+    release::install(&sandbox, &[])?;
+    assert_eq!(objects()?, 4);
+
+    let template = "{{ range $i, $p := .Pods }}'$(NODE_NAME)' costs $$5 # \\n\n---\n  {{ $p }}: \"{{ end }}\n";
+    let headers = r#"{"Authorization": "Bearer $(NODE_NAME)$$"}"#;
+    let text =
+        json!({"webhookTemplate": template, "webhookHeaders": headers, "clusterName": "1e3", "workers": 1_000_000});
+    let manifest = release::install(&sandbox, &[everything()?, text])?;
+    assert_eq!(objects()?, manifest.kinds().len());
+    sandbox.eventually("the old pod has gone", async || Ok(release::pods(&sandbox).await?.len() == 2)).await?;
+    let pods = release::pods(&sandbox).await?;
+    let env = release::environment(&sandbox, &pods[0]).await?;
+    let given = ["WEBHOOK_TEMPLATE", "WEBHOOK_HEADERS", "CLUSTER_NAME", "WORKERS"].map(|name| env[name].as_str());
+    assert_eq!(given, [template, headers, "1e3", "1000000"]);
+
+    release::install(&sandbox, &[json!({"strategy": {"type": "Recreate"}})])?;
+    assert_eq!(objects()?, 4);
+
+    run(sandbox.command("helm")?.args(["uninstall", "vacate", "--namespace", NAMESPACE]))?;
+    assert_eq!(objects()?, 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn replicas_are_spread_over_zones() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    for _ in 0..5 {
+        sandbox.add_node().label("topology.kubernetes.io/zone", "crowded").await?;
+    }
+    let lone = sandbox.add_node().label("topology.kubernetes.io/zone", "lone").await?;
+
+    release::install(&sandbox, &[json!({"replicas": 2})])?;
+
+    let nodes = release::pods(&sandbox).await?.into_iter().filter_map(|pod| pod.spec?.node_name);
+    assert_eq!(nodes.filter(|node| *node == lone.name).count(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_release_with_nths_values_drains_a_node() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    sandbox.add_node().await?;
+    release::install(&sandbox, &[nth()?])?;
+    let node = sandbox.add_node().unmanaged().tag("team/managed", "").await?;
+    sandbox.add_pod("web", &node).await?;
+    let vacate = release::controller(&sandbox, &release::pods(&sandbox).await?[0]).await?.start().await?;
+
+    sandbox.aws.send(messages::spot(&node.instance));
+
+    sandbox.expect_vacated(&node).await?;
+    let taints = sandbox.node(&node).await?.spec.and_then(|spec| spec.taints).unwrap_or_default();
+    assert!(
+        taints.iter().any(|it| it.key == "aws-node-termination-handler/spot-itn" && it.effect == "PreferNoSchedule")
+    );
+    assert_eq!(vacate.stderr(), "", "nothing is worth a warning");
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_plain_manifest_meets_the_restricted_pod_security_standard() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    let warn = "pod-security.kubernetes.io/warn=restricted";
+    let kubectl = |arguments: &[&str]| run(sandbox.command("kubectl")?.args(arguments));
+    kubectl(&["create", "namespace", "strict"])?;
+    kubectl(&["label", "namespace", "strict", warn])?;
+    let manifest = sandbox.write_file("vacate.yaml", read("deploy/vacate.yaml")?.replace(NAMESPACE, "strict"))?;
+
+    let created =
+        kubectl(&["apply", "--warnings-as-errors", "--validate=strict", "--filename", &manifest.to_string_lossy()])?;
+
+    assert!(created.contains("deployment.apps/vacate created"), "{created}");
+    Ok(())
+}

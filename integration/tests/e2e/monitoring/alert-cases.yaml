@@ -1,0 +1,222 @@
+# Cases for `promtool test rules`. Samples are a minute apart, and the clock starts at zero.
+#
+# Each check lists every alert that fires, so a case also shows that it raises no other. VacateAbsent is left out of
+# that list, as most cases have only the series that they are about.
+rule_files:
+  - ../../../../deploy/helm/vacate/monitoring/alerts.yaml
+evaluation_interval: 30s
+
+tests:
+  - name: vacate is absent when it is gone for good, not while it restarts
+    interval: 1m
+    input_series:
+      - series: vacate_build_info{job="vacate", pod="a"}
+        values: 1x5 stale _x2 1x5 stale
+    promql_expr_test:
+      - eval_time: 5m
+        expr: &absent count by (alertname) (ALERTS{alertstate="firing", alertname="VacateAbsent"})
+        exp_samples: []
+      - {eval_time: 9m, expr: *absent, exp_samples: []}
+      - {eval_time: 18m, expr: *absent, exp_samples: []}
+      - eval_time: 22m
+        expr: *absent
+        exp_samples: [{labels: '{alertname="VacateAbsent"}', value: 1}]
+
+  - name: a standby's zero is no trouble while the leader polls
+    interval: 1m
+    input_series:
+      - series: vacate_last_successful_poll_timestamp_seconds{job="vacate", pod="a"}
+        values: 0+60x30
+      - series: vacate_last_successful_poll_timestamp_seconds{job="vacate", pod="b"}
+        values: 0x30
+    promql_expr_test:
+      - eval_time: 30m
+        expr: &firing count by (alertname, job, action) (ALERTS{alertstate="firing", alertname!="VacateAbsent"})
+        exp_samples: []
+
+  - name: a leader that stops polling is noticed, until it polls again
+    interval: 1m
+    input_series:
+      - series: vacate_last_successful_poll_timestamp_seconds{job="vacate", pod="a"}
+        values: 0+60x10 600x9 1260+60x5
+      - series: vacate_last_successful_poll_timestamp_seconds{job="vacate", pod="b"}
+        values: 0x30
+    promql_expr_test:
+      - {eval_time: 12m, expr: *firing, exp_samples: []}
+      - eval_time: 15m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="VacateQueueNotPolled", job="vacate"}', value: 1}]
+      - {eval_time: 22m, expr: *firing, exp_samples: []}
+
+  - name: a takeover is no trouble
+    interval: 1m
+    input_series:
+      - series: vacate_last_successful_poll_timestamp_seconds{job="vacate", pod="a"}
+        values: 0+60x10 stale
+      - series: vacate_last_successful_poll_timestamp_seconds{job="vacate", pod="b"}
+        values: 0x11 720+60x18
+    promql_expr_test:
+      - {eval_time: 13m, expr: *firing, exp_samples: []}
+      - {eval_time: 14m, expr: *firing, exp_samples: []}
+      - {eval_time: 30m, expr: *firing, exp_samples: []}
+
+  - name: a new pod that never polls is noticed
+    interval: 1m
+    input_series:
+      - series: vacate_last_successful_poll_timestamp_seconds{job="vacate", pod="a"}
+        values: _x10 0x10
+    promql_expr_test:
+      - {eval_time: 11m, expr: *firing, exp_samples: []}
+      - eval_time: 13m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="VacateQueueNotPolled", job="vacate"}', value: 1}]
+
+  - name: one installation's polls do not cover for another that is gone
+    interval: 1m
+    input_series:
+      - series: vacate_last_successful_poll_timestamp_seconds{job="vacate", pod="a"}
+        values: 0+60x30
+      - series: vacate_last_successful_poll_timestamp_seconds{job="other", pod="b"}
+        values: 0+60x10 stale
+    promql_expr_test:
+      - {eval_time: 10m, expr: *firing, exp_samples: []}
+      - eval_time: 20m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="VacateQueueNotPolled", job="other"}', value: 1}]
+
+  - name: only a notice over a minute old is late
+    interval: 1m
+    input_series:
+      - series: vacate_notice_age_seconds_count{job="vacate", pod="a"}
+        values: 0+2x20 43+2x20
+      - series: vacate_notice_age_seconds_bucket{job="vacate", pod="a", le="30.0"}
+        values: 0+1x41
+      - series: vacate_notice_age_seconds_bucket{job="vacate", pod="a", le="60.0"}
+        values: 0+2x41
+    promql_expr_test:
+      - {eval_time: 20m, expr: *firing, exp_samples: []}
+      - eval_time: 23m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="VacateNoticesLate", job="vacate"}', value: 1}]
+      - {eval_time: 40m, expr: *firing, exp_samples: []}
+
+  - name: a backlog that a new pod takes before its first scrape is late
+    interval: 1m
+    input_series:
+      - series: vacate_notice_age_seconds_count{job="vacate", pod="a"}
+        values: _x5 4x20
+      - series: vacate_notice_age_seconds_bucket{job="vacate", pod="a", le="60.0"}
+        values: _x5 1x20
+    promql_expr_test:
+      - eval_time: 7m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="VacateNoticesLate", job="vacate"}', value: 1}]
+      - {eval_time: 23m, expr: *firing, exp_samples: []}
+
+  - name: a drain is at risk when it stays blocked
+    interval: 1m
+    input_series:
+      - series: vacate_drains_at_risk{job="vacate", pod="a"}
+        values: 0 0 1 0 0 2 2 2 0
+      - series: vacate_drains_at_risk{job="vacate", pod="b"}
+        values: 0x8
+      - series: vacate_drains_blocked{job="vacate", pod="a"}
+        values: 3x8
+    promql_expr_test:
+      - {eval_time: 2m, expr: *firing, exp_samples: []}
+      - {eval_time: 3m, expr: *firing, exp_samples: []}
+      - eval_time: 7m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="VacateDrainAtRisk", job="vacate"}', value: 1}]
+      - {eval_time: 8m, expr: *firing, exp_samples: []}
+
+  - name: each missed deadline is reported for a while
+    interval: 1m
+    input_series:
+      - series: vacate_missed_deadlines_total{job="vacate", pod="a"}
+        values: 0x20 1x20 2x5
+    promql_expr_test:
+      - {eval_time: 20m, expr: *firing, exp_samples: []}
+      - eval_time: 22m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="VacateDeadlineMissed", job="vacate"}', value: 1}]
+      - {eval_time: 40m, expr: *firing, exp_samples: []}
+      - eval_time: 43m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="VacateDeadlineMissed", job="vacate"}', value: 1}]
+
+  - name: a deadline missed before the first scrape is reported, even once the pod is gone
+    interval: 1m
+    input_series:
+      - series: vacate_missed_deadlines_total{job="vacate", pod="a"}
+        values: _x5 1 stale
+    promql_expr_test:
+      - eval_time: 10m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="VacateDeadlineMissed", job="vacate"}', value: 1}]
+      - {eval_time: 22m, expr: *firing, exp_samples: []}
+
+  - name: neither failed scrapes nor a restart bring an old miss back
+    interval: 1m
+    input_series:
+      - series: vacate_missed_deadlines_total{job="vacate", pod="a"}
+        values: 1x20 stale _x6 1x20 0x10
+    promql_expr_test:
+      - {eval_time: 30m, expr: *firing, exp_samples: []}
+      - {eval_time: 40m, expr: *firing, exp_samples: []}
+      - {eval_time: 52m, expr: *firing, exp_samples: []}
+
+  - name: a single denial is reported, although its series starts at one
+    interval: 1m
+    input_series:
+      - series: vacate_api_errors_total{job="vacate", pod="a", action="patch nodes", kind="denied"}
+        values: _x5 1x30
+    promql_expr_test:
+      - {eval_time: 4m, expr: *firing, exp_samples: []}
+      - eval_time: 6m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="VacateCallsDenied", job="vacate", action="patch nodes"}', value: 1}]
+      - {eval_time: 25m, expr: *firing, exp_samples: []}
+
+  - name: denials that go on stay reported
+    interval: 1m
+    input_series:
+      - series: vacate_api_errors_total{job="vacate", pod="a", action="patch nodes", kind="denied"}
+        values: 1+1x40
+    promql_expr_test:
+      - eval_time: 40m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="VacateCallsDenied", job="vacate", action="patch nodes"}', value: 1}]
+
+  - name: other failures are not denials
+    interval: 1m
+    input_series:
+      - series: vacate_api_errors_total{job="vacate", pod="a", action="patch nodes", kind="throttled"}
+        values: 1+5x20
+    promql_expr_test:
+      - {eval_time: 5m, expr: *firing, exp_samples: []}
+      - {eval_time: 20m, expr: *firing, exp_samples: []}
+
+  - name: only malformed messages are reported
+    interval: 1m
+    input_series:
+      - series: vacate_notices_total{job="vacate", pod="a", kind="other", outcome="malformed"}
+        values: 0x20 1x20
+      - series: vacate_notices_total{job="vacate", pod="a", kind="other", outcome="ignored"}
+        values: 1+3x40
+    promql_expr_test:
+      - {eval_time: 20m, expr: *firing, exp_samples: []}
+      - eval_time: 22m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="VacateMalformedMessages", job="vacate"}', value: 1}]
+      - {eval_time: 40m, expr: *firing, exp_samples: []}
+
+  - name: a malformed message that waited for a new pod is reported
+    interval: 1m
+    input_series:
+      - series: vacate_notices_total{job="vacate", pod="a", kind="other", outcome="malformed"}
+        values: _x5 1x20
+    promql_expr_test:
+      - eval_time: 6m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="VacateMalformedMessages", job="vacate"}', value: 1}]

@@ -1,0 +1,73 @@
+//! A real Prometheus with the chart's rules.
+
+use std::{
+    fs::File,
+    process::{Child, Stdio},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use vacate_sandbox::{Controller, Sandbox, free_port};
+
+use crate::helm::chart::{chart_file, items};
+
+/// Killed when dropped.
+pub struct Prometheus {
+    process: Child,
+    port: u16,
+    client: reqwest::Client,
+}
+
+impl Prometheus {
+    /// Starts one that scrapes a controller as the job `vacate`, and waits for the first scrape.
+    pub async fn start(sandbox: &Sandbox, target: &Controller) -> Result<Self> {
+        let mut rules = chart_file("monitoring/alerts.yaml")?;
+        rules["groups"][0]["interval"] = "1s".into();
+        let config = json!({
+            "global": {"scrape_interval": "1s"},
+            "rule_files": [sandbox.write_file("rules.json", rules.to_string())?],
+            "scrape_configs": [{
+                "job_name": "vacate",
+                "static_configs": [{"targets": [format!("127.0.0.1:{}", target.metrics_port)]}],
+            }],
+        });
+        let (config, log) = (sandbox.write_file("config.json", config.to_string())?, sandbox.write_file("log", "")?);
+        let port = free_port()?;
+        let mut command = sandbox.command("prometheus")?;
+        command.args([
+            format!("--config.file={}", config.display()),
+            format!("--storage.tsdb.path={}", config.with_extension("data").display()),
+            format!("--web.listen-address=127.0.0.1:{port}"),
+        ]);
+        let process = command.stdout(Stdio::null()).stderr(File::create(&log)?).spawn()?;
+        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
+        let prometheus = Self { process, port, client };
+        let scraped = async || Ok(!prometheus.query("up == 1").await?.is_empty());
+        let started = sandbox.within(Duration::from_mins(2), "Prometheus has scraped vacate", scraped).await;
+        started.with_context(|| std::fs::read_to_string(log).unwrap_or_default())?;
+        Ok(prometheus)
+    }
+
+    /// The `data` that an endpoint of its API answers with.
+    pub async fn get(&self, endpoint: &str, parameters: &[(&str, &str)]) -> Result<Value> {
+        let url =
+            reqwest::Url::parse_with_params(&format!("http://127.0.0.1:{}/api/v1/{endpoint}", self.port), parameters)?;
+        let mut answer: Value = serde_json::from_str(&self.client.get(url).send().await?.text().await?)?;
+        ensure!(answer["status"] == "success", "{parameters:?}: {}", answer["error"]);
+        Ok(answer["data"].take())
+    }
+
+    /// The labels of each series that an expression gives now.
+    pub async fn query(&self, expression: &str) -> Result<Vec<Value>> {
+        let data = self.get("query", &[("query", expression)]).await?;
+        Ok(items(&data["result"]).map(|series| series["metric"].clone()).collect())
+    }
+}
+
+impl Drop for Prometheus {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}

@@ -1,0 +1,118 @@
+//! The rules, the dashboard and the docs, against what a real Prometheus gets from the binary.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use vacate_sandbox::{Budget, Controller, Sandbox, messages};
+
+use super::{alerts::rules, prometheus::Prometheus};
+use crate::helm::chart::{chart_file, items, read, strings};
+
+#[tokio::test]
+async fn prometheus_finds_what_the_rules_the_dashboard_and_the_docs_name() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    let vacate = sandbox.controller().env("EMIT_KUBERNETES_EVENTS", "true").start().await?;
+    have_a_bad_day(&sandbox, &vacate).await?;
+    // Only now, so that no counter is seen to rise.
+    let prometheus = Prometheus::start(&sandbox, &vacate).await?;
+
+    let expected = [
+        "VacateCallsDenied",
+        "VacateDeadlineMissed",
+        "VacateDrainAtRisk",
+        "VacateMalformedMessages",
+        "VacateNoticesLate",
+    ];
+    let raised = async || {
+        let alerts = prometheus.query("ALERTS").await?;
+        let names: BTreeSet<_> = alerts.iter().filter_map(|alert| alert["alertname"].as_str()).collect();
+        anyhow::ensure!(names == expected.into(), "these are raised: {names:?}");
+        Ok(true)
+    };
+    sandbox.eventually("exactly the day's alerts are raised", raised).await?;
+
+    let (rules, dashboard) = (rules()?, chart_file("monitoring/dashboard.json")?);
+    let targets = items(&dashboard["panels"]).flat_map(|panel| items(&panel["targets"]));
+    let scraped = prometheus.get("label/__name__/values", &[]).await?;
+    for source in rules.iter().chain(targets) {
+        let expression = source["expr"].as_str().context("no expression")?;
+        let metrics: Vec<_> =
+            words(expression).filter(|word| word.starts_with("vacate") || word.starts_with("nth_")).collect();
+        assert!(!metrics.is_empty(), "{expression} names none of vacate's metrics");
+        for metric in metrics {
+            assert!(strings(&scraped).any(|name| name == metric), "{metric} does not exist");
+        }
+    }
+    for panel in items(&dashboard["panels"]) {
+        expect_data(&sandbox, &prometheus, panel).await?;
+    }
+
+    assert_eq!(documented(&read("docs/monitoring.md")?), exposed(&vacate.metrics().await?.text));
+    Ok(())
+}
+
+/// One node is drained, one misses its deadline and one is about to. A message is malformed, and a call is denied.
+async fn have_a_bad_day(sandbox: &Sandbox, vacate: &Controller) -> Result<()> {
+    let (drained, missed, at_risk) = (sandbox.add_node().await?, sandbox.add_node().await?, sandbox.add_node().await?);
+    sandbox.add_pod("web", &drained).await?;
+    sandbox.add_pod("database-0", &missed).app("database").await?;
+    sandbox.add_pod("database-1", &at_risk).app("database").await?;
+    sandbox.add_budget("database", Budget::MinAvailable(2)).await?;
+    sandbox.aws.deny("autoscaling:DescribeLifecycleHooks");
+
+    sandbox.aws.scale_in(&drained.instance);
+    sandbox.aws.send(messages::spot(&missed.instance).aged(Duration::from_secs(118)));
+    sandbox
+        .aws
+        .send(messages::capacity_reservation(&at_risk.instance, jiff::Timestamp::now() + Duration::from_mins(9)));
+    sandbox.aws.send("not a notice");
+
+    sandbox.expect_vacated(&drained).await?;
+    let missed = async || Ok(vacate.metrics().await?.count("vacate_missed_deadlines_total", &[]) == 1);
+    sandbox.eventually("a deadline is missed", missed).await
+}
+
+/// Each of a panel's queries must run, and have the labels that its legend shows.
+async fn expect_data(sandbox: &Sandbox, prometheus: &Prometheus, panel: &Value) -> Result<()> {
+    // Counters stand still by now, so the panels' filter for those that rose is lifted.
+    let substitutions = [
+        ("$cluster", ".*"),
+        ("$job", "vacate"),
+        ("$__range", "5m"),
+        ("$__interval", "5m"),
+        ("$__rate_interval", "5m"),
+        ("> 0", ">= 0"),
+    ];
+    for target in items(&panel["targets"]) {
+        let expression = target["expr"].as_str().unwrap_or_default().to_owned();
+        let expression = substitutions.iter().fold(expression, |text, (from, to)| text.replace(from, to));
+        let legend = target["legendFormat"].as_str().unwrap_or_default();
+        let labels: Vec<_> = legend.split("{{").skip(1).filter_map(|rest| rest.split("}}").next()).collect();
+        let is_labelled = |series: &Value| labels.iter().all(|label| series[label].is_string());
+        let has_data = async || Ok(prometheus.query(&expression).await?.iter().any(is_labelled));
+        sandbox.eventually(&format!("{expression} has data for `{legend}`"), has_data).await?;
+    }
+    Ok(())
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|character: char| !character.is_ascii_alphanumeric() && !matches!(character, '_' | ':'))
+}
+
+/// The name and type of each metric in the page's tables.
+fn documented(page: &str) -> BTreeSet<(String, String)> {
+    let row = |line: &str| match line.split('|').map(|cell| cell.trim_matches([' ', '`'])).collect::<Vec<_>>()[..] {
+        ["", name, kind @ ("counter" | "gauge" | "histogram"), ..] => Some((name.to_owned(), kind.to_owned())),
+        _ => None,
+    };
+    page.lines().filter_map(row).collect()
+}
+
+/// The name and type of each metric in a scrape.
+fn exposed(scrape: &str) -> BTreeSet<(String, String)> {
+    let types = scrape.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' '));
+    types
+        .map(|(name, kind)| (format!("{name}{}", if kind == "counter" { "_total" } else { "" }), kind.to_owned()))
+        .collect()
+}
