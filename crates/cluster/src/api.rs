@@ -7,6 +7,7 @@ use kube::{Client, Config, client::Body, core::Status, runtime::watcher};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio_util::task::TaskTracker;
 use vacate_core::{Answer, CallObserver, Failure, FailureKind, case::Priority};
 
 use crate::{ConnectError, Connection, connect, gate::Gate};
@@ -26,6 +27,7 @@ pub(crate) struct Inner {
     /// Each watch holds a reference to the client that it uses.
     watch_clients: Mutex<Vec<Arc<Client>>>,
     pub gate: Gate,
+    pub evictions: TaskTracker,
     observer: CallObserver,
 }
 
@@ -77,7 +79,14 @@ impl Cluster {
     pub async fn connect(connection: &Connection, observer: CallObserver) -> Result<Self, ConnectError> {
         let config = connection.config().await?;
         let (client, gate) = (connect::client(&config)?, Gate::new(connection.rate_limit));
-        Ok(Self(Arc::new(Inner { config, client, watch_clients: Mutex::default(), gate, observer })))
+        Ok(Self(Arc::new(Inner {
+            config,
+            client,
+            watch_clients: Mutex::default(),
+            gate,
+            evictions: TaskTracker::new(),
+            observer,
+        })))
     }
 
     /// The namespace of the pod, or of the kubeconfig's context.
@@ -165,7 +174,12 @@ fn refusal<T>(code: StatusCode, body: &[u8]) -> Answer<Reply<T>> {
             cause.message.clone()
         }));
     }
+    let mut causes = status.details.iter().flat_map(|details| &details.causes);
     match code {
+        // No permission is lacking, and the namespace's pods go by themselves.
+        _ if causes.any(|cause| cause.reason == "NamespaceTerminating") => {
+            Err(Failure::new(FailureKind::Unavailable, &status.message))
+        }
         StatusCode::NOT_FOUND => Ok(Reply::NotFound),
         StatusCode::CONFLICT => Ok(Reply::Conflict),
         _ if status.message.contains("more than one PodDisruptionBudget") => Ok(Reply::Budget(status.message)),

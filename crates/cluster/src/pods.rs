@@ -104,14 +104,27 @@ impl Cluster {
     /// Evicts this very pod, and not a later one of the same name.
     pub async fn evict(&self, pod: &Pod, grace: Option<Duration>, priority: Priority) -> Eviction {
         let path = format!("/api/v1/namespaces/{}/pods/{}/eviction", pod.namespace, pod.name);
-        let _permit = self.0.gate.enter(priority).await;
+        let permit = self.0.gate.enter(priority).await;
         let body = json!({
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": {"namespace": pod.namespace, "name": pod.name},
             "deleteOptions": {"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": grace.map(|grace| grace.as_secs())},
         });
-        removal(Box::pin(self.call_now(Call::write("create pods/eviction", Method::POST, &path, body), TIMEOUT)).await)
+        // The server charges the budget first and deletes the pod second. If the client leaves in between, the charge
+        // stays for two minutes, so an eviction that has begun is seen through whether or not its answer is wanted.
+        let cluster = self.clone();
+        let eviction = self.0.evictions.spawn(async move {
+            let _permit = permit;
+            cluster.call_now(Call::write("create pods/eviction", Method::POST, &path, body), TIMEOUT).await
+        });
+        removal(eviction.await.unwrap_or_else(|error| Err(Failure::unavailable(&error))))
+    }
+
+    /// Waits for the evictions in flight, before the process ends.
+    pub async fn finish_evictions(&self) {
+        self.0.evictions.close();
+        self.0.evictions.wait().await;
     }
 
     /// Deletes this very pod, whatever its budget says.

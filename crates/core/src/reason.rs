@@ -72,6 +72,12 @@ impl Reason {
                 // A reboot does not avert a retirement. If one is still announced long after, it is still coming.
                 still_ahead && (moved || event.sent > self.since.plus(LISTING_LAG))
             }
+            // The end may have been noticed late, so it is the earlier occurrence that a new one must be clear of.
+            (Stage::Ended, Cause::TerminateHook(_) | Cause::SpotInterruption { .. })
+                if event.id != self.event.id && event.sent > self.event.horizon().plus(SAME_ACTION) =>
+            {
+                true
+            }
             (Stage::Ended, _) => event.id != self.event.id && event.sent.as_second() >= self.since.as_second(),
             (Stage::Settled, Cause::TerminateHook(_)) => event.sent > self.since.plus(SAME_ACTION),
             _ => false,

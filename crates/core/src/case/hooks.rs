@@ -162,6 +162,9 @@ impl Case {
             if let Some(schedule) = self.config.heartbeats {
                 call.keep_alive(hook, started, schedule, turn);
             }
+            // A record may be forged, and its made-up hooks must not use up the account's rate limit.
+            let own_group = self.resolver.facts().and_then(|facts| facts.group.as_ref());
+            call.answered |= call.answer_refused && own_group.is_some_and(|group| *group != hook.group);
             // A refusal may be put right, but is not worth waiting on for longer than the instance.
             call.answered |= call.answer_refused && (self.resolver.is_gone() || turn.due(started.plus(LONGEST_LIFE)));
             call.complete(hook, drained, self.config.completion_delay, turn);

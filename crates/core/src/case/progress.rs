@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     Case, Effect, Lane, Priority, Report,
-    drain::{Conditions, Deadline, Drain, Survey},
+    drain::{Conditions, Deadline, Drain, Purpose, Survey},
     turn::Turn,
 };
 use crate::{Cause, Outcome, Readiness, Reason, Stage, TimeExt};
@@ -23,6 +23,8 @@ pub(super) enum Worker {
     None,
     Awaited,
     Held,
+    /// Given back early: the pods are gone, and the case only waits.
+    Returned,
 }
 
 impl Worker {
@@ -35,10 +37,19 @@ impl Worker {
     /// Returns whether the drain may go ahead.
     fn claim(&mut self, needed: bool, turn: &mut Turn) -> bool {
         if needed != (*self != Self::None) {
-            turn.emit(if needed { Effect::AwaitWorker } else { Effect::FreeWorker });
+            if *self != Self::Returned {
+                turn.emit(if needed { Effect::AwaitWorker } else { Effect::FreeWorker });
+            }
             *self = if needed { Self::Awaited } else { Self::None };
         }
         *self != Self::Awaited
+    }
+
+    fn give_back(&mut self, turn: &mut Turn) {
+        if *self == Self::Held {
+            turn.emit(Effect::FreeWorker);
+            *self = Self::Returned;
+        }
     }
 }
 
@@ -53,7 +64,8 @@ impl Case {
         let has_worker = self.worker.claim(wanted && open && priority.lane == Lane::Patient, turn);
 
         let (draining, calling_off) = (wanted && marked && has_worker, self.record.detached_pods && !open && !leaving);
-        self.keep_drain(draining || calling_off, priority, turn);
+        let purpose = draining.then_some(Purpose::Empty).or(calling_off.then_some(Purpose::CallOff));
+        self.keep_drain(purpose, priority, turn);
         if let Some(drain) = self.drain.as_mut().filter(|_| calling_off)
             && drain.call_off(priority, turn)
         {
@@ -61,6 +73,9 @@ impl Case {
             turn.again();
         }
         let survey = draining.then(|| self.run_drain(priority, turn)).flatten();
+        if survey.as_ref().is_some_and(Survey::is_drained) {
+            self.worker.give_back(turn);
+        }
 
         let without_drain = self.node.is_none() || (self.config.cordon_only && marked);
         let finished = survey.as_ref().map_or(without_drain, Survey::is_finished);
@@ -81,13 +96,17 @@ impl Case {
     }
 
     /// Starts or ends the drain. One that turns urgent starts over, so that none of its requests stays in the slow lane.
-    fn keep_drain(&mut self, wanted: bool, priority: Priority, turn: &mut Turn) {
-        let node = self.node.as_ref().filter(|_| wanted);
-        if self.drain.take_if(|drain| node.is_none_or(|node| !drain.serves(node, priority.lane))).is_some() {
+    fn keep_drain(&mut self, purpose: Option<Purpose>, priority: Priority, turn: &mut Turn) {
+        let wanted = self.node.as_ref().zip(purpose);
+        if self
+            .drain
+            .take_if(|drain| wanted.is_none_or(|(node, purpose)| !drain.serves(node, purpose, priority.lane)))
+            .is_some()
+        {
             turn.emit(Effect::EndDrain);
         }
         if self.drain.is_none() {
-            self.drain = node.map(|node| Drain::start(node, priority, turn));
+            self.drain = wanted.map(|(node, purpose)| Drain::start(node, purpose, priority, turn));
         }
     }
 
@@ -124,7 +143,7 @@ impl Case {
         record.volumes |= survey.uses_volumes && self.config.volume_timeout.is_some();
         if conditions.has_volumes && survey.is_drained() {
             record.emptied.get_or_insert(turn.now);
-        } else if !survey.is_empty() {
+        } else if survey.uses_volumes {
             record.emptied = None;
         }
         Some(survey)

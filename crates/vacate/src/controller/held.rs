@@ -15,7 +15,7 @@ use super::Context;
 use crate::telemetry::metrics::{Metrics, set};
 
 /// How long a delete waits for others to fill its batch, if there are others.
-const GATHER: Duration = Duration::from_millis(200);
+const GATHER: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(500);
 /// When hiding is denied, how long before it is tried again. Until then messages come back, and are recognised.
 const DENIED_PAUSE: Duration = Duration::from_mins(5);

@@ -85,7 +85,7 @@ pub async fn run(flags: &Flags) -> Result<()> {
     }
     let Audience { events, webhook, .. } = &*context.audience;
     let webhook = futures::future::OptionFuture::from(webhook.as_ref().map(Webhook::flush));
-    drop(timeout(FAREWELL, futures::future::join(events.flush(), webhook)).await);
+    drop(timeout(FAREWELL, futures::future::join3(context.cluster.finish_evictions(), events.flush(), webhook)).await);
     info!("Stopped");
     Ok(())
 }

@@ -117,6 +117,9 @@ impl Metrics {
         };
         // A series that starts at one hides its first increase from alerts.
         drop(metrics.notices.get_or_create(&vec![("kind", "other"), ("outcome", "malformed")]));
+        for outcome in [Outcome::Drained, Outcome::Cordoned, Outcome::Overdue, Outcome::Missed, Outcome::Restored] {
+            drop(metrics.outcomes.get_or_create(&vec![("outcome", outcome.name())]));
+        }
         drop(metrics.nth_actions.get_or_create(&Vec::new()));
         drop(metrics.nth_poll_errors.get_or_create(&Vec::new()));
         metrics

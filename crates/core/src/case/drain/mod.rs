@@ -33,9 +33,18 @@ use crate::{Node, Pod, TimeExt};
 /// How long system-critical pods wait for ordinary ones, if no drain is ever overdue.
 const ORDER_LIMIT: Duration = Duration::from_secs(120);
 
+/// What a drain is for. Each purpose takes a fence of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Empty,
+    /// Undoing what an earlier drain did to pods that are to stay after all.
+    CallOff,
+}
+
 #[derive(Debug)]
 pub(super) struct Drain {
     node: Arc<Node>,
+    purpose: Purpose,
     lane: Lane,
     view: View,
     list: Attempt,
@@ -52,11 +61,12 @@ pub(super) struct Drain {
 }
 
 impl Drain {
-    pub fn start(node: &Arc<Node>, priority: Priority, turn: &mut Turn) -> Self {
+    pub fn start(node: &Arc<Node>, purpose: Purpose, priority: Priority, turn: &mut Turn) -> Self {
         turn.emit(Effect::Drain(DrainRequest::Fence, priority));
         turn.emit(Effect::StartDrain(node.name.clone(), priority));
         Self {
             node: Arc::clone(node),
+            purpose,
             lane: priority.lane,
             view: View::default(),
             list: Attempt::default(),
@@ -70,9 +80,9 @@ impl Drain {
         }
     }
 
-    /// Whether this drain is for that Node, began under the same cordon, and is pressing enough for that lane.
-    pub fn serves(&self, node: &Node, lane: Lane) -> bool {
-        self.node.uid == node.uid && self.node.unschedulable == node.unschedulable && self.lane <= lane
+    /// Whether this drain is for that Node and purpose, and pressing enough for that lane.
+    pub fn serves(&self, node: &Node, purpose: Purpose, lane: Lane) -> bool {
+        self.node.uid == node.uid && self.purpose == purpose && self.lane <= lane
     }
 
     /// Whether the controller's own pod is on the node and has yet to be evicted.
@@ -177,13 +187,14 @@ impl Drain {
 
     fn run_stages(&mut self, pods: &[Arc<Pod>], conditions: &Conditions<'_>, survey: &mut Survey, turn: &mut Turn) {
         let (mut tiers, mut staying, mut own) = (BTreeMap::<Tier, Vec<_>>::new(), Vec::new(), None);
+        let mut refused = Vec::new();
         for pod in pods {
             match self.filter.treat(pod, conditions, turn) {
                 Treatment::Go(tier) => tiers.entry(tier).or_default().push(pod),
                 Treatment::Stay => staying.push(pod),
                 Treatment::Last => own = Some(pod),
                 Treatment::Undecided => survey.leaving.push(Arc::clone(pod)),
-                Treatment::Refuse(why) => survey.block(format!("pod {pod}: {why}"), true),
+                Treatment::Refuse(why) => refused.push(format!("pod {pod}: {why}")),
             }
         }
         let daemons = tiers.split_off(&Tier::DaemonSet);
@@ -192,6 +203,10 @@ impl Drain {
         for pods in tiers.values() {
             let its_turn = survey.has_no_pods_to_wait_for() || turn.due(order_ends);
             self.send_off(pods, its_turn, conditions, survey, turn);
+        }
+        // Only now, since no tier should wait for pods that will never go.
+        for why in refused {
+            survey.block(why, true);
         }
 
         // Volumes need their driver to detach, and connections their proxy to drain, so DaemonSets come after.
