@@ -4,6 +4,7 @@
 //! answer is still needed.
 
 mod error;
+mod fleet;
 mod groups;
 mod instances;
 mod queue;

@@ -16,9 +16,11 @@ const COMPONENT: &str = "aws-node-termination-handler";
 /// What an Event is about.
 #[derive(Clone, Debug)]
 pub struct Subject {
-    /// The pod's namespace; none for a Node.
+    /// The object's API version and kind.
+    pub kind: (&'static str, &'static str),
+    /// Its namespace, if it has one.
     pub namespace: Option<String>,
-    /// The object's name.
+    /// Its name.
     pub name: String,
     /// Its UID. For a Node its name will do, and is what `kubectl describe` looks for.
     pub uid: String,
@@ -44,14 +46,13 @@ pub struct Event {
 impl Cluster {
     /// Creates an Event, behind all other work. `host` is the node that the controller runs on.
     pub async fn emit(&self, event: &Event, host: &str) -> Answer<()> {
-        let Subject { namespace: pod_namespace, name, uid } = &event.subject;
-        let namespace = pod_namespace.as_deref().unwrap_or("default");
-        let kind = if pod_namespace.is_some() { "Pod" } else { "Node" };
+        let Subject { kind: (api_version, kind), namespace: own_namespace, name, uid } = &event.subject;
+        let namespace = own_namespace.as_deref().unwrap_or("default");
         let time = Timestamp::from_second(event.time.as_second()).unwrap_or(event.time);
         let prefix = name.get(..200).unwrap_or(name).trim_end_matches(['-', '.']);
         let body = json!({
             "metadata": {"name": format!("{prefix}.{:x}", event.time.as_nanosecond()), "annotations": event.annotations},
-            "involvedObject": {"apiVersion": "v1", "kind": kind, "namespace": pod_namespace, "name": name, "uid": uid},
+            "involvedObject": {"apiVersion": api_version, "kind": kind, "namespace": own_namespace, "name": name, "uid": uid},
             "type": if event.warning { "Warning" } else { "Normal" },
             "reason": event.reason,
             "message": excerpt(&event.message, 1000),

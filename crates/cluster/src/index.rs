@@ -24,7 +24,7 @@ const THROTTLED_PAUSE: Duration = Duration::from_secs(3);
 const RECOVERED_AFTER: Duration = Duration::from_secs(5);
 
 /// The cluster's Nodes.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct NodeIndex {
     state: Arc<Mutex<State>>,
     synced: watch::Sender<bool>,
@@ -34,6 +34,7 @@ pub struct NodeIndex {
 struct State {
     by_name: HashMap<String, Entry>,
     by_instance: HashMap<InstanceId, Arc<Node>>,
+    keeps_details: bool,
     failed: Option<Instant>,
 }
 
@@ -54,6 +55,14 @@ pub struct NodeChange {
 }
 
 impl NodeIndex {
+    /// An empty index. Unless it `keeps_details`, only Nodes with a record have their labels and conditions.
+    pub fn new(keeps_details: bool) -> Self {
+        Self {
+            state: Arc::new(Mutex::new(State { keeps_details, ..State::default() })),
+            synced: watch::Sender::default(),
+        }
+    }
+
     /// Follows the cluster's Nodes for ever, calling `tell` with each change once the index has it.
     pub async fn follow(&self, cluster: &Cluster, mut tell: impl FnMut(NodeChange)) {
         let client = cluster.watch_client();
@@ -132,7 +141,8 @@ impl NodeIndex {
 }
 
 impl State {
-    fn apply(&mut self, node: Node) -> Vec<NodeChange> {
+    fn apply(&mut self, mut node: Node) -> Vec<NodeChange> {
+        node.details = node.details.filter(|_| self.keeps_details || node.stored.record().is_some());
         let node = Arc::new(node);
         let known = self.by_name.get(&node.name);
         if known.is_some_and(|known| known.node.uid == node.uid && known.node.version == node.version) {

@@ -6,7 +6,8 @@ use http::Method;
 use kube::{api::ListParams, core::Request};
 use serde_json::{Value, json};
 use vacate_core::{
-    Answer, Failure, LOAD_BALANCER_LABEL, LOAD_BALANCER_LABEL_VALUE, Node, Patch, RECORD_ANNOTATION, Stored,
+    Answer, Failure, LOAD_BALANCER_LABEL, LOAD_BALANCER_LABEL_VALUE, Node, Patch, RECORD_ANNOTATION,
+    SCALE_DOWN_DISABLED_ANNOTATION, Stored,
     case::{Lane, Priority},
 };
 
@@ -70,6 +71,9 @@ fn merge_patch(patch: &Patch) -> Value {
         // All annotations share 256 KiB, and the new record must fit.
         json["metadata"]["annotations"][UNREADABLE_RECORD_ANNOTATION] =
             vacate_core::excerpt(&unreadable.0, 64 << 10).into();
+    }
+    if let Some(present) = patch.scale_down_disabled {
+        json["metadata"]["annotations"][SCALE_DOWN_DISABLED_ANNOTATION] = present.then_some("true").into();
     }
     if let Some(present) = patch.load_balancer_label {
         json["metadata"]["labels"] = json!({LOAD_BALANCER_LABEL: present.then_some(LOAD_BALANCER_LABEL_VALUE)});

@@ -13,8 +13,8 @@ use k8s_openapi::{
 };
 use serde::{Deserialize, de::IgnoredAny};
 use vacate_core::{
-    LOAD_BALANCER_LABEL, Node, NodeDetails, Owner, Pod, Protection, RECORD_ANNOTATION, Readiness, Stored, Taint,
-    VolumeClaim,
+    LOAD_BALANCER_LABEL, Node, NodeCondition, NodeDetails, Owner, Pod, Protection, RECORD_ANNOTATION, Readiness,
+    SCALE_DOWN_DISABLED_ANNOTATION, Stored, Taint, VolumeClaim,
 };
 
 /// Where a detached pod keeps its [`Detached`](vacate_core::Detached) note.
@@ -40,14 +40,14 @@ pub(crate) fn version(text: Option<&str>) -> u64 {
 pub(crate) struct Object<Spec, Status> {
     pub metadata: Metadata,
     pub spec: Spec,
-    status: Status,
+    pub status: Status,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Metadata {
-    name: String,
-    namespace: String,
+    pub name: String,
+    pub namespace: String,
     pub uid: String,
     resource_version: Option<String>,
     creation_timestamp: Option<Timestamp>,
@@ -132,7 +132,7 @@ struct NodeSpec {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct NodeStatus {
-    conditions: Vec<Condition>,
+    conditions: Vec<NodeCondition>,
     addresses: Vec<Address>,
     node_info: NodeInfo,
     volumes_attached: Vec<IgnoredAny>,
@@ -173,10 +173,14 @@ fn node(Object { mut metadata, spec, status }: Object<NodeSpec, NodeStatus>) -> 
             _ => Readiness::NotReady,
         },
         has_volumes: !status.volumes_attached.is_empty(),
-        details: stored.record().map(|_| {
-            let addresses = status.addresses.into_iter().rev().map(|entry| (entry.r#type, entry.address)).collect();
-            Arc::new(NodeDetails { labels: metadata.labels, addresses })
-        }),
+        scale_down_disabled: metadata.annotations.contains_key(SCALE_DOWN_DISABLED_ANNOTATION),
+        details: Some(Arc::new(NodeDetails {
+            labels: metadata.labels,
+            addresses: status.addresses.into_iter().rev().map(|entry| (entry.r#type, entry.address)).collect(),
+            conditions: status.conditions,
+            protected: Protection::of(&metadata.annotations, metadata.creation_timestamp)
+                .is_some_and(|protection| protection.until == Timestamp::MAX),
+        })),
         name: metadata.name,
         uid: metadata.uid,
         provider_id: spec.provider_id,

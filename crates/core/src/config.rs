@@ -48,6 +48,8 @@ pub struct Config {
     pub do_not_disrupt_timeout: Option<Duration>,
     /// Wait up to this long for the replacements of pods that ask for one first.
     pub surge_timeout: Option<Duration>,
+    /// A planner gives directives and says how notices are handled.
+    pub policies: bool,
     /// The controller's own pod.
     pub own_pod: Option<OwnPod>,
 }

@@ -12,6 +12,9 @@ pub const LOAD_BALANCER_LABEL: &str = "node.kubernetes.io/exclude-from-external-
 /// The value that vacate gives [`LOAD_BALANCER_LABEL`], which is NTH's.
 pub const LOAD_BALANCER_LABEL_VALUE: &str = "aws-node-termination-handler";
 
+/// The annotation that keeps cluster-autoscaler from removing a node.
+pub const SCALE_DOWN_DISABLED_ANNOTATION: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+
 const NTH_TAINTS: &str = "aws-node-termination-handler/";
 const OUT_OF_SERVICE_TAINT: &str = "node.kubernetes.io/out-of-service";
 
@@ -23,6 +26,8 @@ pub(crate) struct Changes {
     cordon: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     load_balancer_label: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    scale_down_disabled: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     taints: Vec<Taint>,
 }
@@ -56,14 +61,21 @@ impl Want {
 pub(crate) struct Marks {
     cordon: Want,
     load_balancer_label: Want,
+    scale_down_disabled: Want,
     taints: Vec<(Taint, Want)>,
 }
 
 impl Marks {
     /// The marks that a record calls for. With `cordon_alone` no other is added.
     pub fn called_for(record: &Record, config: &Config, out_of_service: bool, cordon_alone: bool) -> Self {
+        // cluster-autoscaler would take either node for unneeded, and lower the desired capacity in removing it.
+        let replacing = record.reasons.iter().filter(|reason| reason.stage != Stage::Ended).any(|reason| {
+            reason.event.cause == Cause::Replacement
+                || reason.event.cause.retirement().is_some_and(|retirement| retirement.launch_first)
+        });
+        let scale_down_disabled = if replacing && !cordon_alone { Want::Present } else { Want::Lifted };
         if !record.holds() {
-            return Self::default();
+            return Self { scale_down_disabled, ..Self::default() };
         }
         let present_if = |needed: bool| if needed { Want::Present } else { Want::AsIs };
         let open = record.any_at(Stage::Open);
@@ -81,7 +93,17 @@ impl Marks {
         }
         let exclude = config.exclude_from_load_balancers || config.load_balancer_timeout.is_some();
         let exclude = exclude && !config.cordon_only && !cordon_alone;
-        Self { cordon: present_if(open), load_balancer_label: present_if(open && exclude), taints }
+        Self { cordon: present_if(open), load_balancer_label: present_if(open && exclude), scale_down_disabled, taints }
+    }
+
+    /// Adds the cordon of a node that waits for its turn in a roll. While that is not known, a cordon stays as it is.
+    pub fn with_early_cordon(self, wanted: Option<bool>) -> Self {
+        match wanted {
+            _ if self.cordon != Want::Lifted => self,
+            Some(true) => Self { cordon: Want::Present, ..self },
+            Some(false) => self,
+            None => Self { cordon: Want::AsIs, ..self },
+        }
     }
 
     /// The Node's taints as they should be, with `ours` brought up to date.
@@ -114,7 +136,7 @@ fn nth_taint(cause: &Cause) -> Option<&'static str> {
         Cause::Rebalance => Some("rebalance-recommendation"),
         Cause::ScheduledChange(_) => Some("scheduled-maintenance"),
         Cause::TerminateHook(_) | Cause::ScaleIn => Some("asg-lifecycle-termination"),
-        Cause::StateChange { .. } | Cause::LaunchHook(_) => None,
+        Cause::StateChange { .. } | Cause::LaunchHook(_) | Cause::Retirement(_) | Cause::Replacement => None,
     }
 }
 
@@ -129,6 +151,8 @@ pub struct Patch {
     pub taints: Option<Vec<Taint>>,
     /// Adds or removes the load-balancer label.
     pub load_balancer_label: Option<bool>,
+    /// Adds or removes the annotation for cluster-autoscaler.
+    pub scale_down_disabled: Option<bool>,
     /// The new record; none removes it.
     pub record: Option<Record>,
 }
@@ -143,6 +167,9 @@ impl Patch {
             base: Arc::clone(node),
             unschedulable: marks.cordon.reconcile(node.unschedulable, &mut ours.cordon),
             load_balancer_label: marks.load_balancer_label.reconcile(labelled, &mut ours.load_balancer_label),
+            scale_down_disabled: marks
+                .scale_down_disabled
+                .reconcile(node.scale_down_disabled, &mut ours.scale_down_disabled),
             taints: Some(marks.reconcile_taints(&node.taints, &mut ours.taints)).filter(|all| *all != node.taints),
             record: match node.stored {
                 Stored::Record(_) if !record.reasons.is_empty() => Some(record),
@@ -164,6 +191,9 @@ impl Patch {
 
     /// Whether it changes more than the record.
     pub fn changes_marks(&self) -> bool {
-        self.unschedulable.is_some() || self.taints.is_some() || self.load_balancer_label.is_some()
+        self.unschedulable.is_some()
+            || self.taints.is_some()
+            || self.load_balancer_label.is_some()
+            || self.scale_down_disabled.is_some()
     }
 }

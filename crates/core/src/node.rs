@@ -32,11 +32,13 @@ pub struct Node {
     pub taints: Vec<Taint>,
     /// The value of the label that excludes it from load balancers.
     pub load_balancer_label: Option<String>,
+    /// It has the annotation that keeps cluster-autoscaler from removing it.
+    pub scale_down_disabled: bool,
     /// Its status lists attached volumes.
     pub has_volumes: bool,
     /// vacate's record on it.
     pub stored: Stored,
-    /// Kept only while it has a record, so that thousands of idle Nodes cost little.
+    /// Kept only while it has a record or policies are on, so that thousands of idle Nodes cost little.
     pub details: Option<Arc<NodeDetails>>,
 }
 
@@ -52,13 +54,30 @@ pub enum Readiness {
     Unreachable,
 }
 
-/// What notifications say about a Node.
+/// What notifications and policies need of a Node.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeDetails {
     /// All of its labels.
     pub labels: BTreeMap<String, String>,
     /// The first address of each type, such as `InternalIP`.
     pub addresses: BTreeMap<String, String>,
+    /// Its conditions.
+    pub conditions: Vec<NodeCondition>,
+    /// An annotation asks that it not be disrupted.
+    pub protected: bool,
+}
+
+/// One of a Node's conditions.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct NodeCondition {
+    /// Its type, such as `Ready`.
+    pub r#type: String,
+    /// `True`, `False` or `Unknown`.
+    pub status: String,
+    /// Since when it has had that status.
+    #[serde(rename = "lastTransitionTime")]
+    pub since: Option<Timestamp>,
 }
 
 /// A taint, with every field that the API has: the list can only be written whole.

@@ -3,9 +3,10 @@
 use std::fmt::Write;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{InstanceId, InstanceState};
+use crate::{InstanceId, InstanceState, policy::Phase};
 
 /// News of an event for one instance.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,6 +69,51 @@ pub enum Cause {
     LaunchHook(Hook),
     /// AWS has scheduled maintenance, which starts at the event's deadline.
     ScheduledChange(Maintenance),
+    /// A policy has vacate retire the instance.
+    Retirement(Retirement),
+    /// The instance stands ready for the pods of one that is being retired, and must not be taken for unneeded.
+    Replacement,
+}
+
+/// An instance's retirement, and how far it has got.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Retirement {
+    /// The policy's name.
+    pub policy: String,
+    /// The grounds.
+    pub why: Why,
+    /// The step that it is at.
+    pub phase: Phase,
+    /// It enters Standby, so that its replacement is launched first.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub launch_first: bool,
+}
+
+/// The grounds for retiring an instance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[expect(missing_docs, reason = "comments on variants would not make a structural schema")]
+pub enum Why {
+    Unhealthy,
+    NeverJoined,
+    Drifted,
+    Expired,
+    Requested,
+    Rebalance,
+    Maintenance,
+}
+
+impl Why {
+    /// Those that a roll is made of, and that budgets limit.
+    pub(crate) const BUDGETED: [Self; 3] = [Self::Requested, Self::Drifted, Self::Expired];
+
+    pub(crate) fn is_budgeted(self) -> bool {
+        Self::BUDGETED.contains(&self)
+    }
+
+    pub(crate) fn is_repair(self) -> bool {
+        matches!(self, Self::Unhealthy | Self::NeverJoined)
+    }
 }
 
 /// What EC2 does with an interrupted spot instance.
@@ -121,6 +167,8 @@ impl Cause {
             Self::ScaleIn => "scale-in",
             Self::LaunchHook(_) => "launch-hook",
             Self::ScheduledChange(_) => "scheduled-change",
+            Self::Retirement(_) => "retirement",
+            Self::Replacement => "replacement",
         }
     }
 
@@ -132,9 +180,22 @@ impl Cause {
         }
     }
 
+    /// The retirement, if it is one.
+    pub fn retirement(&self) -> Option<&Retirement> {
+        match self {
+            Self::Retirement(retirement) => Some(retirement),
+            _ => None,
+        }
+    }
+
+    /// Whether it is vacate's own doing.
+    pub(crate) fn is_planned(&self) -> bool {
+        matches!(self, Self::Retirement(_) | Self::Replacement)
+    }
+
     /// Whether nothing can prevent or postpone the instance's loss any more.
     pub fn is_unavoidable(&self) -> bool {
-        !matches!(self, Self::Rebalance | Self::ScheduledChange(_) | Self::LaunchHook(_))
+        !matches!(self, Self::Rebalance | Self::ScheduledChange(_) | Self::LaunchHook(_)) && !self.is_planned()
     }
 
     /// Whether the instance is only put to sleep, and may come back under the same id.
@@ -157,6 +218,7 @@ impl Event {
             Cause::StateChange { .. } => "ec2-state-change-event-",
             Cause::TerminateHook(_) | Cause::ScaleIn | Cause::LaunchHook(_) => "asg-lifecycle-term-",
             Cause::ScheduledChange(_) => "aws-health-scheduled-change-event-",
+            Cause::Retirement(_) | Cause::Replacement => "planned-disruption-",
         };
         self.id.bytes().fold(prefix.to_owned(), |mut id, byte| {
             let _ = write!(id, "{byte:02x}");

@@ -48,19 +48,27 @@ impl Reason {
         matches!(self.stage, Stage::Open | Stage::Settled)
     }
 
-    /// Moves to a stage. `since` always grows, whatever the clock does.
+    /// Moves to a stage, unless it is there.
     pub(crate) fn enter(&mut self, stage: Stage, now: Timestamp) {
         if self.stage != stage {
-            self.stage = stage;
-            self.since = now.max(self.since.plus(Duration::from_millis(1)));
+            self.restart(stage, now);
         }
+    }
+
+    /// Begins a stage anew. `since` always grows, whatever the clock does.
+    pub(crate) fn restart(&mut self, stage: Stage, now: Timestamp) {
+        self.stage = stage;
+        self.since = now.max(self.since.plus(Duration::from_millis(1)));
     }
 
     /// When an ended reason can no longer be repeated: `EventBridge` retries for a day, and EC2 lists finished
     /// maintenance for a week.
     pub(crate) fn forgotten_at(&self) -> Timestamp {
-        let days = if matches!(self.event.cause, Cause::ScheduledChange(_)) { 8 } else { 1 };
-        self.since.plus(Duration::from_hours(24 * days))
+        self.since.plus(match &self.event.cause {
+            Cause::ScheduledChange(_) => Duration::from_hours(8 * 24),
+            cause if cause.is_planned() => Duration::from_mins(1),
+            _ => Duration::from_hours(24),
+        })
     }
 
     /// Whether `event`, which is about the same thing, is a new occurrence rather than a repeat.
@@ -96,6 +104,7 @@ impl Reason {
                     (known.sent, known.deadline, known_as.end) = (news.sent, news.deadline, also.end);
                 }
             }
+            (cause, _) if cause.is_planned() => {}
             (cause, other) => {
                 match (&*cause, &other) {
                     // The sweep cannot see where an instance is going; a message can.

@@ -59,6 +59,8 @@ pub enum Outcome {
     Missed,
     /// It outlived its reasons, and vacate's marks are lifted.
     Restored,
+    /// vacate had its instance terminated.
+    Terminated,
 }
 
 impl Outcome {
@@ -70,6 +72,7 @@ impl Outcome {
             Self::Overdue => "overdue",
             Self::Missed => "missed",
             Self::Restored => "restored",
+            Self::Terminated => "terminated",
         }
     }
 }

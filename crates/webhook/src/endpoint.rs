@@ -12,7 +12,7 @@ use tracing::debug;
 use crate::Error;
 
 const DEFAULT_HEADERS: &str = r#"{"Content-type":"application/json"}"#;
-const TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(5);
 /// Waits of 0.5, 1, 2, 4 and 8 s, each up to doubled by jitter.
 const BACKOFF: ExponentialBuilder =
     ExponentialBuilder::new().with_min_delay(Duration::from_millis(500)).with_max_times(5).with_jitter();
@@ -98,7 +98,7 @@ fn client(url: &Url, proxy: Option<Url>) -> Result<Client, Error> {
 }
 
 /// The error and its causes, without the URL. Certificate errors name the host, which can be the secret part.
-fn describe(error: reqwest::Error, url: &Url) -> String {
+pub(crate) fn describe(error: reqwest::Error, url: &Url) -> String {
     let error = error.without_url();
     let causes = iter::successors(error.source(), |&cause| cause.source());
     let text = causes.fold(error.to_string(), |text, cause| format!("{text}: {cause}"));

@@ -5,12 +5,14 @@
 
 mod body;
 mod endpoint;
+mod gate;
 mod notification;
 mod queue;
 mod template;
 
 use std::{io, path::PathBuf};
 
+pub use gate::ask_gate;
 pub use notification::Notification;
 pub use queue::{Delivery, Webhook};
 pub use template::{Template, TemplateError};

@@ -80,6 +80,7 @@ impl Case {
     fn patch(&self) -> Option<Patch> {
         let out_of_service = self.config.out_of_service_taint && self.resolver.is_off();
         let marks = Marks::called_for(&self.record, &self.config, out_of_service, self.writer.cordon_alone);
+        let marks = marks.with_early_cordon(self.wants_early_cordon());
         Patch::towards(self.node.as_ref()?, &marks, self.record.clone())
     }
 
@@ -90,7 +91,10 @@ impl Case {
         });
         let detaching = self.record.detached_pods && stored.is_none_or(|stored| !stored.detached_pods);
         match self.priority(turn) {
-            _ if !unrecorded && !detaching && !patch.changes_marks() => Lane::Background.into(),
+            // A retirement's next step waits for its record.
+            _ if !unrecorded && !detaching && self.retirement().is_none() && !patch.changes_marks() => {
+                Lane::Background.into()
+            }
             priority if priority.lane == Lane::Urgent => Priority { lane: Lane::Mark, ..priority },
             _ => Lane::Patient.into(),
         }

@@ -8,6 +8,7 @@
 //! |---|---|
 //! | Find the Node, and whether the instance is ours | `resolve` |
 //! | Merge notices into reasons, open and end them | `review` |
+//! | Replace and terminate the instance, as its policy directs | `retire` |
 //! | Evict the pods | `drain`, as `progress` directs |
 //! | Keep hooks alive and complete them | `hooks` |
 //! | Write marks and record on the Node | `mark` |
@@ -19,6 +20,7 @@ mod mark;
 mod progress;
 mod protocol;
 mod resolve;
+mod retire;
 mod review;
 mod settle;
 mod turn;
@@ -34,9 +36,10 @@ use self::{
     mark::Writer,
     progress::Worker,
     resolve::{Arrival, Resolver},
+    retire::Retiring,
     turn::Turn,
 };
-use crate::{Config, Event, Facts, Hook, InstanceId, Node, Record, Stage, TimeExt};
+use crate::{Config, Event, Facts, Hook, InstanceId, Node, Record, Stage, TimeExt, policy::Handling};
 
 /// How long a doomed instance without a Node is watched for one.
 const JOIN_WINDOW: Duration = Duration::from_secs(120);
@@ -57,6 +60,11 @@ pub struct Case {
     held: Vec<(Ticket, Event)>,
     launches: Vec<Launch>,
     hooks: BTreeMap<Hook, HookCall>,
+    retiring: Retiring,
+    /// None until the planner has spoken.
+    handling: Option<Handling>,
+    /// The time of the first decision.
+    opened: Option<Timestamp>,
     writer: Writer,
     worker: Worker,
     drain: Option<Drain>,
@@ -68,6 +76,7 @@ impl Case {
     /// A case about which nothing is known yet.
     pub fn new(instance: InstanceId, config: Arc<Config>) -> Self {
         Self {
+            handling: (!config.policies).then(Handling::default),
             config,
             record: Record::new(instance),
             node: None,
@@ -77,6 +86,8 @@ impl Case {
             held: Vec::new(),
             launches: Vec::new(),
             hooks: BTreeMap::new(),
+            retiring: Retiring::default(),
+            opened: None,
             writer: Writer::default(),
             worker: Worker::default(),
             drain: None,
@@ -97,6 +108,9 @@ impl Case {
             Input::GroupChecked(answer) => self.resolver.group_checked(answer),
             Input::Patched(answer) => self.patched(answer, now),
             Input::Hook(hook, answer) => self.hook_answered(&hook, answer, now),
+            Input::Directive(directive) => self.retiring.directive = Some(*directive),
+            Input::Handling(handling) => self.handling = Some(handling),
+            Input::Retired(answer) => self.retirement_answered(answer),
             Input::Worker => self.worker.granted(),
             Input::Drain(input) => {
                 if let Some(drain) = &mut self.drain {
@@ -112,6 +126,9 @@ impl Case {
         self.reports.drain(..).for_each(|report| turn.report(report));
         self.resolve(&mut turn);
         self.review(&mut turn);
+        if !self.config.dry_run {
+            self.retire(&mut turn);
+        }
         let drained = self.advance(&mut turn);
         if !self.config.dry_run {
             self.answer_hooks(drained, &mut turn);
@@ -168,7 +185,8 @@ impl Case {
     fn is_closed(&self, turn: &mut Turn) -> bool {
         let busy = !(self.inbox.is_empty() && self.held.is_empty() && self.launches.is_empty())
             || self.drain.is_some()
-            || self.resolver.is_resuming();
+            || self.resolver.is_resuming()
+            || (self.retirement().is_some() && !self.retiring.is_done());
         if busy {
             return false;
         }

@@ -59,7 +59,8 @@ impl Case {
         let open = self.record.any_at(Stage::Open);
         let priority = self.priority(turn);
         let leaving = self.record.holds() && self.drain.as_ref().is_some_and(Drain::hosts_controller);
-        let wanted = self.node.is_some() && !self.config.cordon_only && (open || leaving);
+        let evicting = self.record.at(Stage::Open).any(|reason| self.evicts_for(reason));
+        let wanted = self.node.is_some() && (evicting || leaving);
         let marked = self.is_marked() || self.config.dry_run;
         let has_worker = self.worker.claim(wanted && open && priority.lane == Lane::Patient, turn);
 
@@ -77,13 +78,14 @@ impl Case {
             self.worker.give_back(turn);
         }
 
-        let without_drain = self.node.is_none() || (self.config.cordon_only && marked);
+        let without_drain = self.node.is_none() || (!evicting && marked && self.handling.is_some());
         let finished = survey.as_ref().map_or(without_drain, Survey::is_finished);
         let obstacle = match &survey {
-            _ if finished || !open => None,
+            _ if !open => self.retiring.waiting_for.clone(),
+            _ if finished => None,
             Some(survey) => survey.obstacle(),
             None if !marked => self.writer.error.as_ref().map(|error| format!("the cordon, which fails: {error}")),
-            None => Some("a free worker".to_owned()),
+            None => evicting.then(|| "a free worker".to_owned()),
         };
         if obstacle != self.record.waiting_for {
             self.record.waiting_for.clone_from(&obstacle);
@@ -114,7 +116,9 @@ impl Case {
         let node = self.node.as_ref()?;
         let open = || self.record.at(Stage::Open);
         let doomed = || open().filter(|reason| reason.event.cause.is_unavoidable());
-        let loss = doomed().filter_map(|reason| Deadline::of(&reason.event)).min();
+        let retiring = open().find(|reason| reason.event.cause.retirement().is_some());
+        let forced = retiring.filter(|_| self.retiring.is_forced()).and_then(Deadline::of);
+        let loss = doomed().filter_map(Deadline::of).chain(forced).min();
         // The controller's own pod goes after all else, or while a successor still has time to start.
         let leave_now = self.drain.as_ref()?.hosts_controller()
             && (open().next().is_none() || loss.is_some_and(|loss| turn.due(loss.less(HANDOVER))))
@@ -125,10 +129,11 @@ impl Case {
             marked: self.record.marked.unwrap_or(turn.now),
             began: priority.since,
             emptied: self.record.emptied,
-            deadline: open().filter_map(|reason| Deadline::of(&reason.event)).min(),
+            deadline: open().filter_map(Deadline::of).min(),
             loss,
-            doomed: doomed().next().is_some(),
-            hook_owed: open().any(|reason| self.owes_hook(reason)),
+            stop_by: if self.config.stop_before_deadline { loss } else { forced },
+            doomed: doomed().next().is_some() || retiring.is_some(),
+            hook_owed: retiring.is_some() || open().any(|reason| self.owes_hook(reason)),
             unreachable: node.readiness == Readiness::Unreachable,
             off: self.resolver.is_off(),
             has_volumes: node.has_volumes || self.record.volumes,
@@ -181,7 +186,8 @@ impl Case {
                     outcomes.push(Outcome::Overdue);
                 }
                 // A deadline that had passed before the notice came was not ours to meet.
-                if reason.event.deadline.is_some_and(|deadline| deadline > reason.since && turn.due(deadline)) {
+                let deadline = reason.event.deadline.filter(|_| !reason.event.cause.is_planned());
+                if deadline.is_some_and(|deadline| deadline > reason.since && turn.due(deadline)) {
                     outcomes.push(Outcome::Missed);
                 }
             }

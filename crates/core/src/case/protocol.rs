@@ -4,7 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use crate::{Answer, Event, Facts, Failure, Hook, Node, Notice, Outcome, Patch, Pod};
+use crate::{
+    Answer, Event, Facts, Failure, Hook, Node, Notice, Outcome, Patch, Pod,
+    policy::{Directive, GateCall, Handling},
+};
 
 /// Stands for one delivery of a notice. Each gets exactly one [`Effect::Settle`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -36,6 +39,12 @@ pub enum Input {
     Patched(Answer<Option<Arc<Node>>>),
     /// Answers [`Effect::Hook`].
     Hook(Hook, HookAnswer),
+    /// What the instance's policy wants done about its retirement.
+    Directive(Box<Directive>),
+    /// How its policy, or the lack of one, has the notices that can wait handled.
+    Handling(Handling),
+    /// Answers [`Effect::Group`] as its request says, or [`Effect::Gate`] with true.
+    Retired(Answer<bool>),
     /// Answers [`Effect::AwaitWorker`].
     Worker,
     /// Something observed for the current drain.
@@ -55,6 +64,10 @@ pub enum Effect {
     Patch(Patch, Priority),
     /// Call Auto Scaling about a hook.
     Hook(Hook, HookRequest),
+    /// Call Auto Scaling about the instance's place in its group.
+    Group(GroupRequest),
+    /// Ask a gate for its consent.
+    Gate(Box<GateCall>),
     /// Queue for one of the workers that bound patient drains.
     AwaitWorker,
     /// Give the worker back, or leave the queue for one.
@@ -93,6 +106,20 @@ pub enum HookRequest {
     Heartbeat(Option<String>),
     /// Let the group go on.
     Complete(Option<String>),
+}
+
+/// A call to Auto Scaling that first reads whether it is needed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum GroupRequest {
+    /// Put the instance in Standby in this group. The answer is whether this call did it.
+    EnterStandby(String),
+    /// Have this group terminate and replace it. The answer is whether this call did it.
+    Terminate(String),
+    /// The answer is whether the instance stays in service.
+    Release {
+        /// Take it out of Standby, if it is there.
+        from_standby: bool,
+    },
 }
 
 /// The answer to a [`HookRequest`]. A boolean says whether the action was still waiting.
@@ -315,6 +342,8 @@ impl Disposition {
 pub enum Report {
     /// An event was accepted for the instance; its repeats are not reported.
     Accepted(Event),
+    /// The instance was put in Standby, so that its replacement is launched.
+    InStandby,
     /// The Node was marked.
     Marked,
     /// The drain found these pods on the node.
@@ -359,4 +388,8 @@ pub enum Step {
     Heartbeat,
     /// Completing a hook.
     CompleteHook,
+    /// Putting the instance in Standby, or terminating it.
+    Retire,
+    /// Bringing it back from Standby.
+    Release,
 }

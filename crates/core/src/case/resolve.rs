@@ -144,7 +144,16 @@ impl Case {
     pub(super) fn receive(&mut self, mut notice: Notice, ticket: Option<Ticket>, now: Timestamp) {
         // A sender's fast clock must not put off what counts from the event, such as heartbeats.
         notice.event.sent = notice.event.sent.min(now);
-        self.inbox.push(Arrival { notice, ticket, at: now });
+        // Polls and the planner repeat themselves, also while a notice cannot be resolved.
+        if ticket.is_some()
+            || !self.inbox.iter().any(|arrival| {
+                arrival.ticket.is_none()
+                    && arrival.notice.withdrawn == notice.withdrawn
+                    && arrival.notice.event.is_about(&notice.event)
+            })
+        {
+            self.inbox.push(Arrival { notice, ticket, at: now });
+        }
     }
 
     pub(super) fn searched(&mut self, answer: Answer<Option<Arc<Node>>>, now: Timestamp) {
@@ -177,6 +186,9 @@ impl Case {
         let Notice { event, withdrawn, .. } = &arrival.notice;
         if *withdrawn {
             return Some(self.node.as_ref().map(drop).ok_or(Disposition::Over));
+        }
+        if event.cause.retirement().is_some() && self.retirement().is_some() {
+            return Some(Ok(()));
         }
         let known_here = self.node.is_some() || self.node_vanished;
         if known_here && (self.is_managed() || self.record.holds()) {
@@ -237,7 +249,8 @@ impl Case {
     fn still_applies(&mut self, arrival: &Arrival, turn: &mut Turn) -> Option<Result<(), Disposition>> {
         let event = &arrival.notice.event;
         let late = arrival.at > event.horizon().plus(LATE);
-        if !late || matches!(event.cause, Cause::ScheduledChange(_) | Cause::LaunchHook(_)) {
+        if !late || event.cause.is_planned() || matches!(event.cause, Cause::ScheduledChange(_) | Cause::LaunchHook(_))
+        {
             return Some(Ok(()));
         }
         // It is late already, so one call is affordable. An outage of EC2 is not.

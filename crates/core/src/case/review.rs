@@ -5,12 +5,19 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{Case, Report, Ticket, turn::Turn};
-use crate::{Cause, Event, InstanceState, Node, Notice, Reason, Stage, TimeExt};
+use crate::{
+    Cause, Event, InstanceState, Node, Notice, Reason, Stage, TimeExt,
+    policy::{Action, Handling},
+};
 
 /// An instance that still runs this long after its deadline is not going away.
 const FALSE_ALARM: Duration = Duration::from_mins(10);
 /// Maintenance that needs no reboot, and whose closing was never announced, is taken as over this long after its end.
 const MAINTENANCE_OVERRUN: Duration = Duration::from_hours(1);
+/// How long notices that can wait do so for word from the planner, which may be unable to read policies or groups.
+const PLANNER_PATIENCE: Duration = Duration::from_mins(1);
+/// With maintenance this near, the node is drained whether or not its replacement has come.
+const REPLACE_BY: Duration = Duration::from_mins(10);
 /// How long a dry run remembers a notice, so that it is not reported at every redelivery.
 const DRY_RUN_MEMORY: Duration = Duration::from_hours(1);
 
@@ -26,7 +33,7 @@ impl Case {
         }
         self.held.extend(ticket.map(|ticket| (ticket, event.clone())));
         match &event.cause {
-            Cause::ScheduledChange(_) if withdrawn => self.withdraw(event, turn.now),
+            Cause::ScheduledChange(_) | Cause::Replacement if withdrawn => self.withdraw(event, turn.now),
             _ if withdrawn => self.back_in_service(event.sent, |_| true, turn.now),
             _ => self.merge(event, token, turn),
         }
@@ -64,7 +71,8 @@ impl Case {
         if let Some(hook) = event.cause.terminate_hook() {
             self.expect_hook(hook, token, is_new);
         }
-        if is_new {
+        // A retirement is announced when its turn comes.
+        if is_new && !event.cause.is_planned() {
             turn.report(Report::Accepted(event));
         }
     }
@@ -91,14 +99,14 @@ impl Case {
         }
     }
 
-    /// Ends what the instance has left behind by coming back: all that was announced before, but for maintenance,
-    /// which may still be ahead, and hooks that are still owed.
+    /// Ends what the instance has left behind by coming back: all that was announced before, but for maintenance
+    /// and plans, which may still be ahead, and hooks that are still owed.
     fn came_back(&mut self, announced_before: Timestamp, now: Timestamp) {
         self.resolver.forget_state();
         for reason in &mut self.record.reasons {
             let owed = reason.stage == Stage::Open && reason.event.cause.terminate_hook().is_some();
-            let maintenance = matches!(reason.event.cause, Cause::ScheduledChange(_));
-            if reason.event.sent.as_second() <= announced_before.as_second() && !owed && !maintenance {
+            let ahead = matches!(reason.event.cause, Cause::ScheduledChange(_)) || reason.event.cause.is_planned();
+            if reason.event.sent.as_second() <= announced_before.as_second() && !owed && !ahead {
                 reason.enter(Stage::Ended, now);
             }
         }
@@ -110,11 +118,15 @@ impl Case {
         // Either the reasons were settled for want of a Node, or this process is still on a node that it drained.
         if node.stored.record().is_none() || (own && node.unschedulable) {
             let settled = self.record.reasons.iter_mut().filter(|reason| reason.stage == Stage::Settled);
-            settled.for_each(|reason| reason.enter(Stage::Open, now));
+            settled.filter(|reason| !reason.event.cause.is_planned()).for_each(|reason| reason.enter(Stage::Open, now));
         }
     }
 
     pub(super) fn review(&mut self, turn: &mut Turn) {
+        let opened = *self.opened.get_or_insert(turn.now);
+        if self.handling.is_none() && turn.due(opened.plus(PLANNER_PATIENCE)) {
+            self.handling = Some(Handling::default());
+        }
         let returned = self.record.reasons.iter().filter(|reason| reason.holds() && self.has_outlived(reason));
         if let Some(horizon) = returned.map(|reason| reason.event.horizon()).max() {
             self.came_back(horizon, turn.now);
@@ -144,23 +156,42 @@ impl Case {
 
     fn next_stage(&self, reason: &Reason, turn: &mut Turn) -> Stage {
         let event = &reason.event;
-        let (opens, ends) = match &event.cause {
-            Cause::ScheduledChange(maintenance) => (
-                event.deadline.zip(self.config.maintenance_lead_time).map(|(start, lead)| start.minus(lead)),
-                maintenance.end.map(|end| end.plus(MAINTENANCE_OVERRUN)),
-            ),
-            Cause::Rebalance => (None, self.config.rebalance_restore_after.map(|after| event.sent.plus(after))),
-            _ => (None, None),
+        let handling = self.handling.unwrap_or_default();
+        let (opens, ends, action) = match &event.cause {
+            // Without a planner, nothing else would end it.
+            Cause::Replacement if !self.config.policies => return Stage::Ended,
+            Cause::Retirement(_) | Cause::Replacement => return reason.stage,
+            Cause::ScheduledChange(maintenance) => {
+                let lead_time = handling.lead_time.or(self.config.maintenance_lead_time);
+                let opens = event.deadline.zip(lead_time).map(|(start, lead)| start.minus(lead));
+                let is_near = event.deadline.is_none_or(|start| turn.due(start.minus(REPLACE_BY)));
+                let action = if is_near { Some(Action::Drain) } else { self.handling.map(|known| known.maintenance) };
+                (opens, maintenance.end.map(|end| end.plus(MAINTENANCE_OVERRUN)), action)
+            }
+            Cause::Rebalance => {
+                let ends = self.config.rebalance_restore_after.map(|after| event.sent.plus(after));
+                (None, ends, self.handling.map(|known| known.rebalance))
+            }
+            _ => (None, None, Some(Action::Drain)),
         };
         let maintained =
             matches!(event.cause, Cause::ScheduledChange(_)) && reason.holds() && self.has_rebooted(reason);
-        match reason.stage {
-            Stage::Ended => Stage::Ended,
+        match (reason.stage, action) {
+            (Stage::Ended, _) | (Stage::Scheduled, Some(Action::Ignore)) => Stage::Ended,
             _ if maintained || ends.is_some_and(|ends| turn.due(ends)) => Stage::Ended,
+            // The planner finds a reason to replace the node in its record.
+            (stage, None | Some(Action::Replace)) => stage,
             _ if opens.is_some_and(|opens| !turn.due(opens)) => Stage::Scheduled,
-            Stage::Scheduled => Stage::Open,
-            stage => stage,
+            (Stage::Scheduled, _) => Stage::Open,
+            (stage, _) => stage,
         }
+    }
+
+    /// Whether a reason calls for the pods to go, and not just for a cordon.
+    pub(super) fn evicts_for(&self, reason: &Reason) -> bool {
+        let cordon = reason.event.cause == Cause::Rebalance
+            && self.handling.is_none_or(|known| known.rebalance == Action::Cordon);
+        !self.config.cordon_only && !cordon
     }
 
     fn has_rebooted(&self, reason: &Reason) -> bool {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use tokio::sync::mpsc;
 use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 use vacate_cluster::{Cluster, Event, Subject};
-use vacate_core::Pod;
+use vacate_core::{Pod, policy::Policy};
 
 use crate::telemetry::metrics::Metrics;
 
@@ -70,7 +70,7 @@ impl Events {
                 annotations.insert(key.clone(), value.clone());
             }
         }
-        let subject = Subject { namespace: None, name: name.to_owned(), uid: name.to_owned() };
+        let subject = Subject { kind: ("v1", "Node"), namespace: None, name: name.to_owned(), uid: name.to_owned() };
         outbox.send(0, Event { subject, time: Timestamp::now(), warning, reason, message, annotations });
     }
 
@@ -78,11 +78,26 @@ impl Events {
         let Some(outbox) = &self.0 else { return };
         let mut annotations = pod.labels.clone();
         annotations.insert("node".to_owned(), node.to_owned());
-        let subject = Subject { namespace: Some(pod.namespace.clone()), name: pod.name.clone(), uid: pod.uid.clone() };
+        let subject = Subject {
+            kind: ("v1", "Pod"),
+            namespace: Some(pod.namespace.clone()),
+            name: pod.name.clone(),
+            uid: pod.uid.clone(),
+        };
         let message = format!("Pod evicted due to node drain (node {node})");
         outbox.send(
             RESERVED_FOR_NODES,
             Event { subject, time: Timestamp::now(), warning: false, reason: "PodEviction", message, annotations },
+        );
+    }
+
+    pub fn about_policy(&self, policy: &Policy, reason: &'static str, message: String) {
+        let Some(outbox) = &self.0 else { return };
+        let (name, uid) = (policy.name.clone(), policy.uid.clone());
+        let subject = Subject { kind: ("vacate.dev/v1alpha1", "DisruptionPolicy"), namespace: None, name, uid };
+        outbox.send(
+            0,
+            Event { subject, time: Timestamp::now(), warning: true, reason, message, annotations: BTreeMap::new() },
         );
     }
 

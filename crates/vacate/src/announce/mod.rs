@@ -39,12 +39,22 @@ pub struct Announcer {
     /// Events that wait for the Node's labels, which come with the mark.
     unannounced: Vec<Event>,
     evicting: bool,
+    stranded: bool,
     drain: Option<DrainState>,
 }
 
 impl Announcer {
     pub fn new(audience: Arc<Audience>, instance: InstanceId) -> Self {
-        Self { audience, instance, node: None, pods: Vec::new(), unannounced: Vec::new(), evicting: false, drain: None }
+        Self {
+            audience,
+            instance,
+            node: None,
+            pods: Vec::new(),
+            unannounced: Vec::new(),
+            evicting: false,
+            stranded: false,
+            drain: None,
+        }
     }
 
     /// Catches up with the case's state. Call it before passing on a decision's reports.
@@ -59,8 +69,16 @@ impl Announcer {
         let drain = (record.any_at(Stage::Open) && case.node().is_some()).then(|| DrainState {
             // What a hook waits for after the pods is routine, and has a limit.
             blocked: record.waiting_for.is_some() && !record.reported.contains(&Outcome::Drained),
-            deadline: record.at(Stage::Open).filter_map(|reason| reason.event.deadline).min(),
+            // The limit that a policy sets on its own drain puts nothing at risk.
+            deadline: record
+                .at(Stage::Open)
+                .filter(|reason| reason.event.cause.retirement().is_none())
+                .filter_map(|reason| reason.event.deadline)
+                .min(),
         });
+        if case.is_stranded() != std::mem::replace(&mut self.stranded, case.is_stranded()) {
+            self.audience.metrics.stranded.inc_by(if self.stranded { 1 } else { -1 });
+        }
         if drain != std::mem::replace(&mut self.drain, drain) {
             self.audience.metrics.drain(&self.instance, drain);
         }
@@ -72,6 +90,15 @@ impl Announcer {
     pub fn report(&mut self, report: Report, case: &Case) {
         match report {
             Report::Accepted(event) => self.accepted(event, case),
+            Report::InStandby => {
+                info!("Put the instance in Standby, so that its replacement is launched");
+                self.event(
+                    case,
+                    false,
+                    "LaunchingReplacement",
+                    "The instance is in Standby until its replacement is Ready".into(),
+                );
+            }
             Report::Marked => self.marked(case),
             Report::Surveyed(pods) if self.pods.is_empty() => {
                 self.pods = pods.iter().map(|pod| pod.name.clone()).collect();
@@ -102,6 +129,8 @@ impl Announcer {
                 info!(pods = pods.join(","), "Dry run: would cordon the node and evict its pods");
             }
             Report::Abandoned(pod) => warn!(%pod, "Leaving a pod whose controller keeps putting it back on this node"),
+            // A retirement's waits are routine, and its policy reports those that last too long.
+            Report::Waiting(Some(what)) if !case.record().any_at(Stage::Open) => info!(waiting_for = what, "Waiting"),
             Report::Waiting(Some(what)) => {
                 info!(waiting_for = what, "The drain is held up");
                 self.event(case, true, "DrainBlocked", format!("Waiting for {what}"));
@@ -160,9 +189,10 @@ impl Announcer {
     }
 
     fn outcome(&mut self, outcome: Outcome, left: Option<&str>, case: &Case) {
-        let (Some(node), Some(reason)) = (self.node.clone(), case.record().leading_reason()) else { return };
+        let Some(reason) = case.record().leading_reason() else { return };
         let metrics = &self.audience.metrics;
-        let (node_name, description) = (&node.name, nth::description(&reason.event, &self.instance));
+        let (node_name, description) =
+            (self.node.as_ref().map(|node| node.name.as_str()), nth::description(&reason.event, &self.instance));
         metrics.outcome(outcome);
         let error = left.map(|left| match outcome {
             Outcome::Missed => format!("time ran out while waiting for {left}"),
@@ -182,6 +212,10 @@ impl Announcer {
             (Outcome::Restored, _) => {
                 info!("Node restored");
                 self.event(case, false, "Uncordon", "Node successfully uncordoned".into());
+            }
+            (Outcome::Terminated, _) => {
+                info!(reason = description, "Terminated the instance");
+                self.event(case, false, "InstanceTerminated", description);
             }
             (Outcome::Cordoned, _) => {
                 info!(node_name, reason = description, "Node successfully cordoned");
@@ -211,6 +245,8 @@ impl Announcer {
         let (action, reason, what) = match step {
             Step::Mark if self.audience.cordon_only => (None, "CordonError", "cordon the node"),
             Step::Mark => (Some("pre-drain"), "PreDrainError", "mark the node"),
+            Step::Retire => (None, "RetirementError", "retire the instance"),
+            Step::Release => (None, "StrandedInStandby", "bring the instance back from Standby"),
             Step::Heartbeat => (None, "HeartbeatError", "keep the hook alive"),
             Step::CompleteHook => (Some("post-drain"), "PostDrainError", "complete the hook"),
         };
@@ -250,5 +286,6 @@ fn seconds_since_mark(case: &Case) -> f64 {
 impl Drop for Announcer {
     fn drop(&mut self) {
         self.audience.metrics.drain(&self.instance, None);
+        self.audience.metrics.stranded.dec_by(self.stranded.into());
     }
 }

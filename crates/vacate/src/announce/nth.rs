@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use vacate_core::{Cause, Event, Facts, InstanceId, Node};
+use vacate_core::{Cause, Event, Facts, InstanceId, Node, Retirement};
 use vacate_webhook::Notification;
 
 pub fn kind(cause: &Cause) -> &'static str {
@@ -15,6 +15,7 @@ pub fn kind(cause: &Cause) -> &'static str {
         Cause::TerminateHook(_) | Cause::ScaleIn => "ASG_LIFECYCLE",
         Cause::LaunchHook(_) => "ASG_LAUNCH_LIFECYCLE",
         Cause::ScheduledChange(_) => "SCHEDULED_EVENT",
+        Cause::Retirement(_) | Cause::Replacement => "PLANNED_DISRUPTION",
     }
 }
 
@@ -26,6 +27,7 @@ pub fn event_reason(cause: &Cause) -> &'static str {
         Cause::TerminateHook(_) | Cause::ScaleIn => "ASGLifecycle",
         Cause::LaunchHook(_) => "UnknownInterruption",
         Cause::ScheduledChange(_) => "ScheduledEvent",
+        Cause::Retirement(_) | Cause::Replacement => "PlannedDisruption",
     }
 }
 
@@ -47,6 +49,10 @@ pub fn description(event: &Event, id: &InstanceId) -> String {
         Cause::TerminateHook(_) | Cause::ScaleIn => {
             "ASG Lifecycle Termination event received. Instance will be interrupted".into()
         }
+        Cause::Retirement(Retirement { policy, why, .. }) => {
+            format!("Policy {policy} retires instance {id} ({why:?}), as decided")
+        }
+        Cause::Replacement => format!("Instance {id} was launched as a replacement"),
         Cause::LaunchHook(_) => "ASG Lifecycle Launch event received. Instance was started".into(),
         Cause::ScheduledChange(_) => {
             format!("AWS Health scheduled change event received. Instance {id} will be interrupted")

@@ -9,7 +9,10 @@ use tokio::{
 };
 use tracing::{Instrument, error_span, field};
 use vacate_cluster::NodeChange;
-use vacate_core::{InstanceId, Node, Notice};
+use vacate_core::{
+    InstanceId, Node, Notice,
+    policy::{Directive, Handling},
+};
 
 use super::{Context, held::Claim, task::Task};
 
@@ -20,12 +23,17 @@ pub enum Mail {
     NodeDeleted(Arc<Node>),
     /// A Node without a provider id has a record that names this instance.
     Claimed,
+    Directive(Box<Directive>),
+    /// [`Cases::handling`] has changed.
+    Handling,
 }
 
 pub struct Cases {
     pub context: Arc<Context>,
     /// Bounds the drains that can wait.
     pub workers: Arc<Semaphore>,
+    /// None until the planner has spoken.
+    handling: Mutex<Option<HashMap<InstanceId, Handling>>>,
     open: Mutex<HashMap<InstanceId, (mpsc::UnboundedSender<Mail>, AbortHandle)>>,
 }
 
@@ -33,7 +41,7 @@ impl Cases {
     /// Opens a case for every Node that has a record.
     pub fn resume(context: Arc<Context>) -> Arc<Self> {
         let workers = Arc::new(Semaphore::new(context.settings.workers));
-        let cases = Arc::new(Self { context, workers, open: Mutex::default() });
+        let cases = Arc::new(Self { context, workers, handling: Mutex::default(), open: Mutex::default() });
         for node in cases.context.index.recorded() {
             cases.open_for_record(&node);
         }
@@ -42,6 +50,28 @@ impl Cases {
 
     pub fn notify(self: &Arc<Self>, notice: Notice, claim: Option<Claim>) {
         self.send(&notice.instance.clone(), Mail::Notice(Box::new(notice), claim));
+    }
+
+    /// Passes on what matters only to a case that is open.
+    pub fn tell(&self, instance: &InstanceId, mail: Mail) {
+        if let Some((mailbox, _)) = self.open.lock().get(instance) {
+            drop(mailbox.send(mail));
+        }
+    }
+
+    pub fn handling(&self, instance: &InstanceId) -> Option<Handling> {
+        Some(self.handling.lock().as_ref()?.get(instance).copied().unwrap_or_default())
+    }
+
+    pub fn set_handling(&self, handling: HashMap<InstanceId, Handling>) {
+        let before = self.handling.lock().replace(handling);
+        for (instance, (mailbox, _)) in self.open.lock().iter() {
+            if before.as_ref().map(|before| before.get(instance).copied().unwrap_or_default())
+                != self.handling(instance)
+            {
+                drop(mailbox.send(Mail::Handling));
+            }
+        }
     }
 
     pub fn node_changed(self: &Arc<Self>, change: &NodeChange) {

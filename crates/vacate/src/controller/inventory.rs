@@ -46,9 +46,14 @@ impl Inventory {
         self.facts.lock().get(instance).cloned()
     }
 
+    /// Waits until EC2 has been asked about every Node once.
+    pub async fn filled(&self) {
+        drop(self.filled.subscribe().wait_for(|filled| *filled).await);
+    }
+
     /// Whether any Node's instance is in this group.
     pub async fn has_group(&self, group: &str) -> bool {
-        drop(self.filled.subscribe().wait_for(|filled| *filled).await);
+        self.filled().await;
         self.facts.lock().values().any(|facts| facts.group.as_deref() == Some(group))
     }
 

@@ -144,9 +144,10 @@ impl Context {
             .await
     }
 
-    /// Whether a group has Nodes here, or carries this cluster's tag.
+    /// Whether a group is covered by a policy, has Nodes here, or carries this cluster's tag.
     pub(super) async fn owns_group(&self, group: &str) -> Answer<bool> {
-        if self.inventory.has_group(group).await {
+        let covered = self.policy_groups.lock().contains(group);
+        if covered || self.inventory.has_group(group).await {
             return Ok(true);
         }
         let Some(cluster_name) = self.settings.cluster_name.clone() else { return Ok(false) };

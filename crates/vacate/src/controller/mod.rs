@@ -4,7 +4,8 @@
 //! intake ───────┐                ┌─ lookups (EC2, Auto Scaling, Nodes), shared between cases
 //! sweep ────────┼─ cases ─ task ─┼─ the cluster (marks, evictions)
 //! maintenance ──┤                ├─ held (messages: hide, delete)
-//! Node index ───┘                └─ announce (log, metrics, Events, webhook)
+//! planner ──────┤                └─ announce (log, metrics, Events, webhook)
+//! Node index ───┘
 //! ```
 
 mod batch;
@@ -15,11 +16,12 @@ mod inventory;
 mod lookups;
 mod maintenance;
 mod memo;
+mod planner;
 mod sweep;
 mod targets;
 mod task;
 
-use std::{future::pending, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, future::pending, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, Result, bail};
 use parking_lot::Mutex;
@@ -56,6 +58,8 @@ struct Context {
     inventory: Arc<Inventory>,
     lookups: Lookups,
     known_hooks: KnownHooks,
+    /// The groups that policies cover, which are this cluster's even without Nodes.
+    policy_groups: Mutex<BTreeSet<String>>,
     metrics: Arc<Metrics>,
     health: Arc<Health>,
     audience: Arc<Audience>,
@@ -130,6 +134,7 @@ async fn lead(context: &Arc<Context>, until: impl Future<Output = ()>) {
         () = until => {}
         () = intake::run(context, &cases, &held) => {}
         () = held.keep() => {}
+        () = Box::pin(planner::run(context, &cases)) => {}
         () = every(sweep_interval, || sweep::run(context, &cases)) => {}
         () = every(maintenance_poll_interval, || maintenance::poll(context, &cases)) => {}
         () = every(context.settings.listeners.metrics_port.map(|_| Duration::from_secs(30)), || context.count_tagged()) => {}
@@ -175,7 +180,7 @@ impl Context {
         let cluster = Cluster::connect(&settings.connection, Arc::clone(&observer)).await?;
         let aws = Aws::connect(settings.queue.region.clone(), settings.queue.endpoint.clone(), observer).await;
         let instances = aws.instances(settings.managed_tag.clone(), settings.cluster_name.clone());
-        let index = NodeIndex::default();
+        let index = NodeIndex::new(settings.policies.is_some());
         let inventory = Arc::new(Inventory::new(instances.clone(), index.clone(), Arc::clone(&metrics)));
         let host = settings.node_name.clone().unwrap_or_default();
         let audience = Audience {
@@ -191,6 +196,7 @@ impl Context {
             queue: aws.queue(settings.queue.url.clone()),
             lookups: Lookups::start(&aws, &instances, &cluster, &index, &inventory),
             known_hooks: KnownHooks::default(),
+            policy_groups: Mutex::default(),
             health: Arc::new(Health::new(index.clone())),
             audience: Arc::new(audience),
             cases: Mutex::new(None),

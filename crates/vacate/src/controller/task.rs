@@ -13,8 +13,8 @@ use tracing::info;
 use vacate_core::{
     Hook, InstanceId, Pod, TimeExt,
     case::{
-        Case, Disposition, DrainInput, DrainRequest, Effect, Hold, HookAnswer, HookRequest, Input, Priority,
-        SurgeAnswer, SurgeRequest, Ticket,
+        Case, Disposition, DrainInput, DrainRequest, Effect, GroupRequest, Hold, HookAnswer, HookRequest, Input,
+        Priority, SurgeAnswer, SurgeRequest, Ticket,
     },
 };
 
@@ -22,6 +22,7 @@ use super::{
     Context,
     cases::{Cases, Mail},
     held::Claim,
+    planner::ask_gate,
 };
 use crate::announce::Announcer;
 
@@ -89,7 +90,7 @@ impl Task {
         let alarm = OptionFuture::from(wake.map(|wake| tokio::time::sleep(wake.elapsed_since(Timestamp::now()))));
         let input = tokio::select! {
             biased;
-            Some(mail) = self.mailbox.recv() => Some(self.open(mail)),
+            Some(mail) = self.mailbox.recv() => self.open(mail),
             Some(input) = self.patch.next() => Some(input),
             Some(input) = self.calls.next() => Some(input),
             Some(input) = self.drain.next() => Some(Input::Drain(input)),
@@ -106,11 +107,16 @@ impl Task {
         }
     }
 
-    fn open(&mut self, mail: Mail) -> Input {
+    fn open(&mut self, mail: Mail) -> Option<Input> {
+        if let Some(handling) = self.cases.handling(&self.instance) {
+            self.case.observe(Input::Handling(handling), Timestamp::now());
+        }
         if let Some(facts) = self.cases.context.inventory.get(&self.instance) {
             self.case.observe(Input::Remembered(facts), Timestamp::now());
         }
-        match mail {
+        Some(match mail {
+            Mail::Handling => return None,
+            Mail::Directive(directive) => Input::Directive(directive),
             Mail::Node(node) => Input::Node(node),
             Mail::NodeDeleted(node) => Input::NodeDeleted { uid: node.uid.clone() },
             Mail::Claimed => Input::Claimed,
@@ -120,7 +126,7 @@ impl Task {
                 let claimed = claim.map(|claim| self.claims.insert(ticket, (claim, notice.event.cause.kind())));
                 Input::Notice(*notice, claimed.map(|_| ticket))
             }
-        }
+        })
     }
 
     fn perform(&mut self, effect: Effect) {
@@ -136,6 +142,8 @@ impl Task {
                 self.call(async move { Input::GroupChecked(context.owns_group(&group).await) });
             }
             Effect::Hook(hook, request) => self.call(call_hook(context, instance, hook, request)),
+            Effect::Group(request) => self.call(call_group(context, instance, request)),
+            Effect::Gate(call) => self.call(async move { Input::Retired(ask_gate(&call).await.map(|()| true)) }),
             Effect::Patch(patch, priority) => {
                 self.patch.clear();
                 self.patch
@@ -182,6 +190,14 @@ async fn call_hook(context: Arc<Context>, instance: InstanceId, hook: Hook, requ
         HookRequest::Complete(token) => HookAnswer::Completed(context.aws.complete_hook(&instance, &hook, token).await),
     };
     Input::Hook(hook, answer)
+}
+
+async fn call_group(context: Arc<Context>, instance: InstanceId, request: GroupRequest) -> Input {
+    Input::Retired(match request {
+        GroupRequest::EnterStandby(group) => context.aws.enter_standby(&instance, &group).await,
+        GroupRequest::Terminate(group) => context.aws.terminate(&instance, &group).await,
+        GroupRequest::Release { from_standby } => context.aws.release(&instance, from_standby).await,
+    })
 }
 
 async fn call_for_drain(

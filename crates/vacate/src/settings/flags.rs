@@ -24,6 +24,8 @@ pub struct Flags {
     #[command(flatten)]
     pub maintenance: MaintenanceFlags,
     #[command(flatten)]
+    pub policies: PolicyFlags,
+    #[command(flatten)]
     pub kubernetes: KubernetesFlags,
     #[command(flatten)]
     pub monitoring: MonitoringFlags,
@@ -173,6 +175,23 @@ pub struct MaintenanceFlags {
     /// Restore a node this long after a rebalance recommendation that came to nothing; never if 0 or not set
     #[arg(long, env, value_name = "DURATION", value_parser = duration)]
     pub rebalance_restore_after: Option<Duration>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Policies")]
+pub struct PolicyFlags {
+    /// Repair and replace nodes as DisruptionPolicy resources say
+    #[arg(long, env, default_value = "false")]
+    pub enable_policies: bool,
+    /// Most groups that roll at once; 0 for no limit
+    #[arg(long, env, value_name = "N", default_value = "10", value_parser = integer)]
+    pub max_parallel_rolls: i64,
+    /// Most instances that wait beside their replacements, in all groups; 0 for no limit
+    #[arg(long, env, value_name = "N", default_value = "0", value_parser = integer)]
+    pub max_extra_nodes: i64,
+    /// How often to read the policies' groups; at least every 3s while a node is being retired
+    #[arg(long, env, value_name = "DURATION", default_value = "15s", value_parser = duration)]
+    pub group_poll_interval: Duration,
 }
 
 #[derive(Args)]

@@ -9,9 +9,9 @@ use std::{collections::BTreeMap, net::IpAddr, ops::RangeInclusive, time::Duratio
 use anyhow::{Context, Result, bail, ensure};
 use tracing::Level;
 use vacate_cluster::{Connection, RateLimit};
-use vacate_core::{Config, Heartbeats, OwnPod};
+use vacate_core::{Config, Heartbeats, OwnPod, policy::Limits};
 
-use self::flags::{AwsFlags, HookFlags, MonitoringFlags, WebhookFlags};
+use self::flags::{AwsFlags, HookFlags, MonitoringFlags, PolicyFlags, WebhookFlags};
 pub use self::flags::{Flags, KubernetesFlags};
 
 const DEFAULT_MANAGED_TAG: &str = "aws-node-termination-handler/managed";
@@ -27,6 +27,7 @@ pub struct Settings {
     pub hook_names: Vec<String>,
     pub sweep_interval: Option<Duration>,
     pub maintenance_poll_interval: Option<Duration>,
+    pub policies: Option<PolicySettings>,
     pub connection: Connection,
     pub node_name: Option<String>,
     pub namespace: Option<String>,
@@ -47,6 +48,11 @@ pub struct QueueSettings {
     pub region: String,
     pub endpoint: Option<String>,
     pub visibility: Duration,
+}
+
+pub struct PolicySettings {
+    pub limits: Limits,
+    pub group_poll_interval: Duration,
 }
 
 pub struct Listeners {
@@ -81,6 +87,7 @@ impl Flags {
                 .collect(),
             sweep_interval: unless_zero(self.hooks.sweep_interval),
             maintenance_poll_interval: unless_zero(self.maintenance.maintenance_poll_interval),
+            policies: self.policies.settings(&case)?,
             connection: kubernetes.connection()?,
             node_name: given(kubernetes.node_name.as_ref()),
             namespace: given(kubernetes.pod_namespace.as_ref()),
@@ -139,6 +146,7 @@ impl Flags {
             stop_daemon_sets: stages.stop_daemon_sets_last,
             do_not_disrupt_timeout: stages.honor_do_not_disrupt.then_some(stages.do_not_disrupt_timeout),
             surge_timeout: stages.enable_surge.then_some(stages.surge_timeout),
+            policies: self.policies.enable_policies,
             own_pod: given(kubernetes.pod_name.as_ref()).map(|name| OwnPod {
                 name,
                 namespace: given(kubernetes.pod_namespace.as_ref()),
@@ -165,6 +173,25 @@ impl AwsFlags {
             region.context("aws-region is not set, and queue-url names no region: set --aws-region or AWS_REGION")?;
         let visibility = seconds("sqs-msg-visibility-timeout-sec", self.sqs_msg_visibility_timeout_sec, 1..=119)?;
         Ok(QueueSettings { url, region, endpoint, visibility })
+    }
+}
+
+impl PolicyFlags {
+    fn settings(&self, case: &Config) -> Result<Option<PolicySettings>> {
+        let cap = |name, value| within(name, value, 0..=1_000_000).map(|most| Some(most).filter(|most| *most > 0));
+        let limits = Limits {
+            parallel_rolls: cap("max-parallel-rolls", self.max_parallel_rolls)?,
+            extra_nodes: cap("max-extra-nodes", self.max_extra_nodes)?,
+            ignore_managed_tag: case.ignore_managed_tag,
+            maintenance_lead_time: case.maintenance_lead_time,
+            dry_run: case.dry_run,
+        };
+        ensure!(!self.group_poll_interval.is_zero(), "group-poll-interval must be more than 0");
+        ensure!(
+            !(self.enable_policies && case.cordon_only),
+            "enable-policies cannot go with cordon-only: instances would be terminated undrained"
+        );
+        Ok(self.enable_policies.then_some(PolicySettings { limits, group_poll_interval: self.group_poll_interval }))
     }
 }
 

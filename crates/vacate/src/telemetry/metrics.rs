@@ -1,4 +1,4 @@
-//! Prometheus metrics. Every label value is a constant of the program, so the number of series is bounded.
+//! Prometheus metrics. Every label value is a constant of the program or a policy's name, so the number of series is bounded.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -10,6 +10,8 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 use vacate_core::{FailureKind, InstanceId, Outcome, TimeExt};
+
+use super::policies::PolicyMetrics;
 
 /// A blocked drain with less time than this is at risk.
 const AT_RISK: Duration = Duration::from_mins(10);
@@ -46,6 +48,8 @@ pub struct Metrics {
     pub instances_known: Gauge,
     pub unreadable_records: Counter,
     pub leader: Gauge,
+    pub policies: PolicyMetrics,
+    pub stranded: Gauge,
     notifications: Counters,
     nth_actions: Counters,
     nth_poll_errors: Counters,
@@ -58,7 +62,7 @@ fn register<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, 
     metric
 }
 
-fn plain<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+pub(super) fn plain<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
     register(registry, name, help, M::default())
 }
 
@@ -108,6 +112,8 @@ impl Metrics {
             instances_known: plain(own, "instances_known", "Nodes whose instance can be drained without asking EC2"),
             unreadable_records: plain(own, "unreadable_records", "Node records found damaged or too new"),
             leader: plain(own, "leader", "1 if this process acts, 0 on a standby"),
+            policies: PolicyMetrics::register(own),
+            stranded: plain(own, "instances_stranded", "Instances that vacate put in Standby and cannot bring back"),
             notifications: plain(own, "notifications", "Webhook posts and Kubernetes Events, by result"),
             nth_actions,
             nth_poll_errors,
@@ -117,7 +123,14 @@ impl Metrics {
         };
         // A series that starts at one hides its first increase from alerts.
         drop(metrics.notices.get_or_create(&vec![("kind", "other"), ("outcome", "malformed")]));
-        for outcome in [Outcome::Drained, Outcome::Cordoned, Outcome::Overdue, Outcome::Missed, Outcome::Restored] {
+        for outcome in [
+            Outcome::Drained,
+            Outcome::Cordoned,
+            Outcome::Overdue,
+            Outcome::Missed,
+            Outcome::Restored,
+            Outcome::Terminated,
+        ] {
             drop(metrics.outcomes.get_or_create(&vec![("outcome", outcome.name())]));
         }
         drop(metrics.nth_actions.get_or_create(&Vec::new()));

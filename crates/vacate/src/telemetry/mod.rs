@@ -4,4 +4,5 @@ pub mod calls;
 pub mod health;
 pub mod logging;
 pub mod metrics;
+mod policies;
 pub mod server;

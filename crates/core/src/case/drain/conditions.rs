@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::{
-    Config, Event, Pod, TimeExt,
+    Config, Pod, Reason, TimeExt,
     case::{Priority, turn::Turn},
 };
 
@@ -26,9 +26,11 @@ pub(in crate::case) struct Conditions<'a> {
     pub deadline: Option<Deadline>,
     /// The earliest deadline that nothing can put off.
     pub loss: Option<Deadline>,
+    /// The deadline before which pods are deleted despite their budgets, if that is allowed.
+    pub stop_by: Option<Deadline>,
     /// Nothing can prevent the instance's loss, whether or not its time is known.
     pub doomed: bool,
-    /// A terminate hook keeps the instance until the drain is finished.
+    /// The instance is kept until the drain is finished, by a terminate hook or by vacate itself.
     pub hook_owed: bool,
     /// No kubelet is there to finish deletions.
     pub unreachable: bool,
@@ -50,8 +52,10 @@ pub(in crate::case) struct Deadline {
 }
 
 impl Deadline {
-    pub fn of(event: &Event) -> Option<Self> {
-        event.deadline.map(|at| Self { at, warning: at.elapsed_since(event.sent) })
+    pub fn of(reason: &Reason) -> Option<Self> {
+        let event = &reason.event;
+        let from = if event.cause.is_planned() { reason.since } else { event.sent };
+        event.deadline.map(|at| Self { at, warning: at.elapsed_since(from) })
     }
 
     /// The last moment to begin something that takes `needed`. It never gets more than half the warning, or a long

@@ -97,7 +97,7 @@ impl Departure {
             turn.emit(Effect::Drain(request, Priority { lane, ..conditions.priority }));
         }
         // The budget is about to be broken by the instance's loss. All that can be saved is the pod's clean stop.
-        if let Some(loss) = conditions.loss.filter(|_| conditions.config.stop_before_deadline && self.budgeted)
+        if let Some(loss) = conditions.stop_by.filter(|_| self.budgeted)
             && conditions.is_due_by(Some(loss), pod, turn)
             && self.deletion.start(turn)
         {

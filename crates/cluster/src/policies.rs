@@ -1,0 +1,165 @@
+//! The `DisruptionPolicy` resource.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use futures::StreamExt;
+use http::Method;
+use jiff::Timestamp;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{
+    Api, Client, CustomResource, CustomResourceExt,
+    api::{ApiResource, DynamicObject},
+    runtime::watcher::{self, Event, watcher},
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, de::IgnoredAny};
+use serde_json::{Value, json};
+use vacate_core::{
+    Answer,
+    case::Lane,
+    policy::{DisruptionBudget, LabelSelector, Policy, PolicySpec, PolicyStatus, REPLACE_BEFORE_ANNOTATION},
+};
+
+use crate::{
+    Cluster,
+    api::{Call, is_name, watch_failure},
+    wire::{List, Object},
+};
+
+const COLLECTION: &str = "/apis/vacate.dev/v1alpha1/disruptionpolicies";
+const RETRY_PAUSE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug, CustomResource, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "vacate.dev",
+    version = "v1alpha1",
+    kind = "DisruptionPolicy",
+    plural = "disruptionpolicies",
+    status = "PolicyStatus",
+    doc = "Which nodes of some Auto Scaling groups vacate may retire, why, and how fast.",
+    printcolumn = r#"{"name": "Mode", "type": "string", "jsonPath": ".spec.mode"}"#,
+    printcolumn = r#"{"name": "Nodes", "type": "integer", "jsonPath": ".status.nodes"}"#,
+    printcolumn = r#"{"name": "Unhealthy", "type": "integer", "jsonPath": ".status.unhealthy"}"#,
+    printcolumn = r#"{"name": "Outdated", "type": "integer", "jsonPath": ".status.outdated"}"#,
+    printcolumn = r#"{"name": "Allowed", "type": "integer", "jsonPath": ".status.allowedDisruptions"}"#,
+    printcolumn = r#"{"name": "State", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Progressing\")].reason"}"#,
+    printcolumn = r#"{"name": "Message", "type": "string", "priority": 1, "jsonPath": ".status.conditions[?(@.type==\"Progressing\")].message"}"#,
+    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#
+)]
+struct Spec {
+    #[serde(flatten)]
+    spec: PolicySpec,
+}
+
+/// The resource's definition, from which the chart's copy is generated.
+pub fn policy_crd() -> CustomResourceDefinition {
+    DisruptionPolicy::crd()
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct BudgetSpec {
+    selector: Option<LabelSelector>,
+    unhealthy_pod_eviction_policy: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct BudgetStatus {
+    disruptions_allowed: i64,
+    current_healthy: i64,
+    desired_healthy: i64,
+}
+
+impl Cluster {
+    /// Follows all policies for ever. `tell` gets them after each change, or none while they cannot be watched.
+    pub async fn follow_policies(&self, mut tell: impl FnMut(Option<Vec<Policy>>)) {
+        let client = self.watch_client();
+        // Untyped, so that one policy that cannot be read does not hide the others.
+        let api = Api::<DynamicObject>::all_with(Client::clone(&client), &ApiResource::erase::<DisruptionPolicy>(&()));
+        loop {
+            let mut events = watcher(api.clone(), watcher::Config::default()).boxed();
+            let mut policies = BTreeMap::new();
+            while let Some(event) = events.next().await {
+                let complete = !matches!(event, Ok(Event::Init | Event::InitApply(_)));
+                match event {
+                    Ok(Event::Init) => policies.clear(),
+                    Ok(Event::InitApply(object) | Event::Apply(object)) => {
+                        policies.insert(object.metadata.name.clone(), Policy::read(&json!(object)));
+                    }
+                    Ok(Event::Delete(object)) => drop(policies.remove(&object.metadata.name)),
+                    Ok(Event::InitDone) => drop(self.observe("watch disruptionpolicies", Ok(()))),
+                    // Starting over costs one short list, and says when the watch works again.
+                    Err(error) => {
+                        if let Some(failure) = watch_failure(&error) {
+                            drop(self.observe::<()>("watch disruptionpolicies", Err(failure)));
+                            tell(None);
+                            tokio::time::sleep(RETRY_PAUSE).await;
+                        }
+                        break;
+                    }
+                }
+                if complete {
+                    tell(Some(policies.values().cloned().collect()));
+                }
+            }
+        }
+    }
+
+    /// The policy of this name.
+    pub async fn policy(&self, name: &str) -> Answer<Option<Policy>> {
+        if !is_name(name) {
+            return Ok(None);
+        }
+        let reply = self
+            .call::<Value>(Lane::Patient.into(), Call::get("get disruptionpolicies", &format!("{COLLECTION}/{name}")))
+            .await?;
+        Ok(reply.found().as_ref().map(Policy::read))
+    }
+
+    /// All policies; none if the resource is not installed.
+    pub async fn policies(&self) -> Answer<Option<Vec<Policy>>> {
+        if self.call::<Value>(Lane::Patient.into(), Call::get("get /apis", "/apis")).await?.required()?["groups"]
+            .as_array()
+            .is_none_or(|groups| groups.iter().all(|group| group["name"] != "vacate.dev"))
+        {
+            return Ok(None);
+        }
+        let list: List<Value> =
+            self.call(Lane::Patient.into(), Call::get("list disruptionpolicies", COLLECTION)).await?.required()?;
+        Ok(Some(list.items.iter().map(Policy::read).collect()))
+    }
+
+    /// Replaces a policy's status.
+    pub async fn write_status(&self, policy: &Policy, status: &PolicyStatus) -> Answer<()> {
+        let path = format!("{COLLECTION}/{}/status", policy.name);
+        let call = Call::write("patch disruptionpolicies/status", Method::PATCH, &path, json!({"status": status}));
+        self.call::<IgnoredAny>(Lane::Patient.into(), call).await.map(drop)
+    }
+
+    /// Asks for all of a policy's nodes that are older than `time` to be replaced.
+    pub async fn request_roll(&self, policy: &Policy, time: Timestamp) -> Answer<()> {
+        let path = format!("{COLLECTION}/{}", policy.name);
+        let body = json!({"metadata": {"annotations": {REPLACE_BEFORE_ANNOTATION: time}}});
+        let reply = self.call::<IgnoredAny>(
+            Lane::Patient.into(),
+            Call::write("patch disruptionpolicies", Method::PATCH, &path, body),
+        );
+        reply.await?.required().map(drop)
+    }
+
+    /// All `PodDisruptionBudgets`, from the server's cache.
+    pub async fn disruption_budgets(&self) -> Answer<Vec<DisruptionBudget>> {
+        let call = Call::get("list poddisruptionbudgets", "/apis/policy/v1/poddisruptionbudgets?resourceVersion=0");
+        let list: List<Object<BudgetSpec, BudgetStatus>> = self.call(Lane::Patient.into(), call).await?.required()?;
+        let budget = |Object { metadata, spec, status }: Object<BudgetSpec, BudgetStatus>| DisruptionBudget {
+            namespace: metadata.namespace,
+            name: metadata.name,
+            selector: spec.selector,
+            allows: status.disruptions_allowed > 0,
+            allows_unready: spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
+                || status.current_healthy >= status.desired_healthy,
+        };
+        Ok(list.items.into_iter().map(budget).collect())
+    }
+}

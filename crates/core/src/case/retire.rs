@@ -1,0 +1,305 @@
+//! The steps around the drain when vacate itself retires an instance.
+//!
+//! ```text
+//! Queued ─ Admitted ─ Launching ─ BeforeDrain ─┬─ Draining ─┬─ AfterDrain ─ Terminating
+//!            the reason is scheduled           │    open    │         settled
+//! ```
+//!
+//! Each step is on the Node before its call is made, and each call first reads whether it is still needed.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{
+    Case, Effect, GroupRequest, Report, Step,
+    turn::{Attempt, Turn},
+};
+use crate::{
+    Answer, Cause, Outcome, Reason, Stage, TimeExt, Why,
+    policy::{Directive, Gate, GateCall, GateStage, Mandate, Phase},
+};
+
+/// The pause after a gate's refusal, or Auto Scaling's.
+const PAUSE: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Default)]
+pub(super) struct Retiring {
+    /// None until the planner has spoken. A drain under way goes on meanwhile, but nothing else does.
+    pub directive: Option<Directive>,
+    /// The call that the current step takes. Only one is ever in flight.
+    call: Option<Call>,
+    attempt: Attempt,
+    /// The last call that succeeded, and what it said.
+    done: Option<(Call, bool)>,
+    error: Option<String>,
+    pub waiting_for: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Call {
+    Standby,
+    Gate(GateStage),
+    Terminate,
+    Release,
+}
+
+impl Retiring {
+    /// The answer to a call, once there is one. Until then, makes the call.
+    fn outcome(&mut self, call: Call, turn: &mut Turn, effect: impl FnOnce() -> Effect) -> Option<bool> {
+        if let Some((_, answer)) = self.done.filter(|(done, _)| *done == call) {
+            return Some(answer);
+        }
+        if self.call != Some(call) && !self.attempt.is_in_flight() {
+            (self.call, self.attempt, self.error) = (Some(call), Attempt::default(), None);
+        }
+        if self.attempt.start(turn) {
+            turn.emit(effect());
+        }
+        None
+    }
+
+    fn wait(&mut self, what: &str) {
+        self.waiting_for =
+            Some(self.error.as_ref().map_or_else(|| what.to_owned(), |error| format!("{what}: {error}")));
+    }
+
+    fn mandate(&self) -> Option<&Mandate> {
+        match &self.directive {
+            Some(Directive::Proceed(mandate)) => Some(mandate),
+            _ => None,
+        }
+    }
+
+    /// Whether the policy has the drain end by force at its deadline.
+    pub fn is_forced(&self) -> bool {
+        self.mandate().is_some_and(|mandate| mandate.force_after.is_some())
+    }
+
+    /// Whether the instance is known to be on its way out.
+    pub fn is_done(&self) -> bool {
+        matches!(self.done, Some((Call::Terminate, _) | (Call::Release, false)))
+    }
+}
+
+impl Case {
+    pub(super) fn retirement_answered(&mut self, answer: Answer<bool>) {
+        let retiring = &mut self.retiring;
+        let Some(call) = retiring.call.filter(|_| retiring.attempt.is_in_flight()) else { return };
+        match answer {
+            Ok(answer) => {
+                (retiring.done, retiring.call, retiring.error) = (Some((call, answer)), None, None);
+                retiring.attempt.succeeded();
+                self.reports.extend(match call {
+                    Call::Standby if answer => Some(Report::InStandby),
+                    Call::Terminate if answer => Some(Report::Outcome(Outcome::Terminated, None)),
+                    _ => None,
+                });
+            }
+            Err(failure) => {
+                let step = if call == Call::Release { Step::Release } else { Step::Retire };
+                if retiring.attempt.failed_for(PAUSE) && !matches!(call, Call::Gate(_)) {
+                    self.reports.push(Report::Failed(step, failure.message.clone()));
+                }
+                retiring.error = Some(failure.message);
+            }
+        }
+    }
+
+    /// Where the retirement is among the reasons, unless it has ended.
+    pub(super) fn retirement(&self) -> Option<usize> {
+        self.record
+            .reasons
+            .iter()
+            .position(|reason| reason.stage != Stage::Ended && reason.event.cause.retirement().is_some())
+    }
+
+    /// Whether the node is to be cordoned ahead of its drain; none until the planner has spoken.
+    pub(super) fn wants_early_cordon(&self) -> Option<bool> {
+        if self.retirement().is_none() || !self.config.policies {
+            return Some(false);
+        }
+        let directive = self.retiring.directive.as_ref()?;
+        Some(*directive == Directive::Queue || self.retiring.mandate().is_some_and(|mandate| mandate.early_cordon))
+    }
+
+    /// Whether the instance may be in Standby with no policy to see it through.
+    pub fn is_stranded(&self) -> bool {
+        self.retiring.call == Some(Call::Release) && self.retiring.error.is_some()
+    }
+
+    /// Takes the next step of the retirement, if there is one.
+    pub(super) fn retire(&mut self, turn: &mut Turn) {
+        self.retiring.waiting_for = None;
+        let Some(at) = self.retirement() else {
+            self.retiring.done = None;
+            return;
+        };
+        let mut reason = self.record.reasons[at].clone();
+        match self.retiring.directive.clone() {
+            _ if !self.config.policies => self.withdraw_retirement(&mut reason, turn),
+            None => {}
+            Some(Directive::Queue) if phase(&reason) == Phase::Queued => {}
+            // One that is sent back to the queue starts over.
+            Some(Directive::Queue | Directive::Withdraw) => self.withdraw_retirement(&mut reason, turn),
+            Some(Directive::Suspend(until)) => {
+                if matches!(phase(&reason), Phase::Draining | Phase::AfterDrain) {
+                    enter(&mut reason, Phase::BeforeDrain, turn.now);
+                }
+                self.retiring.waiting_for = Some(until);
+            }
+            Some(Directive::Proceed(mandate)) => self.proceed(&mut reason, &mandate, turn),
+        }
+        if reason != self.record.reasons[at] {
+            self.record.reasons[at] = reason;
+            turn.again();
+        }
+    }
+
+    fn proceed(&mut self, reason: &mut Reason, mandate: &Mandate, turn: &mut Turn) {
+        let recorded = self.is_recorded(reason);
+        let group = |request: fn(String) -> GroupRequest| move || Effect::Group(request(mandate.group.clone()));
+        let uncordoned = self.node.as_ref().is_some_and(|node| !node.unschedulable);
+        let next = match phase(reason) {
+            Phase::Queued => {
+                if let Cause::Retirement(retirement) = &mut reason.event.cause {
+                    (retirement.why, retirement.launch_first) = (mandate.why, mandate.launch_first);
+                }
+                turn.report(Report::Accepted(reason.event.clone()));
+                Phase::Admitted
+            }
+            // The planner has yet to see that it has joined after all.
+            _ if mandate.why == Why::NeverJoined && self.node.is_some() => return,
+            Phase::Admitted if mandate.launch_first => Phase::Launching,
+            Phase::Launching if mandate.launch_first => {
+                let entered =
+                    recorded && self.retiring.outcome(Call::Standby, turn, group(GroupRequest::EnterStandby)).is_some();
+                match &mandate.replacement_lacks {
+                    None if entered => Phase::BeforeDrain,
+                    lacks => {
+                        return self
+                            .retiring
+                            .wait(lacks.as_deref().filter(|_| entered).unwrap_or("the instance to enter Standby"));
+                    }
+                }
+            }
+            Phase::Admitted | Phase::Launching => Phase::BeforeDrain,
+            Phase::BeforeDrain
+                if self.passes(GateStage::BeforeDrain, mandate.before_drain.as_ref(), reason, mandate, turn) =>
+            {
+                Phase::Draining
+            }
+            Phase::Draining if reason.stage == Stage::Settled => Phase::AfterDrain,
+            Phase::Draining => {
+                reason.event.deadline = mandate.force_after.map(|limit| reason.since.plus(limit));
+                if !reason.event.deadline.is_some_and(|deadline| turn.due(deadline)) {
+                    return;
+                }
+                turn.report(Report::StoppedWaiting("the drain".to_owned()));
+                Phase::AfterDrain
+            }
+            // Pods may have landed since.
+            Phase::AfterDrain | Phase::Terminating if uncordoned && !self.retiring.is_done() => Phase::Draining,
+            Phase::AfterDrain
+                if self.passes(GateStage::AfterDrain, mandate.after_drain.as_ref(), reason, mandate, turn) =>
+            {
+                Phase::Terminating
+            }
+            // The controller's own pod goes first, and its successor terminates the instance.
+            Phase::Terminating if recorded && self.drain.as_ref().is_none_or(|drain| !drain.hosts_controller()) => {
+                if self.retiring.outcome(Call::Terminate, turn, group(GroupRequest::Terminate)).is_none()
+                    && self.retiring.error.is_some()
+                {
+                    self.retiring.wait("the instance's termination");
+                }
+                return;
+            }
+            _ => return,
+        };
+        enter(reason, next, turn.now);
+    }
+
+    fn passes(
+        &mut self,
+        stage: GateStage,
+        gate: Option<&Gate>,
+        reason: &Reason,
+        mandate: &Mandate,
+        turn: &mut Turn,
+    ) -> bool {
+        let (Some(gate), Some(retirement)) = (gate, reason.event.cause.retirement()) else { return true };
+        let name = if stage == GateStage::BeforeDrain { "the beforeDrain gate" } else { "the afterDrain gate" };
+        if gate.patience().is_some_and(|patience| turn.due(reason.since.plus(patience))) {
+            turn.report(Report::StoppedWaiting(name.to_owned()));
+            return true;
+        }
+        let ask = || {
+            Effect::Gate(Box::new(GateCall {
+                gate: gate.clone(),
+                stage,
+                policy: retirement.policy.clone(),
+                group: mandate.group.clone(),
+                instance_id: self.record.instance.clone(),
+                node: self.node.as_ref().map(|node| node.name.clone()),
+                reason: mandate.why,
+            }))
+        };
+        let passed = self.retiring.outcome(Call::Gate(stage), turn, ask).is_some();
+        if !passed {
+            self.retiring.wait(name);
+        }
+        passed
+    }
+
+    /// Ends the retirement, once the instance is known to be back in service. One that is leaving stays marked.
+    fn withdraw_retirement(&mut self, reason: &mut Reason, turn: &mut Turn) {
+        let Some(retirement) = reason.event.cause.retirement() else { return };
+        let standby = retirement.launch_first && retirement.phase >= Phase::Launching;
+        if self.retiring.is_done() {
+            return;
+        }
+        if standby || retirement.phase == Phase::Terminating {
+            match self
+                .retiring
+                .outcome(Call::Release, turn, || Effect::Group(GroupRequest::Release { from_standby: standby }))
+            {
+                Some(true) => {}
+                Some(false) => return,
+                None => {
+                    // Meanwhile the node can at least work.
+                    if matches!(retirement.phase, Phase::Draining | Phase::AfterDrain) {
+                        enter(reason, Phase::Launching, turn.now);
+                    }
+                    return self.retiring.wait("the instance to return to service");
+                }
+            }
+        }
+        reason.enter(Stage::Ended, turn.now);
+    }
+
+    fn is_recorded(&self, reason: &Reason) -> bool {
+        self.node.as_ref().is_none_or(|node| {
+            node.stored
+                .record()
+                .and_then(|stored| stored.find(&reason.event))
+                .is_some_and(|stored| stored.since == reason.since)
+        })
+    }
+}
+
+fn phase(reason: &Reason) -> Phase {
+    reason.event.cause.retirement().map_or(Phase::Queued, |retirement| retirement.phase)
+}
+
+fn enter(reason: &mut Reason, phase: Phase, now: Timestamp) {
+    if let Cause::Retirement(retirement) = &mut reason.event.cause {
+        retirement.phase = phase;
+    }
+    let stage = match phase {
+        Phase::Draining => Stage::Open,
+        _ if phase < Phase::Draining => Stage::Scheduled,
+        _ => Stage::Settled,
+    };
+    reason.event.deadline = None;
+    reason.restart(stage, now);
+}

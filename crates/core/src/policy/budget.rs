@@ -1,0 +1,107 @@
+//! How many nodes may be disrupted at once.
+
+use cronexpr::Crontab;
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::values::{Amount, Span};
+use crate::{TimeExt, Why};
+
+const DEFAULT: Amount = Amount::Percent(10);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "has(self.schedule) == has(self.duration)", "message": "schedule and duration go together"},
+]))]
+pub struct Budget {
+    /// A count, or a percentage of the policy's nodes, rounded up.
+    nodes: Amount,
+    /// The reasons that it limits; all if there are none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("items" = {"type": "string", "enum": ["Drifted", "Expired", "Requested"]}))]
+    reasons: Vec<Why>,
+    /// When it starts to apply: five cron fields, or @hourly, @daily, @weekly, @monthly or @yearly. Always if not set.
+    schedule: Option<String>,
+    /// How long it applies each time.
+    duration: Option<Span>,
+    /// The schedule's IANA time zone; UTC if not set.
+    time_zone: Option<String>,
+}
+
+impl Budget {
+    pub(super) fn check(&self) -> Result<(), String> {
+        if self.schedule.is_some() != self.duration.is_some() {
+            return Err("schedule and duration go together".into());
+        }
+        self.crontab().map(drop)
+    }
+
+    fn crontab(&self) -> Result<Option<Crontab>, String> {
+        let zone = self.time_zone.as_deref().unwrap_or("UTC");
+        jiff::tz::TimeZone::get(zone).map_err(|_| format!("timeZone `{zone}` is unknown"))?;
+        let Some(schedule) = self.schedule.as_deref() else { return Ok(None) };
+        let fields = match schedule.trim() {
+            "@hourly" => "0 * * * *",
+            "@daily" | "@midnight" => "0 0 * * *",
+            "@weekly" => "0 0 * * 0",
+            "@monthly" => "0 0 1 * *",
+            "@yearly" | "@annually" => "0 0 1 1 *",
+            fields => fields,
+        };
+        let crontab = cronexpr::parse_crontab(&format!("{} {zone}", fields.to_ascii_uppercase()));
+        crontab.map(Some).map_err(|_| format!("schedule `{schedule}` is not five cron fields"))
+    }
+
+    fn applies(&self, why: Why, now: Timestamp) -> bool {
+        let in_window = |(crontab, Span(duration)): (Crontab, Span)| {
+            crontab.find_next(now.minus(duration)).is_ok_and(|start| start.timestamp() <= now)
+        };
+        (self.reasons.is_empty() || self.reasons.contains(&why))
+            && self.crontab().ok().flatten().zip(self.duration).is_none_or(in_window)
+    }
+}
+
+/// The most nodes, of `total`, that may be disrupted if one more is to go for this reason.
+pub(super) fn limit(budgets: &[Budget], why: Why, total: usize, now: Timestamp) -> usize {
+    let smallest = budgets.iter().filter(|budget| budget.applies(why, now)).map(|budget| budget.nodes.of(total)).min();
+    // A policy with only a freeze window must not be unlimited outside it.
+    smallest.unwrap_or_else(|| DEFAULT.of(total))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn limit_at(budgets: serde_json::Value, why: Why, time: &str) -> usize {
+        limit(&serde_json::from_value::<Vec<Budget>>(budgets).unwrap(), why, 25, time.parse().unwrap())
+    }
+
+    #[test]
+    fn the_smallest_budget_that_applies_holds() {
+        let freeze = json!({"nodes": 0, "reasons": ["Drifted"], "schedule": "0 9 * * mon-fri", "duration": "8h", "timeZone": "Europe/Paris"});
+        let budgets = json!([{"nodes": "50%"}, freeze]);
+        // 15 January 2030 is a Tuesday, and Paris is an hour ahead.
+        for (why, time, expected) in [
+            (Why::Drifted, "2030-01-15T07:59:59Z", 13),
+            (Why::Drifted, "2030-01-15T08:00:00Z", 0),
+            (Why::Drifted, "2030-01-15T15:59:59Z", 0),
+            (Why::Drifted, "2030-01-15T16:00:00Z", 13),
+            (Why::Drifted, "2030-01-19T12:00:00Z", 13),
+            (Why::Expired, "2030-01-15T12:00:00Z", 13),
+        ] {
+            assert_eq!(limit_at(budgets.clone(), why, time), expected, "{why:?} at {time}");
+        }
+    }
+
+    #[test]
+    fn a_tenth_may_go_where_no_budget_applies() {
+        let freeze = json!([{"nodes": 0, "schedule": "@daily", "duration": "1h"}]);
+        assert_eq!(limit_at(json!([]), Why::Drifted, "2030-01-15T00:30:00Z"), 3);
+        assert_eq!(limit_at(freeze.clone(), Why::Drifted, "2030-01-15T00:30:00Z"), 0);
+        assert_eq!(limit_at(freeze, Why::Drifted, "2030-01-15T01:30:00Z"), 3);
+    }
+}

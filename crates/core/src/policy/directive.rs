@@ -1,0 +1,87 @@
+//! What policies tell cases.
+//!
+//! A Node's record says how far a retirement has got, but grants nothing, since a kubelet can write it. Leave to
+//! terminate, to override a budget or to call a URL comes only from here.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::{Action, Gate};
+use crate::{InstanceId, Why};
+
+/// What is to become of an instance's retirement.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Directive {
+    /// Its turn is still to come; cordon it.
+    Queue,
+    /// Go on.
+    Proceed(Mandate),
+    /// Put the node back to work and do nothing more for now, because of this.
+    Suspend(String),
+    /// Undo it.
+    Withdraw,
+}
+
+/// Leave to retire an instance, and the terms.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mandate {
+    /// The group that it must still be in.
+    pub group: String,
+    /// Why it goes.
+    pub why: Why,
+    /// Its replacement is launched first.
+    pub launch_first: bool,
+    /// What is lacking before the replacement counts as there.
+    pub replacement_lacks: Option<String>,
+    /// It stays cordoned while it waits.
+    pub early_cordon: bool,
+    /// After this long the drain is forced to its end.
+    pub force_after: Option<Duration>,
+    /// Must agree before the drain.
+    pub before_drain: Option<Gate>,
+    /// Must agree after it.
+    pub after_drain: Option<Gate>,
+}
+
+/// How an instance's policy wants the notices that can wait to be handled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Handling {
+    /// For a rebalance recommendation.
+    pub rebalance: Action,
+    /// For scheduled maintenance.
+    pub maintenance: Action,
+    /// Overrides `--maintenance-lead-time`.
+    pub lead_time: Option<Duration>,
+}
+
+/// A question to a gate. All but the gate is the request's body.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GateCall {
+    /// Whom to ask.
+    #[serde(skip)]
+    pub gate: Gate,
+    /// Which of the gates it is.
+    pub stage: GateStage,
+    /// The policy's name.
+    pub policy: String,
+    /// The instance's group.
+    pub group: String,
+    /// The instance.
+    pub instance_id: InstanceId,
+    /// Its Node's name.
+    pub node: Option<String>,
+    /// Why it goes.
+    pub reason: Why,
+}
+
+/// The places for gates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[expect(missing_docs, reason = "the policy's own names")]
+pub enum GateStage {
+    BeforeDrain,
+    AfterDrain,
+    AfterTermination,
+}

@@ -1,0 +1,75 @@
+//! Planned disruption: which nodes vacate itself retires, and when.
+//!
+//! [`plan`] is one more source of notices. It looks at policies, groups and Nodes, and decides who may go. How each
+//! goes is its [`Case`](crate::case::Case)'s business, under the [`Directive`] that every pass renews.
+
+mod budget;
+mod directive;
+mod group;
+mod obstacle;
+mod plan;
+mod selector;
+mod spec;
+mod status;
+mod values;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+pub use self::{
+    directive::{Directive, GateCall, GateStage, Handling, Mandate},
+    group::{Group, Launch, Lifecycle, Member, TypeOverride},
+    obstacle::{DisruptionBudget, obstacle},
+    plan::{Check, Limits, Plan, World, plan},
+    selector::LabelSelector,
+    spec::{Action, Gate, GroupSelector, Mode, PolicySpec},
+    status::{Condition, Entry, Phase, PolicyStatus},
+};
+
+/// Asks for every node older than the time that it holds to be replaced.
+pub const REPLACE_BEFORE_ANNOTATION: &str = "vacate.dev/replace-before";
+
+/// A `DisruptionPolicy`, valid or not.
+#[derive(Clone, Debug)]
+pub struct Policy {
+    /// Its name.
+    pub name: String,
+    /// Its UID.
+    pub uid: String,
+    /// Its generation.
+    pub generation: i64,
+    /// When it was created. Of two that match a group, the older has it.
+    pub created: Timestamp,
+    /// The groups that it claims. An invalid policy still does, so that a typo does not hand them to another.
+    pub groups: GroupSelector,
+    /// What it asks for, or why it is invalid.
+    pub spec: Result<PolicySpec, String>,
+    /// The time in its [`REPLACE_BEFORE_ANNOTATION`].
+    pub replace_before: Option<Timestamp>,
+    /// Its last status.
+    pub status: PolicyStatus,
+}
+
+impl Policy {
+    /// Reads the resource's JSON. Whatever is wrong with it ends up in `spec`.
+    pub fn read(object: &Value) -> Self {
+        let (metadata, spec) = (&object["metadata"], &object["spec"]);
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let replace_before = metadata["annotations"][REPLACE_BEFORE_ANNOTATION].as_str().map(|time| {
+            time.parse().map_err(|_| {
+                format!("annotation {REPLACE_BEFORE_ANNOTATION} is not a time such as 2030-01-15T10:00:00Z")
+            })
+        });
+        let parsed = serde_path_to_error::deserialize(spec).map_err(|error| format!("spec.{error}"));
+        Self {
+            name: text(&metadata["name"]),
+            uid: text(&metadata["uid"]),
+            generation: metadata["generation"].as_i64().unwrap_or_default(),
+            created: text(&metadata["creationTimestamp"]).parse().unwrap_or_default(),
+            groups: serde_json::from_value(spec["groups"].clone()).unwrap_or_default(),
+            spec: replace_before.clone().transpose().and(parsed).and_then(PolicySpec::validated),
+            replace_before: replace_before.and_then(Result::ok),
+            status: serde_json::from_value(object["status"].clone()).unwrap_or_default(),
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! One planning pass over all policies. Every count is worked out afresh from groups and Nodes.
+//!
+//! | Step | Module |
+//! |---|---|
+//! | See what each instance is | `census` |
+//! | Follow the retirements under way, and drop those that are over | `track` |
+//! | Admit more | `repair`, `roll` |
+//! | Tell the cases | `direct` |
+//! | Tell people | `report` |
+
+mod census;
+mod direct;
+mod repair;
+mod report;
+mod roll;
+mod track;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+
+use self::{census::Census, report::Notes};
+use super::{Directive, Entry, GateCall, Group, Handling, Mode, Policy, PolicySpec, PolicyStatus, spec::Replacement};
+use crate::{InstanceId, Node, Notice};
+
+/// All that a pass goes by.
+pub struct World<'a> {
+    /// Every policy, each with the status that the last pass gave it.
+    pub policies: &'a [Policy],
+    /// Every group that one of them may match.
+    pub groups: &'a [Group],
+    /// Why what is known may be out of date, if it may. Nothing new is started then.
+    pub stale: Option<&'a str>,
+    /// The latest look at each node's pods.
+    pub checks: &'a HashMap<InstanceId, Check>,
+    /// The instances whose gate after termination has agreed.
+    pub gates_passed: &'a HashSet<InstanceId>,
+    /// The cluster's limits and settings.
+    pub limits: Limits,
+    /// The time.
+    pub now: Timestamp,
+}
+
+/// Limits across all policies, and the settings that bear on them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Limits {
+    /// The most groups that roll at once.
+    pub parallel_rolls: Option<usize>,
+    /// The most instances that wait beside their replacements.
+    pub extra_nodes: Option<usize>,
+    /// Instances need not have the managed tag.
+    pub ignore_managed_tag: bool,
+    /// The default for a policy's maintenance lead time.
+    pub maintenance_lead_time: Option<Duration>,
+    /// Every policy only observes.
+    pub dry_run: bool,
+}
+
+/// Whether a node's drain would get stuck.
+#[derive(Clone, Debug)]
+pub struct Check {
+    /// When that was found out.
+    pub time: Timestamp,
+    /// On what.
+    pub obstacle: Option<String>,
+}
+
+/// What a pass decides.
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// The new status of each policy, by name.
+    pub statuses: BTreeMap<String, PolicyStatus>,
+    /// To be delivered before the directives.
+    pub notices: Vec<Notice>,
+    /// A retirement that has none is to be withdrawn.
+    pub directives: BTreeMap<InstanceId, Directive>,
+    /// Replacements that cluster-autoscaler must leave alone. Any other is to lose that protection.
+    pub shielded: BTreeSet<InstanceId>,
+    /// The instances whose handling is not the default.
+    pub handling: HashMap<InstanceId, Handling>,
+    /// The nodes to check before the next pass.
+    pub to_check: Vec<(InstanceId, Arc<Node>)>,
+    /// The gates to ask about instances that are gone.
+    pub gates: Vec<GateCall>,
+    /// The groups that policies cover.
+    pub groups: BTreeSet<String>,
+}
+
+/// One valid policy's part in a pass.
+struct Pass<'a> {
+    world: &'a World<'a>,
+    policy: &'a Policy,
+    spec: &'a PolicySpec,
+    /// The `replacement` section, or the defaults for replacing a node on a rebalance or for maintenance.
+    terms: Replacement,
+    mode: Mode,
+    groups: Vec<Census<'a>>,
+    entries: Vec<Entry>,
+    notes: Notes,
+}
+
+/// What the cluster-wide limits count.
+#[derive(Default)]
+struct Usage {
+    rolling: BTreeSet<String>,
+    extra_nodes: usize,
+}
+
+impl Usage {
+    fn add(&mut self, entry: &Entry) {
+        self.rolling.extend(entry.reason.is_budgeted().then(|| entry.group.clone()));
+        self.extra_nodes += usize::from(entry.launch_first);
+    }
+}
+
+/// Decides what policies call for now.
+pub fn plan(world: &World<'_>) -> Plan {
+    let mut policies: Vec<_> = world.policies.iter().collect();
+    policies.sort_by_key(|policy| (policy.created, &policy.name));
+    let (mut plan, mut usage, mut passes) = (Plan::default(), Usage::default(), Vec::new());
+    let mut owners = HashMap::new();
+    for policy in policies {
+        let mut notes = Notes::default();
+        let mut groups = Vec::new();
+        for group in world.groups.iter().filter(|group| policy.groups.matches(group)) {
+            match *owners.entry(&group.name).or_insert(&policy.name) {
+                owner if *owner == policy.name => groups.push(group),
+                owner => notes.conflicts.push(format!("group {} belongs to the older policy {owner}", group.name)),
+            }
+        }
+        match &policy.spec {
+            Ok(spec) => passes.push(Pass::new(world, policy, spec, &groups, notes)),
+            Err(error) => {
+                // Undoing them would be as much an act as going on.
+                for entry in &policy.status.in_progress {
+                    usage.add(entry);
+                    plan.directives.insert(
+                        entry.instance.clone(),
+                        Directive::Suspend(format!("policy {} to be valid", policy.name)),
+                    );
+                }
+                plan.statuses.insert(policy.name.clone(), report::invalid(policy, error, world.now));
+            }
+        }
+    }
+    plan.groups = owners.into_keys().cloned().collect();
+
+    for pass in &mut passes {
+        pass.track(&mut plan);
+        pass.entries.iter().for_each(|entry| usage.add(entry));
+    }
+    for mut pass in passes {
+        // What is only observed takes no room from what is done.
+        let mut imagined = Usage { rolling: usage.rolling.clone(), ..usage };
+        pass.repair();
+        pass.roll(if pass.mode == Mode::Observe { &mut imagined } else { &mut usage }, &mut plan);
+        if pass.mode != Mode::Observe {
+            pass.direct(&mut plan);
+        }
+        plan.statuses.insert(pass.policy.name.clone(), pass.report());
+    }
+    plan
+}
+
+impl<'a> Pass<'a> {
+    fn new(world: &'a World<'a>, policy: &'a Policy, spec: &'a PolicySpec, groups: &[&'a Group], notes: Notes) -> Self {
+        let terms = spec.replacement.clone().unwrap_or_default();
+        let mode = if world.limits.dry_run { Mode::Observe } else { spec.mode };
+        let groups = groups.iter().map(|group| Census::take(world, policy, spec, &terms, group)).collect();
+        Self { world, policy, spec, terms, mode, groups, entries: Vec::new(), notes }
+    }
+
+    fn entry(&self, instance: &InstanceId) -> Option<&Entry> {
+        self.entries.iter().find(|entry| entry.instance == *instance)
+    }
+
+    /// Why nothing new may start anywhere.
+    fn standstill(&self) -> Option<(&'static str, String)> {
+        match self.world.stale {
+            _ if self.mode == Mode::Paused => Some(("Paused", "the policy is paused".to_owned())),
+            stale => stale.map(|why| ("Stale", why.to_owned())),
+        }
+    }
+
+    /// The nodes that percentages are of. Extra ones that wait beside their replacements do not raise it.
+    fn total(&self) -> usize {
+        self.groups.iter().map(Census::size).sum()
+    }
+
+    fn disrupted(&self) -> usize {
+        self.groups.iter().map(|census| census.disrupted(&self.entries)).sum()
+    }
+}

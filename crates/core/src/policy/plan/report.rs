@@ -1,0 +1,150 @@
+//! From a pass's findings to a policy's status.
+
+use jiff::Timestamp;
+
+use super::{Pass, census::Census};
+use crate::{
+    policy::{Condition, Entry, Mode, Policy, PolicyStatus, status::GroupStatus},
+    text::summary,
+};
+
+/// A reason in one word, and in a sentence.
+pub(super) type Note = (&'static str, String);
+
+/// What a pass has found that people should know.
+#[derive(Default)]
+pub(super) struct Notes {
+    pub conflicts: Vec<String>,
+    /// What needs someone's attention before the roll can go on.
+    pub halts: Vec<Note>,
+    /// What is due and has to wait, most important first.
+    pub waits: Vec<Note>,
+    pub repair_stopped: Option<String>,
+    pub unhealthy: usize,
+    /// The budget, for the reason with the most room.
+    pub limit: usize,
+}
+
+impl Notes {
+    pub fn wait(&mut self, note: Note) {
+        if self.waits.len() < 10 && !self.waits.contains(&note) {
+            self.waits.push(note);
+        }
+    }
+
+    pub fn is_between_batches(&self) -> bool {
+        self.waits.iter().any(|(reason, _)| matches!(*reason, "AwaitingReplacements" | "Checking" | "Pausing"))
+    }
+}
+
+/// The status of a policy that permits nothing. What it had begun stays listed, to go on once it is mended.
+pub(super) fn invalid(policy: &Policy, error: &str, now: Timestamp) -> PolicyStatus {
+    let conditions =
+        ["Valid", "Progressing"].map(|r#type| condition(policy, r#type, false, ("Invalid", error.to_owned()), now));
+    PolicyStatus {
+        observed_generation: policy.generation,
+        conditions: conditions.into(),
+        allowed_disruptions: 0,
+        ..policy.status.clone()
+    }
+}
+
+fn condition(policy: &Policy, r#type: &str, holds: bool, (reason, message): Note, now: Timestamp) -> Condition {
+    let unchanged = policy.status.condition(r#type).filter(|before| before.holds() == holds);
+    Condition {
+        r#type: r#type.to_owned(),
+        status: if holds { "True" } else { "False" }.to_owned(),
+        reason: reason.to_owned(),
+        message,
+        last_transition_time: unchanged
+            .map_or(Timestamp::from_second(now.as_second()).unwrap_or(now), |before| before.last_transition_time),
+    }
+}
+
+/// The first note's reason, with the messages of all that share it.
+fn gather(notes: &[Note]) -> Option<Note> {
+    let (reason, _) = notes.first()?;
+    let mut messages: Vec<_> =
+        notes.iter().filter(|(other, _)| other == reason).map(|(_, message)| message.clone()).collect();
+    messages.sort();
+    messages.dedup();
+    Some((reason, summary(&messages)))
+}
+
+impl Pass<'_> {
+    pub(super) fn report(mut self) -> PolicyStatus {
+        let (policy, now, observing) = (self.policy, self.world.now, self.mode == Mode::Observe);
+        let fine = |reason| (reason, String::new());
+        let halt = gather(&self.notes.halts);
+        let conflict =
+            Some(("GroupTaken", summary(&self.notes.conflicts))).filter(|_| !self.notes.conflicts.is_empty());
+        let stopped = self.notes.repair_stopped.clone().map(|message| ("TooManyUnhealthy", message));
+        let moving = !observing && !self.entries.is_empty() && halt.is_none();
+        let conditions = [
+            ("Valid", true, fine("Valid")),
+            ("Progressing", moving, halt.clone().unwrap_or_else(|| self.activity(stopped.as_ref(), conflict.as_ref()))),
+            ("Halted", halt.is_some(), halt.unwrap_or_else(|| fine("NotHalted"))),
+            ("RepairAllowed", stopped.is_none(), stopped.unwrap_or_else(|| fine("WithinLimit"))),
+            ("Conflict", conflict.is_some(), conflict.unwrap_or_else(|| fine("NoConflict"))),
+        ];
+
+        let members = || self.groups.iter().flat_map(|census| &census.members);
+        let outdated =
+            members().filter(|seen| !seen.outdated.is_empty() && self.entry(&seen.member.instance).is_none()).count()
+                + self.entries.iter().filter(|entry| entry.reason.is_budgeted()).count();
+        let nodes = members().filter(|seen| seen.covered && seen.node.is_some()).count();
+        // Times that stay as they were keep an idle status from being written again and again.
+        let as_before = |entry: Entry| {
+            let before = policy
+                .status
+                .would_disrupt
+                .iter()
+                .find(|before| before.instance == entry.instance && before.reason == entry.reason);
+            before.cloned().unwrap_or(entry)
+        };
+        let would_disrupt = self.entries.extract_if(.., |_| observing).map(as_before).collect();
+        let disrupted = self.disrupted();
+        let memory = |Census { memory, .. }| {
+            if observing { GroupStatus { name: memory.name, ..GroupStatus::default() } } else { memory }
+        };
+        PolicyStatus {
+            observed_generation: policy.generation,
+            replace_before: policy.replace_before.filter(|before| *before <= now),
+            conditions: conditions
+                .into_iter()
+                .map(|(r#type, holds, note)| condition(policy, r#type, holds, note, now))
+                .collect(),
+            nodes,
+            unhealthy: self.notes.unhealthy,
+            outdated,
+            disrupted,
+            allowed_disruptions: self.notes.limit.saturating_sub(disrupted),
+            in_progress: self.entries,
+            would_disrupt,
+            groups: self.groups.into_iter().map(memory).collect(),
+        }
+    }
+
+    /// What is going on, or why nothing is.
+    fn activity(&self, stopped: Option<&Note>, conflict: Option<&Note>) -> Note {
+        let name = |entry: &Entry| {
+            format!("{} ({:?})", entry.node.as_deref().unwrap_or(entry.instance.as_str()), entry.reason)
+        };
+        let retiring = summary(&self.entries.iter().map(name).collect::<Vec<_>>());
+        let members = || self.groups.iter().flat_map(|census| &census.members);
+        match gather(&self.notes.waits).or_else(|| stopped.cloned()) {
+            _ if self.mode == Mode::Observe && !self.entries.is_empty() => {
+                ("Observing", format!("would retire {retiring}"))
+            }
+            _ if !self.entries.is_empty() => ("Retiring", format!("retiring {retiring}")),
+            Some(note) => note,
+            None if self.groups.is_empty() => {
+                conflict.cloned().unwrap_or(("NoGroups", "no Auto Scaling group of this cluster matches".to_owned()))
+            }
+            None if members().next().is_some() && !members().any(|seen| seen.covered) => {
+                ("NoNodes", "no instance of the groups has the managed tag and matches nodeSelector".to_owned())
+            }
+            None => ("NothingToDo", "no node is due to be retired".to_owned()),
+        }
+    }
+}

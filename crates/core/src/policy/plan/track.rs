@@ -1,0 +1,132 @@
+//! Following the retirements under way.
+//!
+//! Nodes' records say how far each has got. The policy's last status adds those that have no record: the newly
+//! admitted, and instances whose Node is gone or never came.
+
+use super::{Pass, Plan, census::Seen};
+use crate::{
+    Stage, TimeExt,
+    policy::{Entry, GateCall, GateStage, Lifecycle, Mode, Phase, spec::OnTimeout},
+};
+
+impl Pass<'_> {
+    pub(super) fn track(&mut self, plan: &mut Plan) {
+        if self.mode == Mode::Observe {
+            return;
+        }
+        let mut entries = self.policy.status.in_progress.clone();
+        entries.extend(self.unlisted());
+        for entry in entries {
+            let Some(at) = self.groups.iter().position(|census| census.group.name == entry.group) else { continue };
+            let replacing = !entry.reason.is_repair();
+            let kept = if let Some(seen) = self.groups[at].find(&entry) {
+                self.follow(entry, seen)
+            } else {
+                let ended = self.see_off(entry, plan);
+                let memory = &mut self.groups[at].memory;
+                memory.last_replacement =
+                    if replacing && ended.is_none() { Some(self.world.now) } else { memory.last_replacement };
+                ended
+            };
+            if let Some(entry) = kept {
+                self.notes.halts.extend(self.halt(&entry));
+                self.entries.push(entry);
+            }
+        }
+    }
+
+    /// Retirements that only a record knows of, because a crash came before the status was written.
+    fn unlisted(&self) -> Vec<Entry> {
+        let members = self.groups.iter().flat_map(|census| census.members.iter().map(move |seen| (census.group, seen)));
+        let recorded = members.filter_map(|(group, seen)| {
+            let (reason, retirement) = seen.retirement.filter(|(reason, _)| reason.stage != Stage::Ended)?;
+            let listed = self.policy.status.in_progress.iter().any(|entry| entry.instance == seen.member.instance);
+            // The record may be forged, so it must be borne out.
+            let borne_out =
+                seen.warrants(retirement.why, self.world.now) || seen.member.lifecycle != Lifecycle::InService;
+            let entry = seen.entry(group, retirement.why, retirement.launch_first, reason.event.sent);
+            (!listed && retirement.phase > Phase::Queued && retirement.policy == self.policy.name && borne_out)
+                .then_some(entry)
+        });
+        recorded.collect()
+    }
+
+    fn follow(&self, mut entry: Entry, seen: &Seen<'_>) -> Option<Entry> {
+        let standby = seen.member.lifecycle == Lifecycle::Standby;
+        match seen.retirement {
+            Some((reason, retirement)) if reason.stage != Stage::Ended && retirement.phase > Phase::Queued => {
+                (entry.phase, entry.since) = (retirement.phase, reason.since);
+            }
+            // Someone restored the node. Unless it is in Standby, that holds until the next admission.
+            Some((reason, _)) if reason.stage == Stage::Ended && reason.since >= entry.admitted => {
+                (entry.phase, entry.since, entry.admitted) = (Phase::Admitted, self.world.now, self.world.now);
+                return standby.then_some(entry);
+            }
+            _ => {}
+        }
+        if seen.member.lifecycle == Lifecycle::Terminating {
+            return (entry.phase >= Phase::Draining || entry.node.is_none() || entry.launch_first).then_some(entry);
+        }
+        // Leaving Standby would raise the desired capacity, so a retirement that has entered it is seen through.
+        let committed = entry.launch_first && (standby || entry.phase >= Phase::Launching);
+        let warranted = seen.warrants(entry.reason, self.world.now) && !seen.doomed && !standby;
+        (self.asks_for(&entry) && (committed || warranted || entry.phase == Phase::Terminating)).then_some(entry)
+    }
+
+    fn asks_for(&self, entry: &Entry) -> bool {
+        match entry.reason {
+            why if why.is_repair() => self.spec.repair.is_some(),
+            why if why.is_budgeted() => self.spec.replacement.is_some(),
+            _ => self.spec.rebalance.is_some() || self.spec.maintenance.is_some(),
+        }
+    }
+
+    /// Keeps an instance that is gone for as long as the gate after termination has not agreed.
+    fn see_off(&self, mut entry: Entry, plan: &mut Plan) -> Option<Entry> {
+        let gate = self.terms.gates.after_termination.as_ref().filter(|_| !entry.reason.is_repair())?;
+        if entry.phase != Phase::AfterTermination {
+            (entry.phase, entry.since) = (Phase::AfterTermination, self.world.now);
+        }
+        let given_up = gate.patience().is_some_and(|patience| entry.since.plus(patience) <= self.world.now);
+        if given_up || self.world.gates_passed.contains(&entry.instance) {
+            return None;
+        }
+        plan.gates.push(GateCall {
+            gate: gate.clone(),
+            stage: GateStage::AfterTermination,
+            policy: self.policy.name.clone(),
+            group: entry.group.clone(),
+            instance_id: entry.instance.clone(),
+            node: entry.node.clone(),
+            reason: entry.reason,
+        });
+        Some(entry)
+    }
+
+    /// Why a retirement that has outstayed its limit halts the roll.
+    fn halt(&self, entry: &Entry) -> Option<(&'static str, String)> {
+        let (terms, gates) = (&self.terms, &self.terms.gates);
+        let gate = |gate: Option<&crate::policy::Gate>, what| {
+            gate.filter(|gate| gate.patience().is_none()).map(|gate| (gate.timeout, "GateTimeout", what))
+        };
+        let (limit, reason, what) = match entry.phase {
+            _ if entry.reason.is_repair() => return None,
+            Phase::Launching => {
+                (terms.ready_timeout, "ReplacementNotReady", "waits in Standby, and no replacement is Ready")
+            }
+            Phase::Draining if terms.on_drain_timeout == OnTimeout::Halt => {
+                (terms.drain_timeout, "DrainTimeout", "is not drained")
+            }
+            Phase::BeforeDrain => gate(gates.before_drain.as_ref(), "has not passed the beforeDrain gate")?,
+            Phase::AfterDrain => gate(gates.after_drain.as_ref(), "has not passed the afterDrain gate")?,
+            Phase::AfterTermination => {
+                gate(gates.after_termination.as_ref(), "has not passed the afterTermination gate")?
+            }
+            Phase::Terminating => (terms.ready_timeout, "TerminationTimeout", "is not terminated"),
+            _ => return None,
+        };
+        let name = entry.node.as_deref().unwrap_or(entry.instance.as_str());
+        (entry.since.plus(limit.0) <= self.world.now)
+            .then(|| (reason, format!("{name} {what} after {}", String::from(limit))))
+    }
+}

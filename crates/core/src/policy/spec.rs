@@ -1,0 +1,264 @@
+//! What a policy asks for. The doc comments are the descriptions in the CRD.
+
+#![expect(clippy::doc_markdown, reason = "the comments are read in `kubectl explain`")]
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    LabelSelector,
+    budget::Budget,
+    values::{Amount, Span},
+};
+
+/// Which nodes vacate may retire, why, and how fast. A section that is absent is off.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PolicySpec {
+    /// The Auto Scaling groups.
+    #[serde(default)]
+    pub groups: GroupSelector,
+    /// Narrows the groups' nodes.
+    #[serde(default)]
+    pub node_selector: LabelSelector,
+    /// Act; Observe, to report only; or Paused, to start nothing new.
+    #[serde(default)]
+    pub mode: Mode,
+    /// How many nodes may be disrupted at once; the smallest that applies holds. With none, 10%.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 50))]
+    pub budgets: Vec<Budget>,
+    /// What to do on a rebalance recommendation.
+    pub rebalance: Option<Rebalance>,
+    /// What to do about scheduled maintenance.
+    pub maintenance: Option<Maintenance>,
+    /// Replaces unhealthy nodes.
+    pub repair: Option<Repair>,
+    /// Replaces outdated nodes.
+    pub replacement: Option<Replacement>,
+}
+
+/// Groups that have one of the names, or all of the tags. With neither, none.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct GroupSelector {
+    /// Their names.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub names: Vec<String>,
+    /// Their tags. A group found this way counts only if it has Nodes here, or this cluster's tag.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tags: BTreeMap<String, String>,
+}
+
+/// How far a policy goes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[expect(missing_docs, reason = "comments on variants would not make a structural schema")]
+pub enum Mode {
+    #[default]
+    Act,
+    Observe,
+    Paused,
+}
+
+/// What is done with a node that is at risk.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[expect(missing_docs, reason = "comments on variants would not make a structural schema")]
+pub enum Action {
+    #[default]
+    Drain,
+    Cordon,
+    Ignore,
+    Replace,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Rebalance {
+    /// Drain, Cordon, Ignore, or Replace: launch a replacement, then drain and terminate.
+    #[serde(default)]
+    pub action: Action,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Maintenance {
+    /// Drain, or Replace: launch a replacement, then drain and terminate.
+    #[serde(default)]
+    #[schemars(extend("enum" = ["Drain", "Replace"]))]
+    pub action: Action,
+    /// How long before the maintenance to act; by default as --maintenance-lead-time says.
+    pub lead_time: Option<Span>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Repair {
+    /// A node is unhealthy once any of these has held for its timeout.
+    #[schemars(length(max = 50))]
+    pub conditions: Vec<UnhealthyCondition>,
+    /// An instance is unhealthy if it has no Node this long after its launch; 0s for never.
+    pub startup_timeout: Span,
+    /// With more unhealthy nodes than this, none is repaired. A percentage is rounded up.
+    pub max_unhealthy: Amount,
+    /// How long the drain may take. Pods that budgets still hold are deleted before it ends.
+    pub drain_timeout: Span,
+    /// The wait before repairing a repair's replacement. It doubles each time, up to 16 times this.
+    pub backoff: Span,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct UnhealthyCondition {
+    /// The type of a Node condition.
+    #[schemars(length(min = 1))]
+    pub r#type: String,
+    /// Its status.
+    #[schemars(extend("enum" = ["True", "False", "Unknown"]))]
+    pub status: String,
+    /// How long it must have had that status.
+    pub timeout: Span,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Replacement {
+    /// Replace nodes that were not launched as their group would launch them now.
+    pub on_drift: bool,
+    /// Replace nodes older than this.
+    pub max_age: Option<Span>,
+    /// LaunchFirst has the replacement Ready before the drain; TerminateFirst needs no extra node.
+    pub order: Order,
+    /// A new node counts as Ready only once it matches all of these.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub readiness_gates: Vec<LabelSelector>,
+    /// If a replacement is not Ready in this time, the roll is reported as halted. It goes on when one is.
+    pub ready_timeout: Span,
+    /// The time from one node's termination to the start on the next.
+    pub pause: Option<Span>,
+    /// Cordon all outdated nodes while the roll runs, so that pods move only once.
+    pub early_cordon: bool,
+    /// How long a drain may take.
+    pub drain_timeout: Span,
+    /// Halt starts on no other node until the drain ends. Continue deletes the pods and terminates the instance.
+    pub on_drain_timeout: OnTimeout,
+    /// HTTP endpoints that must agree to each node's steps.
+    pub gates: Gates,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Order {
+    #[default]
+    LaunchFirst,
+    TerminateFirst,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum OnTimeout {
+    #[default]
+    Halt,
+    Continue,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Gates {
+    /// Before the node is cordoned.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub before_drain: Option<Gate>,
+    /// After the drain, before the termination.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after_drain: Option<Gate>,
+    /// After the termination, before the node's place in the budget is free.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after_termination: Option<Gate>,
+}
+
+/// An endpoint that is posted to until it answers with 2xx.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Gate {
+    /// Its URL.
+    #[schemars(pattern(r"^https?://\S+$"), length(max = 2048))]
+    pub url: String,
+    /// How long it may take to agree.
+    #[serde(default = "Gate::default_timeout")]
+    pub(crate) timeout: Span,
+    /// Halt starts on no other node until it agrees. Continue goes on without it.
+    #[serde(default)]
+    pub(crate) on_timeout: OnTimeout,
+}
+
+impl Default for Repair {
+    fn default() -> Self {
+        let not_ready = |status: &str| UnhealthyCondition {
+            r#type: "Ready".into(),
+            status: status.into(),
+            timeout: Span::minutes(5),
+        };
+        Self {
+            conditions: vec![not_ready("False"), not_ready("Unknown")],
+            startup_timeout: Span::minutes(10),
+            max_unhealthy: Amount::Percent(20),
+            drain_timeout: Span::minutes(2),
+            backoff: Span::minutes(5),
+        }
+    }
+}
+
+impl Default for Replacement {
+    fn default() -> Self {
+        Self {
+            on_drift: false,
+            max_age: None,
+            order: Order::LaunchFirst,
+            readiness_gates: Vec::new(),
+            ready_timeout: Span::minutes(15),
+            pause: None,
+            early_cordon: false,
+            drain_timeout: Span::minutes(15),
+            on_drain_timeout: OnTimeout::Halt,
+            gates: Gates::default(),
+        }
+    }
+}
+
+impl Gate {
+    fn default_timeout() -> Span {
+        Span::minutes(10)
+    }
+
+    /// The time after which to go on without its consent, if there is one.
+    pub(crate) fn patience(&self) -> Option<std::time::Duration> {
+        (self.on_timeout == OnTimeout::Continue).then_some(self.timeout.0)
+    }
+}
+
+impl std::fmt::Debug for Gate {
+    /// The URL may hold a secret.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Gate").finish_non_exhaustive()
+    }
+}
+
+impl PolicySpec {
+    /// Checks what the API server cannot, or may not have.
+    pub(super) fn validated(self) -> Result<Self, String> {
+        for (at, budget) in self.budgets.iter().enumerate() {
+            budget.check().map_err(|error| format!("spec.budgets[{at}]: {error}"))?;
+        }
+        if self
+            .maintenance
+            .as_ref()
+            .is_some_and(|maintenance| matches!(maintenance.action, Action::Cordon | Action::Ignore))
+        {
+            return Err("spec.maintenance.action must be Drain or Replace".into());
+        }
+        if self.replacement.as_ref().is_some_and(|roll| roll.max_age.is_some_and(|age| age.0 <= roll.ready_timeout.0)) {
+            return Err(
+                "spec.replacement.maxAge must be longer than readyTimeout, or new nodes would be replaced at once"
+                    .into(),
+            );
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,126 @@
+//! What a policy reports. It is also the memory of what outlives a Node: its gate, the pause, the backoff.
+
+#![expect(clippy::doc_markdown, reason = "the comments are read in `kubectl explain`")]
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{InstanceId, Why};
+
+/// What vacate sees and does under a policy.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PolicyStatus {
+    /// The generation of the spec that this is about.
+    pub observed_generation: i64,
+    /// The vacate.dev/replace-before annotation that this is about, once its time has come.
+    #[schemars(with = "Option<String>")]
+    pub replace_before: Option<Timestamp>,
+    /// Valid, Conflict, Progressing, Halted and RepairAllowed. Progressing says why nothing is moving.
+    pub conditions: Vec<Condition>,
+    /// The nodes that it covers.
+    pub nodes: usize,
+    /// Those that match a repair condition, and instances that never joined.
+    pub unhealthy: usize,
+    /// Those that are still to be replaced, or being replaced.
+    pub outdated: usize,
+    /// What counts against the budget: nodes that are not Ready, leaving or missing.
+    pub disrupted: usize,
+    /// How many more may be disrupted now, for the reason with the most room.
+    pub allowed_disruptions: usize,
+    /// The instances being retired.
+    pub in_progress: Vec<Entry>,
+    /// In Observe mode, those that would be.
+    pub would_disrupt: Vec<Entry>,
+    /// The groups that it covers.
+    pub groups: Vec<GroupStatus>,
+}
+
+/// A condition, in the usual form.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    /// Its type.
+    pub r#type: String,
+    /// True or False.
+    pub status: String,
+    /// Why, in one word.
+    pub reason: String,
+    /// Why, for people.
+    pub message: String,
+    /// When the status last changed.
+    #[schemars(with = "String")]
+    pub last_transition_time: Timestamp,
+}
+
+/// An instance that is being retired.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    /// Its id.
+    #[schemars(with = "String")]
+    pub instance: InstanceId,
+    /// Its Node.
+    pub node: Option<String>,
+    /// Its group.
+    pub group: String,
+    /// Why it goes.
+    pub reason: Why,
+    /// Whether its replacement is launched first.
+    pub launch_first: bool,
+    /// How far it has got.
+    pub phase: Phase,
+    /// When it got there.
+    #[schemars(with = "String")]
+    pub since: Timestamp,
+    /// When it was admitted.
+    #[schemars(with = "String")]
+    pub admitted: Timestamp,
+}
+
+/// The steps of a retirement, in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[expect(missing_docs, reason = "comments on variants would not make a structural schema")]
+pub enum Phase {
+    Queued,
+    Admitted,
+    Launching,
+    BeforeDrain,
+    Draining,
+    AfterDrain,
+    Terminating,
+    AfterTermination,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct GroupStatus {
+    /// Its name.
+    pub name: String,
+    /// When its current roll began. Nodes that joined since are replacements, and must pass the readiness gates.
+    #[schemars(with = "Option<String>")]
+    pub roll_started: Option<Timestamp>,
+    /// When a node's replacement last ended.
+    #[schemars(with = "Option<String>")]
+    pub last_replacement: Option<Timestamp>,
+    /// When a repair last began.
+    #[schemars(with = "Option<String>")]
+    pub last_repair: Option<Timestamp>,
+    /// How many repairs in a row were of a repair's replacement.
+    pub repeated_repairs: u32,
+}
+
+impl PolicyStatus {
+    /// The condition of this type.
+    pub fn condition(&self, r#type: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.r#type == r#type)
+    }
+}
+
+impl Condition {
+    /// Whether its status is True.
+    pub fn holds(&self) -> bool {
+        self.status == "True"
+    }
+}

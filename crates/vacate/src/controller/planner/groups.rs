@@ -1,0 +1,132 @@
+//! The cache of the Auto Scaling groups that policies select.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, watch},
+    time::{sleep, timeout},
+};
+use vacate_aws::Instances;
+use vacate_core::{
+    Answer, Facts, FailureKind, InstanceId,
+    policy::{Group, GroupSelector, Policy},
+};
+
+use crate::controller::Context;
+
+/// How often groups are read while an instance is being retired.
+const BUSY_INTERVAL: Duration = Duration::from_secs(3);
+const FIRST_BACKOFF: Duration = Duration::from_secs(1);
+/// Throttling is shared with everything in the account, and planned work can wait.
+const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
+
+pub struct Groups {
+    interval: Duration,
+    selectors: watch::Sender<Vec<GroupSelector>>,
+    busy: AtomicBool,
+    last: Mutex<Option<Reading>>,
+}
+
+struct Reading {
+    selectors: Vec<GroupSelector>,
+    groups: Vec<Group>,
+    /// Of members that have no Node, and so are not in the inventory.
+    facts: HashMap<InstanceId, Arc<Facts>>,
+    /// Why it could not be renewed.
+    failure: Option<String>,
+}
+
+impl Groups {
+    pub fn new(interval: Duration) -> Self {
+        Self { interval, selectors: watch::Sender::default(), busy: AtomicBool::new(false), last: Mutex::default() }
+    }
+
+    pub fn select(&self, policies: Option<&[Policy]>) {
+        let Some(policies) = policies else { return };
+        let selectors: Vec<_> = policies.iter().map(|policy| policy.groups.clone()).collect();
+        self.selectors.send_if_modified(|known| std::mem::replace(known, selectors) != *known);
+    }
+
+    pub fn set_busy(&self, busy: bool) {
+        self.busy.store(busy, Relaxed);
+    }
+
+    /// The groups with their members' Nodes as they are now, and why they may be out of date. None until every
+    /// selector has been read once.
+    pub fn current(&self, context: &Context) -> Option<(Vec<Group>, Option<String>)> {
+        let last = self.last.lock();
+        let reading = last
+            .as_ref()
+            .filter(|reading| self.selectors.borrow().iter().all(|wanted| reading.selectors.contains(wanted)))?;
+        let mut groups = reading.groups.clone();
+        for member in groups.iter_mut().flat_map(|group| &mut group.members) {
+            member.node = context.index.node(&member.instance);
+            member.facts =
+                context.inventory.get(&member.instance).or_else(|| reading.facts.get(&member.instance).cloned());
+        }
+        Some((groups, reading.failure.as_ref().map(|failure| format!("the groups cannot be read: {failure}"))))
+    }
+
+    pub async fn follow(&self, context: &Context, news: &Notify) {
+        context.inventory.filled().await;
+        let mut selected = self.selectors.subscribe();
+        let (mut backoff, mut refreshes) = (FIRST_BACKOFF, HashMap::new());
+        loop {
+            let selectors = selected.borrow_and_update().clone();
+            match self.read(context, selectors, &mut refreshes).await {
+                Ok(reading) => {
+                    (*self.last.lock(), backoff) = (Some(reading), FIRST_BACKOFF);
+                    news.notify_one();
+                    let soon = BUSY_INTERVAL.min(self.interval);
+                    if timeout(soon, selected.changed()).await.is_err() && !self.busy.load(Relaxed) {
+                        drop(timeout(self.interval.saturating_sub(soon), selected.changed()).await);
+                    }
+                }
+                Err(failure) => {
+                    self.last.lock().iter_mut().for_each(|reading| reading.failure = Some(failure.message.clone()));
+                    sleep(backoff).await;
+                    let longest =
+                        if failure.kind == FailureKind::Unavailable { BUSY_INTERVAL } else { LONGEST_BACKOFF };
+                    backoff = longest.min(backoff * 2);
+                }
+            }
+        }
+    }
+
+    async fn read(
+        &self,
+        context: &Context,
+        selectors: Vec<GroupSelector>,
+        refreshes: &mut HashMap<String, (Instant, bool)>,
+    ) -> Answer<Reading> {
+        let mut groups = context.aws.groups(&selectors, context.settings.cluster_name.as_deref()).await?;
+        // This takes a call for each group, so it is not repeated at the busy pace.
+        refreshes.retain(|_, (asked, _)| asked.elapsed() < self.interval);
+        for group in &mut groups {
+            if !refreshes.contains_key(&group.name) {
+                let refreshing = context
+                    .aws
+                    .is_refreshing(&group.name)
+                    .await
+                    .or_else(|failure| if failure.is_refusal() { Ok(false) } else { Err(failure) })?;
+                refreshes.insert(group.name.clone(), (Instant::now(), refreshing));
+            }
+            group.refreshing = refreshes.get(&group.name).is_some_and(|(_, refreshing)| *refreshing);
+        }
+        let members = groups.iter().flat_map(|group| &group.members).map(|member| &member.instance);
+        let unknown: Vec<_> = members.filter(|instance| context.inventory.get(instance).is_none()).cloned().collect();
+        let mut facts = HashMap::new();
+        for batch in unknown.chunks(Instances::BATCH) {
+            facts.extend(context.instances.describe(batch).await?);
+        }
+        Ok(Reading { selectors, groups, facts, failure: None })
+    }
+}

@@ -1,0 +1,692 @@
+# Generated from the Rust types by `UPDATE_CRD=1 cargo test --workspace --test crd`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: disruptionpolicies.vacate.dev
+spec:
+  group: vacate.dev
+  names:
+    kind: DisruptionPolicy
+    plural: disruptionpolicies
+    singular: disruptionpolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.mode
+      name: Mode
+      type: string
+    - jsonPath: .status.nodes
+      name: Nodes
+      type: integer
+    - jsonPath: .status.unhealthy
+      name: Unhealthy
+      type: integer
+    - jsonPath: .status.outdated
+      name: Outdated
+      type: integer
+    - jsonPath: .status.allowedDisruptions
+      name: Allowed
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Progressing")].reason
+      name: State
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Progressing")].message
+      name: Message
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Which nodes of some Auto Scaling groups vacate may retire, why, and how fast.
+        properties:
+          spec:
+            description: >-
+              Which nodes vacate may retire, why, and how fast. A section that is absent is
+              off.
+            properties:
+              budgets:
+                description: >-
+                  How many nodes may be disrupted at once; the smallest that applies holds. With
+                  none, 10%.
+                items:
+                  properties:
+                    duration:
+                      description: How long it applies each time.
+                      maxLength: 32
+                      minLength: 2
+                      nullable: true
+                      pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
+                      type: string
+                    nodes:
+                      description: A count, or a percentage of the policy's nodes, rounded up.
+                      minimum: 0.0
+                      pattern: ^((100|[0-9]{1,2})%|[0-9]{1,6})$
+                      x-kubernetes-int-or-string: true
+                    reasons:
+                      description: The reasons that it limits; all if there are none.
+                      items:
+                        enum:
+                        - Drifted
+                        - Expired
+                        - Requested
+                        type: string
+                      type: array
+                    schedule:
+                      description: "When it starts to apply: five cron fields, or @hourly, @daily, @weekly, @monthly or @yearly. Always if not set."
+                      nullable: true
+                      type: string
+                    timeZone:
+                      description: The schedule's IANA time zone; UTC if not set.
+                      nullable: true
+                      type: string
+                  required:
+                  - nodes
+                  type: object
+                  x-kubernetes-validations:
+                  - message: schedule and duration go together
+                    rule: has(self.schedule) == has(self.duration)
+                maxItems: 50
+                type: array
+              groups:
+                default: {}
+                description: The Auto Scaling groups.
+                properties:
+                  names:
+                    description: Their names.
+                    items:
+                      type: string
+                    type: array
+                  tags:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      Their tags. A group found this way counts only if it has Nodes here, or this
+                      cluster's tag.
+                    type: object
+                type: object
+              maintenance:
+                description: What to do about scheduled maintenance.
+                nullable: true
+                properties:
+                  action:
+                    default: Drain
+                    description: "Drain, or Replace: launch a replacement, then drain and terminate."
+                    enum:
+                    - Drain
+                    - Replace
+                    type: string
+                  leadTime:
+                    description: >-
+                      How long before the maintenance to act; by default as --maintenance-lead-time
+                      says.
+                    maxLength: 32
+                    minLength: 2
+                    nullable: true
+                    pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
+                    type: string
+                type: object
+              mode:
+                default: Act
+                description: Act; Observe, to report only; or Paused, to start nothing new.
+                enum:
+                - Act
+                - Observe
+                - Paused
+                type: string
+              nodeSelector:
+                default: {}
+                description: Narrows the groups' nodes.
+                properties:
+                  matchExpressions:
+                    description: Further requirements.
+                    items:
+                      properties:
+                        key:
+                          description: The label.
+                          type: string
+                        operator:
+                          description: How it is tested.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: The values for `In` and `NotIn`.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values, and the other operators take none
+                        rule: >-
+                          (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                          0)
+                    maxItems: 64
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must have these values.
+                    type: object
+                type: object
+              rebalance:
+                description: What to do on a rebalance recommendation.
+                nullable: true
+                properties:
+                  action:
+                    default: Drain
+                    description: "Drain, Cordon, Ignore, or Replace: launch a replacement, then drain and terminate."
+                    enum:
+                    - Drain
+                    - Cordon
+                    - Ignore
+                    - Replace
+                    type: string
+                type: object
+              repair:
+                description: Replaces unhealthy nodes.
+                nullable: true
+                properties:
+                  backoff:
+                    default: 5m
+                    description: >-
+                      The wait before repairing a repair's replacement. It doubles each time, up to
+                      16 times this.
+                    maxLength: 32
+                    minLength: 2
+                    pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
+                    type: string
+                  conditions:
+                    default:
+                    - status: "False"
+                      timeout: 5m
+                      type: Ready
+                    - status: Unknown
+                      timeout: 5m
+                      type: Ready
+                    description: A node is unhealthy once any of these has held for its timeout.
+                    items:
+                      properties:
+                        status:
+                          description: Its status.
+                          enum:
+                          - "True"
+                          - "False"
+                          - Unknown
+                          type: string
+                        timeout:
+                          description: How long it must have had that status.
+                          maxLength: 32
+                          minLength: 2
+                          pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
+                          type: string
+                        type:
+                          description: The type of a Node condition.
+                          minLength: 1
+                          type: string
+                      required:
+                      - status
+                      - timeout
+                      - type
+                      type: object
+                    maxItems: 50
+                    type: array
+                  drainTimeout:
+                    default: 2m
+                    description: >-
+                      How long the drain may take. Pods that budgets still hold are deleted before it
+                      ends.
+                    maxLength: 32
+                    minLength: 2
+                    pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
+                    type: string
+                  maxUnhealthy:
+                    default: 20%
+                    description: >-
+                      With more unhealthy nodes than this, none is repaired. A percentage is rounded
+                      up.
+                    minimum: 0.0
+                    nullable: true
+                    pattern: ^((100|[0-9]{1,2})%|[0-9]{1,6})$
+                    x-kubernetes-int-or-string: true
+                  startupTimeout:
+                    default: 10m
+                    description: >-
+                      An instance is unhealthy if it has no Node this long after its launch; 0s for
+                      never.
+                    maxLength: 32
+                    minLength: 2
+                    pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
+                    type: string
+                type: object
+              replacement:
+                description: Replaces outdated nodes.
+                nullable: true
+                properties:
+                  drainTimeout:
+                    default: 15m
+                    description: How long a drain may take.
+                    maxLength: 32
+                    minLength: 2
+                    pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
+                    type: string
+                  earlyCordon:
+                    default: false
+                    description: Cordon all outdated nodes while the roll runs, so that pods move only once.
+                    type: boolean
+                  gates:
+                    default: {}
+                    description: HTTP endpoints that must agree to each node's steps.
+                    properties:
+                      afterDrain:
+                        description: After the drain, before the termination.
+                        nullable: true
+                        properties:
+                          onTimeout:
+                            default: Halt
+                            description: Halt starts on no other node until it agrees. Continue goes on without it.
+                            enum:
+                            - Halt
+                            - Continue
+                            type: string
+                          timeout:
+                            default: 10m
+                            description: How long it may take to agree.
+                            maxLength: 32
+                            minLength: 2
+                            pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
+                            type: string
+                          url:
+                            description: Its URL.
+                            maxLength: 2048
+                            pattern: ^https?://\S+$
+                            type: string
+                        required:
+                        - url
+                        type: object
+                      afterTermination:
+                        description: After the termination, before the node's place in the budget is free.
+                        nullable: true
+                        properties:
+                          onTimeout:
+                            default: Halt
+                            description: Halt starts on no other node until it agrees. Continue goes on without it.
+                            enum:
+                            - Halt
+                            - Continue
+                            type: string
+                          timeout:
+                            default: 10m
+                            description: How long it may take to agree.
+                            maxLength: 32
+                            minLength: 2
+                            pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
+                            type: string
+                          url:
+                            description: Its URL.
+                            maxLength: 2048
+                            pattern: ^https?://\S+$
+                            type: string
+                        required:
+                        - url
+                        type: object
+                      beforeDrain:
+                        description: Before the node is cordoned.
+                        nullable: true
+                        properties:
+                          onTimeout:
+                            default: Halt
+                            description: Halt starts on no other node until it agrees. Continue goes on without it.
+                            enum:
+                            - Halt
+                            - Continue
+                            type: string
+                          timeout:
+                            default: 10m
+                            description: How long it may take to agree.
+                            maxLength: 32
+                            minLength: 2
+                            pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
+                            type: string
+                          url:
+                            description: Its URL.
+                            maxLength: 2048
+                            pattern: ^https?://\S+$
+                            type: string
+                        required:
+                        - url
+                        type: object
+                    type: object
+                  maxAge:
+                    description: Replace nodes older than this.
+                    maxLength: 32
+                    minLength: 2
+                    nullable: true
+                    pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
+                    type: string
+                  onDrainTimeout:
+                    default: Halt
+                    description: >-
+                      Halt starts on no other node until the drain ends. Continue deletes the pods
+                      and terminates the instance.
+                    enum:
+                    - Halt
+                    - Continue
+                    type: string
+                  onDrift:
+                    default: false
+                    description: Replace nodes that were not launched as their group would launch them now.
+                    type: boolean
+                  order:
+                    default: LaunchFirst
+                    description: >-
+                      LaunchFirst has the replacement Ready before the drain; TerminateFirst needs no
+                      extra node.
+                    enum:
+                    - LaunchFirst
+                    - TerminateFirst
+                    type: string
+                  pause:
+                    description: The time from one node's termination to the start on the next.
+                    maxLength: 32
+                    minLength: 2
+                    nullable: true
+                    pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
+                    type: string
+                  readinessGates:
+                    description: A new node counts as Ready only once it matches all of these.
+                    items:
+                      description: >-
+                        Selects by labels. All of its terms must hold, so an empty one selects
+                        everything.
+                      properties:
+                        matchExpressions:
+                          description: Further requirements.
+                          items:
+                            properties:
+                              key:
+                                description: The label.
+                                type: string
+                              operator:
+                                description: How it is tested.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: The values for `In` and `NotIn`.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - message: In and NotIn need values, and the other operators take none
+                              rule: >-
+                                (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                                0)
+                          maxItems: 64
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must have these values.
+                          type: object
+                      type: object
+                    maxItems: 16
+                    type: array
+                  readyTimeout:
+                    default: 15m
+                    description: >-
+                      If a replacement is not Ready in this time, the roll is reported as halted. It
+                      goes on when one is.
+                    maxLength: 32
+                    minLength: 2
+                    pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
+                    type: string
+                type: object
+            type: object
+          status:
+            description: What vacate sees and does under a policy.
+            nullable: true
+            properties:
+              allowedDisruptions:
+                default: 0
+                description: How many more may be disrupted now, for the reason with the most room.
+                format: uint
+                minimum: 0.0
+                type: integer
+              conditions:
+                default: []
+                description: >-
+                  Valid, Conflict, Progressing, Halted and RepairAllowed. Progressing says why
+                  nothing is moving.
+                items:
+                  description: A condition, in the usual form.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      type: string
+                    message:
+                      description: Why, for people.
+                      type: string
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                    status:
+                      description: True or False.
+                      type: string
+                    type:
+                      description: Its type.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              disrupted:
+                default: 0
+                description: "What counts against the budget: nodes that are not Ready, leaving or missing."
+                format: uint
+                minimum: 0.0
+                type: integer
+              groups:
+                default: []
+                description: The groups that it covers.
+                items:
+                  properties:
+                    lastRepair:
+                      description: When a repair last began.
+                      nullable: true
+                      type: string
+                    lastReplacement:
+                      description: When a node's replacement last ended.
+                      nullable: true
+                      type: string
+                    name:
+                      default: ""
+                      description: Its name.
+                      type: string
+                    repeatedRepairs:
+                      default: 0
+                      description: How many repairs in a row were of a repair's replacement.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    rollStarted:
+                      description: >-
+                        When its current roll began. Nodes that joined since are replacements, and must
+                        pass the readiness gates.
+                      nullable: true
+                      type: string
+                  type: object
+                type: array
+              inProgress:
+                default: []
+                description: The instances being retired.
+                items:
+                  description: An instance that is being retired.
+                  properties:
+                    admitted:
+                      description: When it was admitted.
+                      type: string
+                    group:
+                      description: Its group.
+                      type: string
+                    instance:
+                      description: Its id.
+                      type: string
+                    launchFirst:
+                      description: Whether its replacement is launched first.
+                      type: boolean
+                    node:
+                      description: Its Node.
+                      nullable: true
+                      type: string
+                    phase:
+                      description: How far it has got.
+                      enum:
+                      - Queued
+                      - Admitted
+                      - Launching
+                      - BeforeDrain
+                      - Draining
+                      - AfterDrain
+                      - Terminating
+                      - AfterTermination
+                      type: string
+                    reason:
+                      description: Why it goes.
+                      enum:
+                      - Unhealthy
+                      - NeverJoined
+                      - Drifted
+                      - Expired
+                      - Requested
+                      - Rebalance
+                      - Maintenance
+                      type: string
+                    since:
+                      description: When it got there.
+                      type: string
+                  required:
+                  - admitted
+                  - group
+                  - instance
+                  - launchFirst
+                  - phase
+                  - reason
+                  - since
+                  type: object
+                type: array
+              nodes:
+                default: 0
+                description: The nodes that it covers.
+                format: uint
+                minimum: 0.0
+                type: integer
+              observedGeneration:
+                default: 0
+                description: The generation of the spec that this is about.
+                format: int64
+                type: integer
+              outdated:
+                default: 0
+                description: Those that are still to be replaced, or being replaced.
+                format: uint
+                minimum: 0.0
+                type: integer
+              replaceBefore:
+                description: >-
+                  The vacate.dev/replace-before annotation that this is about, once its time has
+                  come.
+                nullable: true
+                type: string
+              unhealthy:
+                default: 0
+                description: Those that match a repair condition, and instances that never joined.
+                format: uint
+                minimum: 0.0
+                type: integer
+              wouldDisrupt:
+                default: []
+                description: In Observe mode, those that would be.
+                items:
+                  description: An instance that is being retired.
+                  properties:
+                    admitted:
+                      description: When it was admitted.
+                      type: string
+                    group:
+                      description: Its group.
+                      type: string
+                    instance:
+                      description: Its id.
+                      type: string
+                    launchFirst:
+                      description: Whether its replacement is launched first.
+                      type: boolean
+                    node:
+                      description: Its Node.
+                      nullable: true
+                      type: string
+                    phase:
+                      description: How far it has got.
+                      enum:
+                      - Queued
+                      - Admitted
+                      - Launching
+                      - BeforeDrain
+                      - Draining
+                      - AfterDrain
+                      - Terminating
+                      - AfterTermination
+                      type: string
+                    reason:
+                      description: Why it goes.
+                      enum:
+                      - Unhealthy
+                      - NeverJoined
+                      - Drifted
+                      - Expired
+                      - Requested
+                      - Rebalance
+                      - Maintenance
+                      type: string
+                    since:
+                      description: When it got there.
+                      type: string
+                  required:
+                  - admitted
+                  - group
+                  - instance
+                  - launchFirst
+                  - phase
+                  - reason
+                  - since
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: DisruptionPolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
