@@ -14,6 +14,7 @@ use crate::{Error, Notification, Template, TemplateError, template::MAX_SOURCE};
 const DEFAULT: &str = r#"
 {{- $text := print "[NTH][Instance Interruption] EventID: " .EventID " - Kind: " .Kind " - Instance: " .InstanceID
     " - Node: " .NodeName " - Description: " .Description " - Start Time: " .StartTime }}
+{{- if eq .Outcome "restored" }}{{ $text = print $text " - Outcome: restored" }}{{ end }}
 {{- if not .Success }}{{ $text = print $text " - Error: " .Error }}{{ end -}}
 {"text":{{ toRawJson $text }}}"#;
 

@@ -12,13 +12,26 @@ use tracing::debug;
 use crate::Error;
 
 const DEFAULT_HEADERS: &str = r#"{"Content-type":"application/json"}"#;
-const TIMEOUT: Duration = Duration::from_secs(5);
-/// Waits of 0.5, 1, 2, 4 and 8 s, each up to doubled by jitter.
-const BACKOFF: ExponentialBuilder =
-    ExponentialBuilder::new().with_min_delay(Duration::from_millis(500)).with_max_times(5).with_jitter();
+const RETRIES: usize = 5;
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(30);
 
+/// How long a delivery waits.
+#[derive(Clone, Copy, Debug)]
+pub struct Patience {
+    /// For the answer to one attempt.
+    pub timeout: Duration,
+    /// Before the first retry. Each later wait is twice as long, and jitter adds up to as much again.
+    pub first_wait: Duration,
+}
+
+impl Default for Patience {
+    fn default() -> Self {
+        Self { timeout: Duration::from_secs(5), first_wait: Duration::from_millis(500) }
+    }
+}
+
 pub struct Endpoint {
+    patience: Patience,
     client: Client,
     url: Url,
     headers: HeaderMap,
@@ -49,16 +62,18 @@ impl PostError {
 }
 
 impl Endpoint {
-    pub fn new(url: &str, proxy: Option<&str>, headers: Option<&str>) -> Result<Self, Error> {
+    pub fn new(url: &str, proxy: Option<&str>, headers: Option<&str>, patience: Patience) -> Result<Self, Error> {
         let url = parse_url(url).map_err(Error::Url)?;
         let proxy = proxy.map(parse_proxy).transpose().map_err(Error::Proxy)?;
         let headers = parse_headers(headers.unwrap_or(DEFAULT_HEADERS)).map_err(Error::Headers)?;
-        Ok(Self { client: client(&url, proxy)?, url, headers })
+        Ok(Self { patience, client: client(&url, proxy, patience.timeout)?, url, headers })
     }
 
     pub async fn post(&self, body: &str) -> Result<(), PostError> {
+        let backoff =
+            ExponentialBuilder::new().with_min_delay(self.patience.first_wait).with_max_times(RETRIES).with_jitter();
         (|| self.attempt(body))
-            .retry(BACKOFF)
+            .retry(backoff)
             .when(PostError::is_transient)
             .adjust(|error, wait| wait.map(|wait| wait.max(error.least_wait())))
             .notify(|error, wait| debug!(%error, ?wait, "Retrying the webhook"))
@@ -77,13 +92,13 @@ impl Endpoint {
     }
 }
 
-fn client(url: &Url, proxy: Option<Url>) -> Result<Client, Error> {
+fn client(url: &Url, proxy: Option<Url>, timeout: Duration) -> Result<Client, Error> {
     let needs_tls = iter::once(url).chain(&proxy).any(|url| url.scheme() == "https");
     let proxy = proxy.map(Proxy::all).transpose().map_err(|_| Error::Proxy("not a usable proxy".into()))?;
     let builder = || {
         let builder = Client::builder()
             .user_agent(concat!("vacate/", env!("CARGO_PKG_VERSION")))
-            .timeout(TIMEOUT)
+            .timeout(timeout)
             // A redirect would otherwise pass the URL on.
             .referer(false)
             .no_proxy();

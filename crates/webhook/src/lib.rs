@@ -11,6 +11,7 @@ mod template;
 
 use std::{io, path::PathBuf};
 
+pub use endpoint::Patience;
 pub use notification::Notification;
 pub use queue::{Delivery, Webhook};
 pub use template::{Template, TemplateError};

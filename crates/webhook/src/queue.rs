@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tracing::{error, info, warn};
 
-use crate::{Config, Error, Notification, body::Body, endpoint::Endpoint};
+use crate::{Config, Error, Notification, Patience, body::Body, endpoint::Endpoint};
 
 /// Room for several outcomes of every node in a 1,000-node storm.
 const CAPACITY: usize = 4096;
@@ -46,7 +46,16 @@ impl Webhook {
     /// Checks the settings and spawns the sender on the current Tokio runtime. `observe` is called once for each
     /// notification.
     pub fn start(config: Config, observe: impl Fn(Delivery) + Send + Sync + 'static) -> Result<Self, Error> {
-        let endpoint = Endpoint::new(&config.url, config.proxy.as_deref(), config.headers.as_deref())?;
+        Self::start_with(config, Patience::default(), observe)
+    }
+
+    /// [`Webhook::start`] with other time limits.
+    pub fn start_with(
+        config: Config,
+        patience: Patience,
+        observe: impl Fn(Delivery) + Send + Sync + 'static,
+    ) -> Result<Self, Error> {
+        let endpoint = Endpoint::new(&config.url, config.proxy.as_deref(), config.headers.as_deref(), patience)?;
         let body = Arc::new(Mutex::new(Body::new(config.template.as_deref(), config.template_file)?));
         let (queue, mut queued) = mpsc::channel(CAPACITY);
         let webhook = Self { queue, backlog: watch::Sender::default(), observe: Arc::new(observe) };

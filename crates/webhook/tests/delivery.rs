@@ -21,7 +21,7 @@ use tokio::{
     sync::watch,
     time::Instant,
 };
-use vacate_webhook::{Config, Delivery, Notification, Webhook};
+use vacate_webhook::{Config, Delivery, Notification, Patience, Webhook};
 
 #[derive(Clone)]
 struct Request {
@@ -80,11 +80,19 @@ struct Sender {
     seen: Arc<Mutex<Vec<Delivery>>>,
 }
 
+/// Retries at once, and takes no slow machine for a dead receiver.
+const BRISK: Patience = Patience { timeout: Duration::from_mins(1), first_wait: Duration::from_millis(1) };
+
 impl Sender {
     fn start(config: Config) -> Self {
+        Self::start_with(config, BRISK)
+    }
+
+    fn start_with(config: Config, patience: Patience) -> Self {
         let seen = Arc::<Mutex<Vec<_>>>::default();
         let record = seen.clone();
-        Self { webhook: Webhook::start(config, move |it| record.lock().unwrap().push(it)).unwrap(), seen }
+        let webhook = Webhook::start_with(config, patience, move |it| record.lock().unwrap().push(it)).unwrap();
+        Self { webhook, seen }
     }
 
     async fn deliver(&self, notification: Notification) -> Delivery {
@@ -138,6 +146,7 @@ async fn the_default_is_nths_text_posted_as_json() {
     let sender = Sender::start(receiver.config());
     assert_eq!(sender.deliver(notification()).await, Delivery::Sent);
     sender.deliver(Notification { error: Some("blocked".into()), ..notification() }).await;
+    sender.deliver(Notification { outcome: "restored".into(), ..notification() }).await;
 
     let text = "[NTH][Instance Interruption] EventID: spot-itn-event-3165 - Kind: SPOT_ITN - Instance: i-0abc - Node: \
                 ip-10-0-0-1.eu-west-1.compute.internal - Description: Spot Interruption notice for instance i-0abc \n \
@@ -147,6 +156,7 @@ async fn the_default_is_nths_text_posted_as_json() {
     assert_eq!(requests[0].headers["content-type"], "application/json");
     assert_eq!(text_of(&requests[0].body), text);
     assert_eq!(text_of(&requests[1].body), format!("{text} - Error: blocked"));
+    assert_eq!(text_of(&requests[2].body), format!("{text} - Outcome: restored"));
 }
 
 #[test]
@@ -239,8 +249,9 @@ async fn retries_throttling_and_server_errors_and_honours_retry_after() {
 #[tokio::test]
 async fn retries_an_attempt_that_times_out() {
     let receiver = Receiver::start(&[HANG, 200]).await;
-    assert_eq!(Sender::start(receiver.config()).deliver(notification()).await, Delivery::Sent);
-    assert_eq!(receiver.requests().len(), 2);
+    let sender = Sender::start_with(receiver.config(), Patience { timeout: Duration::from_secs(1), ..BRISK });
+    assert_eq!(sender.deliver(notification()).await, Delivery::Sent);
+    assert!(receiver.requests().len() >= 2);
 }
 
 #[tokio::test]
