@@ -128,7 +128,13 @@ pub fn log_object(event: &Notification) -> Value {
         "InstanceID": event.instance_id,
         "InstanceType": event.instance_type,
         "ProviderID": event.provider_id,
-        "IsManaged": true,
+        "NodeLabels": event.node_labels,
+        "Pods": event.pods,
         "StartTime": event.start_time,
+        "EndTime": event.end_time.map_or("0001-01-01T00:00:00Z".into(), |end| end.to_string()),
+        "State": "",
+        "IsManaged": true,
+        "InProgress": false,
+        "NodeProcessed": false,
     })
 }

@@ -62,6 +62,10 @@ impl Visit for Fields {
         self.set(field, value);
     }
 
+    fn record_i64(&mut self, field: &Field, value: i64) {
+        self.set(field, value);
+    }
+
     fn record_bool(&mut self, field: &Field, value: bool) {
         self.set(field, value);
     }
