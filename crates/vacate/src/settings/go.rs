@@ -25,14 +25,19 @@ pub fn adapt(command: Command) -> Command {
 
 /// Rewrites `-flag` as `--flag`, leaving the values of flags alone.
 pub fn arguments(command: &Command, given: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
+    let is_short_flag = |letter| command.get_arguments().any(|argument| argument.get_short() == Some(letter));
     let mut is_value = false;
     let rewrite = |word: OsString| {
         let flag = word.to_str().filter(|_| !std::mem::take(&mut is_value)).and_then(|word| word.strip_prefix('-'));
         let Some(flag) = flag.map(|flag| flag.strip_prefix('-').unwrap_or(flag)) else { return word };
         let name = flag.split('=').next();
         match command.get_arguments().find(|argument| argument.get_long() == name) {
-            Some(argument) => is_value = name == Some(flag) && !argument.is_require_equals_set(),
-            None if matches!(flag, "help" | "version") => {}
+            Some(argument) => {
+                is_value =
+                    name == Some(flag) && argument.get_action().takes_values() && !argument.is_require_equals_set();
+            }
+            // An unknown flag too, so that the error names all of it.
+            None if flag.len() > 1 && !flag.starts_with(is_short_flag) => {}
             None => return word,
         }
         format!("--{flag}").into()
@@ -68,7 +73,8 @@ pub fn integer(text: &str) -> Result<i64, String> {
         Some(("0b" | "0B", digits)) => (2, digits),
         _ => (10, unsigned),
     };
-    i64::from_str_radix(&format!("{sign}{digits}"), radix).map_err(|_| format!("`{text}` is not a whole number"))
+    let number = i64::from_str_radix(&format!("{sign}{digits}"), radix).ok();
+    number.filter(|_| !digits.starts_with(['+', '-'])).ok_or_else(|| format!("`{text}` is not a whole number"))
 }
 
 /// A duration such as `90s`, `2h30m` or `7d`. A bare number is in seconds, like NTH's settings.

@@ -3,6 +3,8 @@
 mod flags;
 pub mod go;
 mod legacy;
+#[cfg(test)]
+mod tests;
 
 use std::{collections::BTreeMap, net::IpAddr, ops::RangeInclusive, time::Duration};
 
