@@ -1,0 +1,241 @@
+//! Carrying out a case's effects, over a network that delays and loses both requests and replies.
+
+use std::{collections::BTreeMap, rc::Weak, sync::Arc};
+
+use vacate_core::{
+    Answer, Failure, FailureKind, Hook, Pod, TimeExt,
+    case::{
+        DrainInput, DrainRequest, Effect, Eviction, Hold, HookAnswer, HookRequest, Input, SurgeAnswer, SurgeRequest,
+        SurgeVerdict,
+    },
+};
+
+use crate::{
+    Bug,
+    scenario::{Service, Whose},
+    trace::Brief,
+    world::{LAG, Scope, World, secs},
+};
+
+fn unavailable() -> Failure {
+    Failure::new(FailureKind::Unavailable, "no answer")
+}
+
+impl World {
+    pub fn perform(&mut self, effect: Effect) {
+        self.note(format_args!("  -> {}", Brief(&effect)));
+        self.check_effect(&effect);
+        let task = self.task().unwrap();
+        let calls = task.calls.handle();
+        match effect {
+            Effect::Describe => {
+                self.call(calls, Service::Ec2, |world| Some(world.describe_instance()), Input::Described);
+            }
+            Effect::Search(_) => {
+                self.call(calls, Service::Kubernetes, |world| world.cluster.node.clone(), Input::Searched);
+            }
+            Effect::CheckGroup(_) => {
+                let ours = !matches!(self.scenario.whose, Whose::Foreign | Whose::Unmarked);
+                let ours = ours || self.bug == Some(Bug::ClaimsEveryGroup);
+                self.call(calls, Service::AutoScaling, move |_| ours, Input::GroupChecked);
+            }
+            Effect::Patch(patch, _) => {
+                task.patch = Scope::default();
+                let scope = task.patch.handle();
+                self.call(scope, Service::Kubernetes, move |world| world.patch_node(&patch), Input::Patched);
+            }
+            Effect::Hook(hook, request) => self.call_hook(calls, hook, request),
+            Effect::AwaitWorker => {
+                let scope = task.worker.handle();
+                let wait = secs(if self.chance(25) { 20 } else { 0 });
+                self.after_within(scope, wait, |world| {
+                    world.timeline.resumed = world.now;
+                    world.observe(Input::Worker);
+                });
+            }
+            Effect::FreeWorker => task.worker = Scope::default(),
+            Effect::StartDrain(..) => self.start_watch(),
+            Effect::Drain(request, _) => self.call_for_drain(request),
+            Effect::EndDrain => (task.drain, task.watch) = (Scope::default(), None),
+            Effect::Settle(ticket, disposition) => self.settle(ticket, disposition),
+            Effect::Unhide(_) | Effect::Report(_) => {}
+        }
+    }
+
+    /// A request that is under way may take effect even if its caller has given up on it, or died.
+    fn call<T: 'static>(
+        &mut self,
+        scope: Weak<()>,
+        service: Service,
+        serve: impl FnOnce(&mut Self) -> T + 'static,
+        input: impl FnOnce(Answer<T>) -> Input + 'static,
+    ) {
+        let outward = self.latency();
+        self.after(outward, move |world| {
+            let answer = if !world.fails(service) {
+                Ok(serve(world))
+            } else if world.chance(40) {
+                serve(world);
+                world.reach("a reply was lost");
+                Err(unavailable())
+            } else {
+                Err(unavailable())
+            };
+            let back = world.latency();
+            world.after_within(scope, back, |world| world.observe(input(answer)));
+        });
+    }
+
+    fn call_hook(&mut self, scope: Weak<()>, hook: Hook, request: HookRequest) {
+        let (service, called) = (Service::AutoScaling, hook.clone());
+        let input = |answer| Input::Hook(hook, answer);
+        match request {
+            HookRequest::Describe => {
+                let serve = |world: &mut Self| Some(world.hook_timeouts());
+                self.call(scope, service, serve, |answer| input(HookAnswer::Described(answer)));
+            }
+            HookRequest::Heartbeat(_) if self.scenario.heartbeats_denied => {
+                let denied = Err(Failure::new(FailureKind::Denied, "not authorized"));
+                self.call(scope, service, |_| (), |answer| input(HookAnswer::Heartbeat(answer.and(denied))));
+            }
+            HookRequest::Heartbeat(token) => {
+                let serve = move |world: &mut Self| world.heartbeat(&called, token.as_deref());
+                self.call(scope, service, serve, |answer| input(HookAnswer::Heartbeat(answer)));
+            }
+            HookRequest::Complete(token) => {
+                let careless = self.bug == Some(Bug::IgnoresFailedCompletion);
+                let serve = move |world: &mut Self| world.complete(&called, token.as_deref());
+                self.call(scope, service, serve, move |answer| {
+                    input(HookAnswer::Completed(if careless { Ok(true) } else { answer }))
+                });
+            }
+        }
+    }
+
+    fn call_kubernetes<T: 'static>(
+        &mut self,
+        serve: impl FnOnce(&mut Self) -> T + 'static,
+        input: impl FnOnce(Answer<T>) -> DrainInput + 'static,
+    ) {
+        let scope = self.task().unwrap().drain.handle();
+        self.call(scope, Service::Kubernetes, serve, |answer| Input::Drain(input(answer)));
+    }
+
+    fn call_for_drain(&mut self, request: DrainRequest) {
+        match request {
+            DrainRequest::Fence if self.bug == Some(Bug::TrustsStaleCache) => {
+                self.call_kubernetes(|_| 0, DrainInput::Fenced);
+            }
+            DrainRequest::Fence => self.call_kubernetes(|world| world.cluster.version, DrainInput::Fenced),
+            DrainRequest::List(_) => self.call_kubernetes(
+                |world| (world.cluster.pods.values().cloned().collect(), world.cluster.version),
+                DrainInput::Listed,
+            ),
+            DrainRequest::FindDaemonSet(pod) => {
+                self.call_kubernetes(|_| true, |answer| DrainInput::DaemonSetFound(pod, answer));
+            }
+            DrainRequest::Evict(pod, grace) => {
+                let uid = pod.uid.clone();
+                let serve = move |world: &mut Self| match world.evict(&uid, grace) {
+                    Eviction::Budget(_) if world.bug == Some(Bug::ForcesEvictions) => {
+                        world.check_override(&uid);
+                        world.delete_pod(&uid, grace)
+                    }
+                    answer => answer,
+                };
+                self.call_kubernetes(serve, |answer| DrainInput::Evicted(pod, answer.unwrap_or_else(Eviction::Failed)));
+            }
+            DrainRequest::Stop(pod, grace) => {
+                let uid = pod.uid.clone();
+                self.call_kubernetes(
+                    move |world| world.delete_pod(&uid, Some(grace)),
+                    |answer| DrainInput::Stopped(pod, answer.unwrap_or_else(Eviction::Failed)),
+                );
+            }
+            DrainRequest::Surge(pod, request) => self.call_for_surge(pod, request),
+            DrainRequest::Volumes(_, staying) => {
+                let stays = move |name: &String| staying.iter().flat_map(|pod| &pod.claims).any(|it| it.name == *name);
+                self.call_kubernetes(
+                    move |world| world.cluster.volumes.keys().find(|name| !stays(name)).cloned(),
+                    |answer| DrainInput::Held(Hold::Volumes, answer),
+                );
+            }
+            DrainRequest::Targets(_) => self.call_kubernetes(
+                |world| world.is_a_target().then(|| "web".to_owned()),
+                |answer| DrainInput::Held(Hold::LoadBalancers, answer),
+            ),
+        }
+    }
+
+    fn call_for_surge(&mut self, pod: Arc<Pod>, request: SurgeRequest) {
+        let uid = pod.uid.clone();
+        let surges = self.cluster.workloads[&uid].startup.is_some();
+        let input = |answer| DrainInput::Surge(pod, answer);
+        match request {
+            SurgeRequest::Inspect => self.call_kubernetes(
+                move |_| if surges { SurgeVerdict::Wanted } else { SurgeVerdict::NotAsked },
+                |answer| input(SurgeAnswer::Inspected(answer)),
+            ),
+            SurgeRequest::Detach => {
+                self.call_kubernetes(move |world| world.detach(&uid), |answer| input(SurgeAnswer::Detached(answer)));
+            }
+            SurgeRequest::CheckReplacement => self
+                .call_kubernetes(move |world| world.is_replaced(&uid), |answer| input(SurgeAnswer::Replaced(answer))),
+            SurgeRequest::Reattach => {
+                self.call_kubernetes(
+                    move |world| world.reattach(&uid),
+                    |answer| input(SurgeAnswer::Reattached(answer)),
+                );
+            }
+        }
+    }
+
+    /// Lists the pods from a cache that may be behind, and then replays what it missed.
+    fn start_watch(&mut self) {
+        let task = self.task().unwrap();
+        task.watch = None;
+        let (scope, delay) = (task.drain.handle(), self.latency());
+        self.after_within(scope, delay, |world| {
+            if world.fails(Service::Kubernetes) {
+                return world.interrupt_watch();
+            }
+            let cached = world.now.minus(if world.chance(50) { LAG } else { secs(0) });
+            let history = &world.cluster.history;
+            let (known, missed) = history.split_at(history.partition_point(|(at, ..)| *at <= cached));
+            let latest: BTreeMap<_, _> = known.iter().map(|(_, pod, exists)| (&pod.uid, (pod, *exists))).collect();
+            let pods = latest.into_values().filter(|(_, exists)| *exists).map(|(pod, _)| pod.clone()).collect();
+            let (missed, now) = (missed.to_vec(), world.now);
+            if !missed.is_empty() {
+                world.reach("a watch started from a stale cache");
+            }
+            world.task().unwrap().watch = Some((Scope::default(), now));
+            for (_, pod, exists) in missed {
+                world.feed_watch(pod, exists);
+            }
+            world.observe(Input::Drain(DrainInput::Reset(pods)));
+        });
+    }
+
+    fn interrupt_watch(&mut self) {
+        let task = self.task().unwrap();
+        task.watch = None;
+        let scope = task.drain.handle();
+        self.after_within(scope, secs(1), Self::start_watch);
+        self.observe(Input::Drain(DrainInput::Interrupted(unavailable())));
+    }
+
+    pub fn feed_watch(&mut self, pod: Pod, exists: bool) {
+        let Some(last) = self.task().and_then(|task| Some(task.watch.as_ref()?.1)) else { return };
+        let (lag, now) = (self.lag_behind(last), self.now);
+        let (scope, fed) = self.task().and_then(|task| task.watch.as_mut()).unwrap();
+        *fed = now.plus(lag);
+        let scope = scope.handle();
+        self.after_within(scope, lag, move |world| {
+            if world.fails(Service::Kubernetes) {
+                world.interrupt_watch();
+            } else {
+                world.observe(Input::Drain(if exists { DrainInput::Applied(pod) } else { DrainInput::Deleted(pod) }));
+            }
+        });
+    }
+}

@@ -1,0 +1,289 @@
+//! The invariants.
+//!
+//! No controller can know what happened a moment ago, so a rule about the present allows for the longest lag. A rule
+//! that something must happen counts from the last thing that could have held it up.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use jiff::Timestamp;
+use vacate_core::{
+    Cause, Hook, InstanceState, Node, Notice, Pod, Readiness, Record, SpotAction, Stage, TimeExt,
+    case::{DrainRequest, Effect, HookRequest, SurgeRequest},
+};
+
+use crate::{
+    cloud::{Action, FOREIGN_HOOK, LAUNCH_HOOK},
+    pods::CONTROLLER_POD,
+    scenario::Whose,
+    world::{LAG, START, World, secs},
+};
+
+/// The age of the oldest news that a case may act on: a request, its reply and a watch, each at its slowest.
+pub const STALE: Duration = LAG.saturating_mul(3);
+/// Enough for a message to come again, a worker to be free and every stage to reach its limit.
+const PATIENCE: Duration = secs(450);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    /// A terminate hook is completed only for a drained node, and a launch hook only for a Ready one.
+    DrainBeforeHook,
+    /// A message is deleted only once what it asks for is done, recorded for later or moot.
+    DrainBeforeDelete,
+    /// A budget is overridden only if the setting allows, for an unavoidable loss, and no sooner than it must be.
+    RespectBudgets,
+    /// Nothing is done to a node, pod, hook or message that is someone else's.
+    OnlyOurs,
+    /// A hook that is owed does not expire, given time.
+    AnswerHooks,
+    /// Pods are evicted only from a cordoned node.
+    CordonFirst,
+    /// With the setting on, no budget keeps a pod running until its instance is lost.
+    StopInTime,
+    /// Ordinary pods go before critical ones, and those before daemons, while time allows.
+    Order,
+    /// A protected pod stays while the drain can wait.
+    Protect,
+    /// A Deployment that asks for it keeps a Ready pod while time allows, and no pod is left detached.
+    Surge,
+    /// A hook is held for volumes, load balancers and daemons up to their limits, and no longer.
+    Hold,
+    /// A dry run writes nothing.
+    DryRun,
+    /// A node that outlives its reasons gets back exactly the marks that others gave it.
+    UndoExactly,
+    /// Each ticket is settled exactly once.
+    SettleOnce,
+    /// A case never spins, and closes in the end.
+    ComeToRest,
+}
+
+/// What the rules remember of the past.
+#[derive(Default)]
+pub struct Evidence {
+    /// The last moment at which each was so.
+    pub drained: Timestamp,
+    pub undrained: Timestamp,
+    pub unreachable: Timestamp,
+    cordoned: Timestamp,
+    ready: Timestamp,
+    pub off: Timestamp,
+    /// The end of the last thing that could hold a hook up, apart from the storm.
+    pub disturbed: Timestamp,
+    /// The tokens of the actions whose message reached a process that lived on, or was deleted.
+    heard: BTreeSet<String>,
+    /// The tokens of the actions whose message expired.
+    expired: BTreeSet<String>,
+}
+
+impl World {
+    pub fn require(&mut self, rule: Rule, holds: bool, otherwise: &str) {
+        if !holds && self.broken.is_none() {
+            self.note(format_args!("BROKEN {rule:?}: {otherwise}"));
+            self.broken = Some((rule, otherwise.to_owned()));
+        }
+    }
+
+    pub fn gather_evidence(&mut self) {
+        let readiness = self.cluster.node.as_ref().map(|node| node.readiness);
+        let (drained, evidence) = (self.is_drained(), &mut self.evidence);
+        for (is_so, last) in [
+            (drained, &mut evidence.drained),
+            (self.cluster.is_cordoned(), &mut evidence.cordoned),
+            (!drained, &mut evidence.undrained),
+            (readiness == Some(Readiness::Ready), &mut evidence.ready),
+            (readiness == Some(Readiness::Unreachable), &mut evidence.unreachable),
+            (self.cloud.is_off(), &mut evidence.off),
+        ] {
+            if is_so {
+                *last = self.now;
+            }
+        }
+    }
+
+    fn is_drained(&self) -> bool {
+        if self.cluster.node.is_none() || self.cloud.is_off() {
+            return true;
+        }
+        let empty = || self.pods_to_wait_for().all(|pod| pod.daemon_set().is_some());
+        (self.cluster.is_cordoned() || self.lately(self.evidence.cordoned))
+            && (self.scenario.config.cordon_only || empty())
+    }
+
+    /// The pods that can be stopped and waited for, other than the controller's.
+    pub fn pods_to_wait_for(&self) -> impl Iterator<Item = &Pod> {
+        let unreachable = self.cluster.node.as_ref().is_some_and(|node| node.readiness == Readiness::Unreachable);
+        let abandoned = move |pod: &Pod| unreachable && pod.deletion.is_some_and(|at| at <= self.now);
+        self.cluster.pods.values().filter(move |pod| !pod.mirror && !abandoned(pod) && pod.name != CONTROLLER_POD)
+    }
+
+    pub fn lately(&self, last: Timestamp) -> bool {
+        self.now <= last.plus(STALE)
+    }
+
+    pub fn check_effect(&mut self, effect: &Effect) {
+        match effect {
+            Effect::Patch(..) => self.check_write(),
+            Effect::Hook(hook, HookRequest::Heartbeat(_)) => self.check_hook_is_ours(hook),
+            Effect::Hook(hook, HookRequest::Complete(_)) => {
+                self.check_hook_is_ours(hook);
+                let (last, otherwise) = match hook.name.as_str() {
+                    LAUNCH_HOOK => (self.evidence.ready, "a launch hook is completed before the Node is Ready"),
+                    _ => (self.evidence.drained, "a hook is completed before the drain"),
+                };
+                self.require(Rule::DrainBeforeHook, self.lately(last), otherwise);
+                self.check_holds(hook);
+            }
+            Effect::Drain(DrainRequest::Evict(pod, _), _) => {
+                self.check_write();
+                let config = &self.scenario.config;
+                let wanted =
+                    !pod.mirror && !config.cordon_only && (pod.daemon_set().is_none() || config.stop_daemon_sets);
+                self.require(Rule::OnlyOurs, wanted, "a pod that should stay is evicted");
+                self.require(Rule::CordonFirst, self.lately(self.evidence.cordoned), "a pod is evicted uncordoned");
+                self.check_turn(pod);
+            }
+            Effect::Drain(DrainRequest::Stop(pod, grace), _) => {
+                self.check_write();
+                self.check_override(&pod.uid);
+                self.require(Rule::StopInTime, !grace.is_zero(), "a pod is deleted without a grace period");
+            }
+            Effect::Drain(DrainRequest::Surge(pod, SurgeRequest::Detach), _) => {
+                self.check_write();
+                let asked = self.cluster.workloads[&pod.uid].startup.and(self.scenario.config.surge_timeout);
+                self.require(Rule::Surge, asked.is_some(), "a pod is detached unasked");
+            }
+            _ => {}
+        }
+    }
+
+    fn check_write(&mut self) {
+        self.require(Rule::DryRun, !self.scenario.config.dry_run, "a dry run writes");
+        self.require(Rule::OnlyOurs, self.scenario.is_ours(), "someone else's instance is touched");
+    }
+
+    fn check_hook_is_ours(&mut self, hook: &Hook) {
+        self.check_write();
+        self.require(Rule::OnlyOurs, hook.name != FOREIGN_HOOK, "someone else's hook is touched");
+    }
+
+    pub fn check_deletion(&mut self, notice: &Notice) {
+        self.require(Rule::DryRun, !self.scenario.config.dry_run, "a dry run deletes a message");
+        self.evidence.heard.extend(notice.token.clone());
+        if notice.withdrawn {
+            return;
+        }
+        if !self.scenario.is_ours() {
+            let gone = matches!(self.cloud.state, InstanceState::ShuttingDown | InstanceState::Terminated);
+            let may_be_needed = self.scenario.whose == Whose::Unmarked && !gone;
+            return self.require(Rule::OnlyOurs, !may_be_needed, "another cluster's message is deleted");
+        }
+        let (event, config) = (&notice.event, &self.scenario.config);
+        let waiting = self.cloud.actions.iter().any(|action| Some(&action.token) == notice.token.as_ref());
+        let moot = match &event.cause {
+            Cause::LaunchHook(_) => true,
+            Cause::Rebalance => config.rebalance_restore_after.is_some_and(|after| event.sent.plus(after) <= self.now),
+            Cause::ScheduledChange(_) => {
+                self.cloud.maintenance_over || self.cluster.record().is_some_and(|it| it.any_at(Stage::Scheduled))
+            }
+            _ => false,
+        };
+        let drained = event.sent <= self.evidence.drained.plus(STALE);
+        self.require(Rule::DrainBeforeDelete, drained || moot, "a message is deleted before the drain");
+        // A launch hook of an instance that is gone has no Node to wait for.
+        let gone = matches!(event.cause, Cause::LaunchHook(_)) && self.cloud.state != InstanceState::Running;
+        self.require(Rule::AnswerHooks, !waiting || gone, "a message is deleted while its hook waits");
+    }
+
+    /// Judges a patch that was applied to `before`.
+    pub fn check_marks(&mut self, before: &Node) {
+        let (node, theirs) = (self.cluster.node.clone().unwrap(), self.cluster.operators.clone());
+        let kept = (node.unschedulable || !theirs.unschedulable)
+            && theirs.taints.iter().all(|taint| node.taints.contains(taint))
+            && (theirs.load_balancer_label.is_none() || node.load_balancer_label == theirs.load_balancer_label);
+        self.require(Rule::UndoExactly, kept, "an operator's mark is lifted");
+
+        let holds = |node: &Node| node.stored.record().is_some_and(Record::holds);
+        let marks = |node: &Node| (node.unschedulable, node.taints.clone(), node.load_balancer_label.clone());
+        if !holds(&node) {
+            self.require(Rule::UndoExactly, marks(&node) == marks(&theirs), "a mark outlives its reason");
+        }
+        if holds(before) && !holds(&node) {
+            self.reach("a node was restored");
+            if marks(&theirs) != marks(&Node::default()) {
+                self.reach("a node was restored around an operator's marks");
+            }
+        }
+        // This taint has Kubernetes delete the pods, whatever their budgets.
+        let out_of_service = |node: &Node| node.taints.iter().any(|taint| taint.key.ends_with("/out-of-service"));
+        if out_of_service(&node) && !out_of_service(before) {
+            self.reach("the out-of-service taint was applied");
+            // EC2 is asked every 15 s or so, and its last word stands while it cannot be reached.
+            let off = self.evidence.off.plus(secs(20) + STALE) >= self.now;
+            self.require(Rule::RespectBudgets, off, "a running instance is tainted out of service");
+        }
+    }
+
+    pub fn message_received(&mut self, notice: &Notice) {
+        if let Some(token) = notice.token.clone().filter(|_| self.is_calm() && !self.hosts_controller())
+            && self.evidence.heard.insert(token)
+        {
+            self.evidence.disturbed = self.evidence.disturbed.max(self.now);
+        }
+    }
+
+    pub fn message_expired(&mut self, notice: &Notice) {
+        self.evidence.expired.extend(notice.token.clone());
+    }
+
+    pub fn hook_completed(&mut self, action: &Action) {
+        self.reach(if action.hook.name == LAUNCH_HOOK {
+            "a launch hook was completed"
+        } else {
+            "a hook was completed"
+        });
+        let queued = self.queue.notices().any(|notice| notice.token.as_ref() == Some(&action.token));
+        if self.evidence.expired.contains(&action.token) && !queued {
+            self.reach("a hook was completed after its message had expired");
+        }
+        if self.process.as_ref().is_some_and(|process| process.started > action.started) {
+            self.reach("a hook was completed by a later process");
+        }
+    }
+
+    pub fn check_expiry(&mut self, action: &Action) {
+        if action.hook.name == FOREIGN_HOOK || !self.scenario.is_ours() || self.scenario.config.dry_run {
+            return;
+        }
+        self.reach("a hook expired");
+        let heard = self.evidence.heard.contains(&action.token);
+        let owed = if action.hook.name == LAUNCH_HOOK {
+            heard && self.lately(self.evidence.ready)
+        } else {
+            let recorded = self.cluster.owed_since(&action.hook).is_some();
+            let swept = self.scenario.hooks_named && self.cluster.node.is_some() && !action.hook.to_warm_pool;
+            heard || recorded || swept
+        };
+        let unhindered = action.started.max(self.evidence.disturbed).max(START.plus(self.scenario.storm));
+        let had_time = self.now > unhindered.plus(PATIENCE);
+        self.require(Rule::AnswerHooks, !(owed && had_time), "a hook that was owed expires");
+    }
+
+    /// Only a rebalance recommendation holds a node for ever. Terminating the instance ends that too.
+    pub fn epilogue(&mut self) {
+        let holding: Vec<_> = self.cluster.record().into_iter().flat_map(|record| record.reasons.clone()).collect();
+        for reason in holding.iter().filter(|reason| reason.holds()) {
+            let for_ever =
+                reason.event.cause == Cause::Rebalance && self.scenario.config.rebalance_restore_after.is_none();
+            self.require(Rule::UndoExactly, for_ever, "a node that outlived its reason is still marked");
+            self.power_off(SpotAction::Terminate);
+        }
+    }
+
+    pub fn check_all_is_closed(&mut self) {
+        let closed = self.task().is_none();
+        self.require(Rule::ComeToRest, closed, "the case stays open with nothing to wait for");
+        self.require(Rule::ComeToRest, self.cluster.record().is_none(), "the record stays for ever");
+        let orphaned = self.cluster.pods.values().any(|pod| pod.detached.is_some() && pod.deletion.is_none());
+        self.require(Rule::Surge, !orphaned, "a pod stays detached for ever");
+    }
+}

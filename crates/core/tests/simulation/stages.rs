@@ -1,0 +1,173 @@
+//! The invariants of the drain's stages: who waits for what, and for how long.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use jiff::Timestamp;
+use vacate_core::{Cause, Hook, Pod, Record, Stage, TimeExt};
+
+use crate::{
+    cloud::Deadline,
+    rules::{Rule, STALE},
+    world::{START, World, secs},
+};
+
+/// What a stage leaves over before a deadline.
+const MARGIN: Duration = secs(5);
+/// How long critical pods wait for ordinary ones, and how near a deadline ends all patience.
+const TWO_MINUTES: Duration = secs(120);
+
+/// The moments from which the stages' limits count.
+#[derive(Default)]
+pub struct Timeline {
+    /// When the controller first heard of the instance. No limit can have started sooner.
+    pub told: Option<Timestamp>,
+    /// When the controller last started, or got a worker.
+    pub resumed: Timestamp,
+    pub pod_gone: Timestamp,
+    pub volume_gone: Timestamp,
+    /// Since when the Node's record has said that the pods are gone. A later process must go by that.
+    emptied: Option<Timestamp>,
+    /// The pods whose eviction has been asked for.
+    asked: BTreeSet<String>,
+}
+
+impl World {
+    fn deadlines(&self) -> impl Iterator<Item = Deadline> {
+        let hooks = self.cloud.actions.iter().filter_map(|action| self.hook_deadline(action));
+        self.cloud.deadlines.iter().copied().chain(hooks)
+    }
+
+    /// Whether the pod must stop now to have its grace period, which gets no more than half of a warning.
+    fn is_due(&self, uid: &str, Deadline { announced, at, .. }: Deadline) -> bool {
+        let grace = self.scenario.config.pod_grace.unwrap_or(self.cluster.workloads[uid].grace);
+        self.now.plus(grace.min(at.elapsed_since(announced) / 2) + MARGIN) >= at
+    }
+
+    fn has_run_out(&self, limit: Duration) -> bool {
+        self.timeline.told.is_some_and(|told| told.plus(limit) <= self.now)
+    }
+
+    /// Whether the pod was there in time for any view of the node to show it.
+    fn was_known(&self, pod: &Pod) -> bool {
+        self.timeline.told.is_some_and(|told| pod.created.plus(STALE) <= told)
+    }
+
+    fn is_lifeless(&self) -> bool {
+        self.lately(self.evidence.off) || self.lately(self.evidence.unreachable)
+    }
+
+    pub fn record_written(&mut self, annotation: Option<&str>) {
+        let emptied = annotation.is_some_and(|text| text.contains("\"emptied\""));
+        let holds = self.cluster.record().is_some_and(Record::holds);
+        let earlier = self.timeline.emptied.filter(|at| holds && *at > self.evidence.undrained);
+        self.timeline.emptied = earlier.or(emptied.then_some(self.now));
+    }
+
+    pub fn check_override(&mut self, uid: &str) {
+        self.reach("a budget was overridden");
+        let due = self.deadlines().any(|deadline| deadline.hard && self.is_due(uid, deadline));
+        self.require(Rule::RespectBudgets, self.scenario.config.stop_before_deadline, "a pod is deleted unasked");
+        self.require(Rule::RespectBudgets, due, "a pod is deleted while its budget could still be kept");
+    }
+
+    /// EC2 takes a spot instance.
+    pub fn check_reclaim(&mut self) {
+        let config = &self.scenario.config;
+        let able = config.stop_before_deadline && !config.cordon_only && !self.scenario.hosts_controller;
+        let unhindered = START.plus(self.scenario.storm).max(self.timeline.resumed);
+        let known = self.cluster.record().into_iter().flat_map(|record| record.at(Stage::Open)).any(|reason| {
+            matches!(reason.event.cause, Cause::SpotInterruption { .. }) && !self.lately(reason.since.max(unhindered))
+        });
+        let killed = self.cluster.pods.keys().any(|uid| self.is_held_by_budget(uid));
+        self.require(Rule::StopInTime, !(able && known && killed), "a pod dies with its instance, unwarned");
+    }
+
+    /// Judges the first attempt to evict a pod.
+    pub fn check_turn(&mut self, pod: &Pod) {
+        if !self.timeline.asked.insert(pod.uid.clone()) {
+            return;
+        }
+        // A drain that a stop cut short goes on until the case learns that the instance is back.
+        let overtaken = self.cloud.restarted.is_some() || self.is_lifeless();
+        let pressed = overtaken || self.deadlines().any(|deadline| self.is_due(&pod.uid, deadline));
+        let config = self.scenario.config.clone();
+        if pod.daemon_set().is_some() {
+            self.reach("a daemon was stopped");
+            let doomed = overtaken || self.cloud.leaving || self.deadlines().any(|deadline| deadline.hard);
+            self.require(Rule::Order, doomed, "a daemon is stopped on a node that may stay");
+            self.require(Rule::Order, pressed || self.lately(self.evidence.drained), "a daemon goes before the rest");
+        } else if pod.critical {
+            let is_refused = |other: &Pod| other.local_data && config.refuse_local_data;
+            let is_ordinary = |other: &Pod| !other.critical && other.daemon_set().is_none() && !is_refused(other);
+            let early = self.pods_to_wait_for().any(|other| is_ordinary(other) && self.was_known(other));
+            self.reach(if early {
+                "a critical pod could wait no longer"
+            } else {
+                "a critical pod went after the others"
+            });
+            self.require(Rule::Order, !early || pressed || self.has_run_out(TWO_MINUTES), "a critical pod goes early");
+        }
+        if let Some(limit) = pod.protection.as_ref().and(config.do_not_disrupt_timeout) {
+            if self.has_run_out(limit) {
+                self.reach("a protected pod was waited for up to the limit");
+            } else {
+                self.reach("a protected pod could wait no longer");
+                self.require(Rule::Protect, pressed || !self.can_wait(), "a protected pod is evicted needlessly");
+            }
+        }
+        if let Some(limit) = self.cluster.workloads[&pod.uid].startup.and(config.surge_timeout) {
+            if self.is_replaced(&pod.uid) {
+                self.reach("a pod went after its replacement was Ready");
+            } else {
+                self.reach("a pod went without a replacement");
+                self.require(Rule::Surge, pressed || self.has_run_out(limit), "a pod goes before its replacement");
+            }
+        }
+    }
+
+    fn can_wait(&self) -> bool {
+        // A scale-in that the sweep finds, without a hook's name, gets no heartbeats.
+        let scenario = &self.scenario;
+        let kept_alive = scenario.config.heartbeats.is_some() && !scenario.heartbeats_denied && scenario.hooks_named;
+        (kept_alive || !self.cloud.leaving) && self.deadlines().all(|deadline| self.now.plus(TWO_MINUTES) < deadline.at)
+    }
+
+    /// Judges the moment at which a hook is completed.
+    pub fn check_holds(&mut self, hook: &Hook) {
+        let config = self.scenario.config.clone();
+        let Some(opened) = self.cluster.owed_since(hook) else { return };
+        if config.cordon_only || self.is_lifeless() {
+            return;
+        }
+        let pressed = self.deadlines().any(|deadline| deadline.hard && self.now.plus(MARGIN) >= deadline.at);
+        let Timeline { resumed, pod_gone, volume_gone, emptied, .. } = self.timeline;
+        let mut free = [opened, resumed, pod_gone, self.evidence.undrained, START.plus(self.scenario.storm)].to_vec();
+
+        if let Some(limit) = config.volume_timeout {
+            let lingering = self.cluster.volumes.values().filter_map(|volume| volume.released).min();
+            if let Some(released) = lingering {
+                self.reach("a hook gave up on a volume");
+                self.require(Rule::Hold, pressed || released.plus(limit) <= self.now, "a volume is not waited for");
+            } else if volume_gone > opened {
+                self.reach("a hook waited for a volume");
+            }
+            free.push(if lingering.is_some() { emptied.unwrap_or(self.now).plus(limit) } else { volume_gone });
+        }
+        if let Some(limit) = config.load_balancer_timeout {
+            let drained = self.cluster.targets_drained.unwrap_or(Timestamp::MAX);
+            if self.is_a_target() {
+                self.reach("a hook gave up on the load balancer");
+                self.require(Rule::Hold, pressed || self.has_run_out(limit), "the load balancer is not waited for");
+            } else if drained > opened.max(pod_gone) {
+                self.reach("a hook waited for the load balancer");
+            }
+            free.push(drained.min(opened.plus(limit)));
+        }
+        if config.stop_daemon_sets && !self.scenario.hosts_controller {
+            let running = self.pods_to_wait_for().any(|pod| pod.daemon_set().is_some() && self.was_known(pod));
+            self.require(Rule::Hold, !running, "a daemon is not waited for");
+        }
+        let prompt = free.into_iter().any(|free| self.lately(free.plus(config.completion_delay + MARGIN)));
+        self.require(Rule::Hold, prompt, "a hook is held for nothing");
+    }
+}
