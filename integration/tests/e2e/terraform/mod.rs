@@ -1,1 +1,5 @@
-//! The Terraform module.
+//! The Terraform module, run by `tofu` and the real AWS provider against moto.
+
+mod applied;
+mod moto;
+mod planned;

@@ -1,0 +1,93 @@
+//! What a plan can show: refusals, and the example, whose Pod Identity association moto cannot create.
+
+use std::fmt::Write;
+
+use anyhow::Context;
+use serde_json::{Value, json};
+use vacate_sandbox::{Result, Sandbox};
+
+use super::moto::{Moto, Tofu, embedded_json};
+
+const EXAMPLE: &str = r#"
+    module "example" {
+      source             = "./vacate/examples/complete"
+      region             = "us-east-1"
+      cluster_name       = "prod"
+      autoscaling_groups = ["workers"]
+    }
+"#;
+
+/// Arguments, and the start of the error that each must cause.
+const MISTAKES: [(&str, &str); 11] = [
+    (r#"name = "notices.fifo""#, "name must be 1 to 48"),
+    (r#"managed_tag = """#, "managed_tag must be"),
+    (r#"kms_key_arn = "alias/aws/sqs""#, "kms_key_arn must be"),
+    ("max_receive_count = 3", "max_receive_count must be"),
+    (r#"autoscaling_groups = { a = "arn:aws:autoscaling" }"#, "autoscaling_groups must hold names"),
+    (r#"autoscaling_groups = { a = "workers", b = "workers" }"#, "autoscaling_groups names a group twice"),
+    ("launch_hook_timeout = 10", "launch_hook_timeout must be"),
+    (r#"existing_hooks = { terminate = ["a,b"] }"#, "existing_hooks must hold"),
+    ("heartbeat_interval = 5", "heartbeat_interval must be a whole number"),
+    (r#"irsa = { oidc_provider_arn = "https://oidc.example.com" }"#, "irsa.oidc_provider_arn must be"),
+    (r#"service_account_name = "*""#, "service_account_name must be"),
+];
+
+/// These are found in a later phase of a plan, which the others keep it from reaching.
+const CONFLICTS: [(&str, &str); 2] = [
+    ("heartbeat_interval = 900\nautoscaling_groups = { a = \"workers\" }", "heartbeat_interval must be shorter"),
+    (
+        "pod_identity = true\nirsa = { oidc_provider_arn = \"arn:aws:iam::123456789012:oidc-provider/a\" }",
+        "pod_identity and irsa are alternatives",
+    ),
+];
+
+#[tokio::test]
+async fn the_example_plans_and_mistakes_are_refused_by_name() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    let moto = Moto::start(&sandbox).await?;
+    the_example_binds_its_role_to_the_service_account(&Tofu::init(&sandbox, &moto, EXAMPLE)?)?;
+    each_is_refused(&sandbox, &moto, &MISTAKES)?;
+    each_is_refused(&sandbox, &moto, &CONFLICTS)
+}
+
+fn each_is_refused(sandbox: &Sandbox, moto: &Moto, cases: &[(&str, &str)]) -> Result<()> {
+    let mut configuration = String::new();
+    for (at, (arguments, _)) in cases.iter().enumerate() {
+        writeln!(configuration, "module \"m{at}\" {{\nsource = \"./vacate\"\ncluster_name = \"a\"\n{arguments}\n}}")?;
+    }
+    let plan = Tofu::init(sandbox, moto, &configuration)?.attempt(&["plan"])?;
+    let errors = String::from_utf8(plan.stderr)?;
+    assert!(!plan.status.success());
+    for (arguments, error) in cases {
+        assert!(errors.contains(error), "`{arguments}` was not refused:\n{errors}");
+    }
+    Ok(())
+}
+
+fn the_example_binds_its_role_to_the_service_account(tofu: &Tofu) -> Result<()> {
+    tofu.run(&["plan", "-out=plan"])?;
+    let plan: Value = serde_json::from_str(&tofu.run(&["show", "-json", "-plan=plan"])?)?;
+    let planned = |kind: &str| {
+        let change = plan["resource_changes"].as_array().into_iter().flatten().find(|change| change["type"] == kind);
+        change.map(|change| &change["change"]["after"]).with_context(|| format!("no {kind} is planned"))
+    };
+
+    let association = planned("aws_eks_pod_identity_association")?;
+    let bound = ["cluster_name", "namespace", "service_account"].map(|key| &association[key]);
+    assert_eq!(bound, ["prod", "kube-system", "vacate"]);
+    let trust = json!({
+        "Effect": "Allow",
+        "Principal": {"Service": "pods.eks.amazonaws.com"},
+        "Action": ["sts:AssumeRole", "sts:TagSession"],
+        "Condition": {"StringEquals": {
+            "aws:RequestTag/eks-cluster-name": "prod",
+            "aws:RequestTag/kubernetes-namespace": "kube-system",
+            "aws:RequestTag/kubernetes-service-account": "vacate",
+        }},
+    });
+    assert_eq!(embedded_json(&planned("aws_iam_role")?["assume_role_policy"])?["Statement"], json!([trust]));
+
+    let hook = planned("aws_autoscaling_lifecycle_hook")?;
+    assert_eq!([&hook["autoscaling_group_name"], &hook["default_result"]], ["workers", "CONTINUE"]);
+    Ok(())
+}
