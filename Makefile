@@ -1,6 +1,9 @@
 # Every target selects the whole workspace, so that all of them share one build of the dependencies.
 CARGO_FLAGS := --workspace --locked
-BIN := $(or $(CARGO_TARGET_DIR),target)/debug
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+# The user's BIN, for `make bench`, is read before the name is given its usual meaning.
+BENCH_BIN := $(BIN)
+override BIN := $(TARGET)/debug
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/vacate/tools
 SCRIPTS := .ci/run $(wildcard integration/*.sh) deploy/helm/manifest.sh
 
@@ -8,7 +11,7 @@ SCRIPTS := .ci/run $(wildcard integration/*.sh) deploy/helm/manifest.sh
 RUST_TEST_THREADS ?= 4
 export RUST_TEST_THREADS
 
-.PHONY: help tools build test lint demo sandbox
+.PHONY: help tools build test lint demo sandbox chaos bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -35,6 +38,13 @@ demo: tools build ## Watch vacate handle a spot warning and a scale-in
 
 sandbox: tools build ## Keep a sandbox running, for kubectl and the AWS CLI
 	@"$(BIN)/sandbox" up
+
+chaos: tools build ## Check the invariants through random kills and faults [SEEDS=20 FIRST_SEED=1 JOBS=3]
+	@"$(BIN)/sandbox" chaos $(SEEDS:%=--seeds %) $(FIRST_SEED:%=--first-seed %) $(JOBS:%=--jobs %)
+
+bench: tools ## Measure a release build, or another binary [BIN=path ONLY=latency,storm100,...]
+	cargo build $(CARGO_FLAGS) --release
+	@VACATE_BIN="$(BENCH_BIN)" "$(TARGET)/release/sandbox" bench $(ONLY:%=--only %)
 
 # OpenTofu, the AWS provider and moto take 2 GB, which the demo can do without.
 .PHONY: terraform-tools

@@ -26,6 +26,8 @@
 //! `make tools` fetches the control plane, and `make build` builds the binary. `cargo test` alone does not rebuild it.
 
 pub mod aws;
+pub mod bench;
+pub mod chaos;
 mod control_plane;
 mod controller;
 mod journal;

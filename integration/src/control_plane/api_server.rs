@@ -25,7 +25,7 @@ use crate::{
 pub(crate) struct ApiServer {
     pub port: u16,
     pub admin_token: String,
-    certificate: PathBuf,
+    pub certificate: PathBuf,
     command: Mutex<Command>,
     process: Mutex<Option<Process>>,
 }

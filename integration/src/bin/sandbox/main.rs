@@ -1,5 +1,6 @@
-//! The sandbox for people: `make demo` and `make sandbox`.
+//! The sandbox for people: `make demo`, `make sandbox`, `make chaos` and `make bench`.
 
+mod chaos;
 mod demo;
 mod stage;
 mod up;
@@ -9,33 +10,38 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
+use vacate_sandbox::bench;
 
 /// Runs vacate against a real Kubernetes control plane and a stand-in for AWS, all on this machine.
-#[derive(Clone, Copy, Parser)]
+#[derive(Parser)]
 #[command(name = "sandbox")]
 enum Command {
     /// Show vacate handling a spot warning and a scale-in
     Demo,
     /// Keep a sandbox running until Ctrl-C, for kubectl and the AWS CLI
     Up,
+    /// Check vacate's invariants through random notices, kills and faults
+    Chaos(chaos::Options),
+    /// Measure vacate, or the binary that `VACATE_BIN` names
+    Bench(bench::Options),
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<ExitCode> {
     let command = Command::parse();
+    let interrupted = if matches!(command, Command::Up) { ExitCode::SUCCESS } else { ExitCode::from(130) };
     let mut interrupt = signal(SignalKind::interrupt())?;
     let run = async {
         match command {
             Command::Demo => demo::run().await,
             Command::Up => up::run().await,
+            Command::Chaos(options) => chaos::run(options).await,
+            Command::Bench(options) => bench::run(options).await,
         }
     };
     // Dropping `run` stops everything that it started.
     tokio::select! {
-        outcome = run => outcome.map(|()| ExitCode::SUCCESS),
-        _ = interrupt.recv() => Ok(match command {
-            Command::Demo => ExitCode::from(130),
-            Command::Up => ExitCode::SUCCESS,
-        }),
+        outcome = Box::pin(run) => outcome.map(|()| ExitCode::SUCCESS),
+        _ = interrupt.recv() => Ok(interrupted),
     }
 }

@@ -1,0 +1,92 @@
+//! The benchmark. `docs/benchmark.md` gives its method.
+//!
+//! It judges a controller by the journal, by `/proc` and by the servers' own counts, so any binary that takes
+//! aws-node-termination-handler's environment can be measured.
+
+mod memory;
+mod recovery;
+mod rig;
+mod speed;
+mod table;
+
+use std::{num::NonZeroUsize, time::Instant};
+
+use anyhow::{Result, ensure};
+use clap::{Args, ValueEnum};
+
+use self::{rig::Rig, table::Table};
+use crate::tools;
+
+/// What to measure.
+#[derive(Args)]
+pub struct Options {
+    /// Run only these scenarios; comma-separated
+    #[arg(long, value_delimiter = ',', value_name = "SCENARIOS")]
+    only: Vec<Scenario>,
+    /// Divide all sizes by this, to try the benchmark itself
+    #[arg(long, default_value = "1", hide = true)]
+    scale_down: NonZeroUsize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Scenario {
+    /// The time to the first eviction, and memory in a small cluster
+    Latency,
+    /// 100 spot warnings at once
+    Storm100,
+    /// Memory beside 10,000 pods that are not drained
+    Pods,
+    /// 1,000 spot warnings at once
+    Storm1000,
+    /// Memory beside 5,000 Nodes
+    Nodes,
+    /// Crashes, take-overs, outages and hangs
+    Recovery,
+    /// 20,000 instances come and go
+    Churn,
+}
+
+/// Runs the scenarios and prints their table. A missed target is no error; a scenario that could not finish is.
+pub async fn run(options: Options) -> Result<()> {
+    println!("Measuring {}\n", tools::vacate()?.display());
+    let table = Table::start();
+    let mut unfinished = Vec::new();
+    let wanted = |scenario: &Scenario| options.only.is_empty() || options.only.contains(scenario);
+    let scenarios: Vec<_> = Scenario::value_variants().iter().copied().filter(wanted).collect();
+    let start = Instant::now();
+    // These two share a cluster, since 10,000 pods take long to create.
+    for group in scenarios.chunk_by(|a, b| (*a, *b) == (Scenario::Pods, Scenario::Storm1000)) {
+        if let Err(error) = Box::pin(measure(group, options.scale_down, &table)).await {
+            let names = format!("{group:?}").to_lowercase();
+            table.unfinished(&names, &error);
+            unfinished.push(format!("{names}: {error:#}"));
+        }
+    }
+    println!("\nThe run took {:.0?}.", start.elapsed());
+    ensure!(unfinished.is_empty(), "not everything could be measured\n{}", unfinished.join("\n"));
+    Ok(())
+}
+
+async fn measure(group: &[Scenario], scale_down: NonZeroUsize, table: &Table) -> Result<()> {
+    let rig = Rig::start().await?;
+    let size = |full: usize| full.div_ceil(scale_down.get());
+    let mut stocked = None;
+    for scenario in group {
+        match scenario {
+            Scenario::Latency => speed::latency(&rig, table).await?,
+            Scenario::Storm100 => speed::small_storm(&rig, table, &rig.add_stocked_nodes(size(100)).await?).await?,
+            Scenario::Pods => stocked = Some(memory::idle_pods(&rig, table, size(1000)).await?),
+            Scenario::Storm1000 => {
+                let workers = match stocked.take() {
+                    Some(workers) => workers,
+                    None => rig.add_stocked_nodes(size(1000)).await?,
+                };
+                speed::large_storm(&rig, table, &workers).await?;
+            }
+            Scenario::Nodes => memory::idle_nodes(&rig, table, size(5000)).await?,
+            Scenario::Recovery => recovery::run(&rig, table).await?,
+            Scenario::Churn => memory::churn(&rig, table, size(500)).await?,
+        }
+    }
+    Ok(())
+}
