@@ -139,7 +139,8 @@ impl Case {
 
         // What a new process could not tell from the pods that are left.
         let record = &mut self.record;
-        record.detached_pods = survey.wants_to_detach || (record.detached_pods && !survey.is_drained());
+        let none_left = survey.is_drained() && survey.is_empty();
+        record.detached_pods = survey.wants_to_detach || (record.detached_pods && !none_left);
         record.volumes |= survey.uses_volumes && self.config.volume_timeout.is_some();
         if conditions.has_volumes && survey.is_drained() {
             record.emptied.get_or_insert(turn.now);
