@@ -37,7 +37,7 @@ pub enum Rule {
     AnswerHooks,
     /// Pods are evicted only from a cordoned node.
     CordonFirst,
-    /// With the setting on, no budget keeps a pod running until its instance is lost.
+    /// No wait keeps a pod running until its instance is lost, and with the setting on, no budget does.
     StopInTime,
     /// Ordinary pods go before critical ones, and those before daemons, while time allows.
     Order,

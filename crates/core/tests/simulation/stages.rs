@@ -52,6 +52,10 @@ impl World {
         self.timeline.told.is_some_and(|told| pod.created.plus(STALE) <= told)
     }
 
+    fn is_refused(&self, pod: &Pod) -> bool {
+        pod.local_data && self.scenario.config.refuse_local_data
+    }
+
     fn is_lifeless(&self) -> bool {
         self.lately(self.evidence.off) || self.lately(self.evidence.unreachable)
     }
@@ -73,12 +77,15 @@ impl World {
     /// EC2 takes a spot instance.
     pub fn check_reclaim(&mut self) {
         let config = &self.scenario.config;
-        let able = config.stop_before_deadline && !config.cordon_only && !self.scenario.hosts_controller;
+        let able = self.process.is_some() && !config.cordon_only && !self.scenario.hosts_controller;
         let unhindered = START.plus(self.scenario.storm).max(self.timeline.resumed);
         let known = self.cluster.record().into_iter().flat_map(|record| record.at(Stage::Open)).any(|reason| {
             matches!(reason.event.cause, Cause::SpotInterruption { .. }) && !self.lately(reason.since.max(unhindered))
         });
-        let killed = self.cluster.pods.keys().any(|uid| self.is_held_by_budget(uid));
+        let killed = self.pods_to_wait_for().any(|pod| {
+            let excused = self.is_held_by_budget(&pod.uid) && !config.stop_before_deadline;
+            pod.deletion.is_none() && pod.daemon_set().is_none() && !self.is_refused(pod) && !excused
+        });
         self.require(Rule::StopInTime, !(able && known && killed), "a pod dies with its instance, unwarned");
     }
 
@@ -97,8 +104,7 @@ impl World {
             self.require(Rule::Order, doomed, "a daemon is stopped on a node that may stay");
             self.require(Rule::Order, pressed || self.lately(self.evidence.drained), "a daemon goes before the rest");
         } else if pod.critical {
-            let is_refused = |other: &Pod| other.local_data && config.refuse_local_data;
-            let is_ordinary = |other: &Pod| !other.critical && other.daemon_set().is_none() && !is_refused(other);
+            let is_ordinary = |other: &Pod| !other.critical && other.daemon_set().is_none() && !self.is_refused(other);
             let early = self.pods_to_wait_for().any(|other| is_ordinary(other) && self.was_known(other));
             self.reach(if early {
                 "a critical pod could wait no longer"
@@ -136,10 +142,13 @@ impl World {
     pub fn check_holds(&mut self, hook: &Hook) {
         let config = self.scenario.config.clone();
         let Some(opened) = self.cluster.owed_since(hook) else { return };
-        if config.cordon_only || self.is_lifeless() {
+        let waiting = self.cloud.actions.iter().any(|action| action.hook.name == hook.name);
+        if !waiting || config.cordon_only || self.is_lifeless() {
             return;
         }
-        let pressed = self.deadlines().any(|deadline| deadline.hard && self.now.plus(MARGIN) >= deadline.at);
+        let pressed = self
+            .deadlines()
+            .any(|deadline| deadline.hard && self.now.plus(MARGIN + config.completion_delay) >= deadline.at);
         let Timeline { resumed, pod_gone, volume_gone, emptied, .. } = self.timeline;
         let mut free = [opened, resumed, pod_gone, self.evidence.undrained, START.plus(self.scenario.storm)].to_vec();
 
