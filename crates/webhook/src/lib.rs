@@ -12,8 +12,8 @@ mod template;
 
 use std::{io, path::PathBuf};
 
-pub use gate::ask_gate;
 pub use endpoint::Patience;
+pub use gate::ask_gate;
 pub use notification::Notification;
 pub use queue::{Delivery, Webhook};
 pub use template::{Template, TemplateError};
