@@ -35,6 +35,7 @@ fn patched(patch: &Patch) -> Arc<Node> {
     let mut node = Node::clone(&patch.base);
     node.version += 1;
     node.unschedulable = patch.unschedulable.unwrap_or(node.unschedulable);
+    node.scale_down_disabled = patch.scale_down_disabled.unwrap_or(node.scale_down_disabled);
     node.taints = patch.taints.clone().unwrap_or(node.taints);
     if let Some(present) = patch.load_balancer_label {
         node.load_balancer_label = present.then(|| LOAD_BALANCER_LABEL_VALUE.into());
@@ -142,7 +143,9 @@ fn nodes() -> impl Strategy<Value = Node> {
 }
 
 fn causes() -> impl Strategy<Value = Vec<Cause>> {
-    let reasons = Record::parse(VERSION_1, None).unwrap().reasons;
+    let mut reasons = Record::parse(VERSION_1, None).unwrap().reasons;
+    // These do nothing until a planner directs it.
+    reasons.retain(|reason| !matches!(reason.event.cause, Cause::Retirement(_) | Cause::Replacement));
     prop::collection::vec(select(reasons).prop_map(|reason| reason.event.cause), 1..4)
 }
 

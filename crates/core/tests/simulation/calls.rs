@@ -45,6 +45,7 @@ impl World {
                 self.call(scope, Service::Kubernetes, move |world| world.patch_node(&patch), Input::Patched);
             }
             Effect::Hook(hook, request) => self.call_hook(calls, hook, request),
+            Effect::Group(_) | Effect::Gate(_) => unreachable!("there is no policy to retire the instance"),
             Effect::AwaitWorker => {
                 let scope = task.worker.handle();
                 let wait = secs(if self.chance(25) { 20 } else { 0 });

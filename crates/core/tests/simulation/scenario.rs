@@ -132,6 +132,7 @@ fn random_config(rng: &mut Rng) -> Config {
         stop_daemon_sets: one_in(4),
         do_not_disrupt_timeout: one_in(2).then_some(secs(60)),
         surge_timeout: one_in(2).then_some(secs(60)),
+        policies: false,
         own_pod: None,
     }
 }
