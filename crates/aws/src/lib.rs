@@ -6,12 +6,14 @@
 mod error;
 mod groups;
 mod instances;
+mod probes;
 mod queue;
 mod session;
 mod targets;
 
 pub use groups::GroupMember;
 pub use instances::{Instances, ScheduledEvent};
+pub use probes::QueueAttributes;
 pub use queue::{BATCH, Message, Queue};
 pub use session::Aws;
 pub use targets::TargetGroup;

@@ -153,13 +153,18 @@ impl Patch {
         (patch.changes_marks() || patch.record.as_ref() != node.stored.record()).then_some(patch)
     }
 
-    /// The patch that ends all of a Node's reasons and lifts vacate's marks, unless there is nothing to do.
-    pub fn restoring(node: &Arc<Node>, now: Timestamp) -> Option<Self> {
+    /// The patch that ends some of a Node's reasons and lifts the marks that no other needs, unless there is nothing
+    /// to do.
+    pub fn restoring(node: &Arc<Node>, now: Timestamp, ends: impl Fn(&crate::Reason) -> bool) -> Option<Self> {
         let mut record = node.stored.record()?.clone();
-        record.reasons.iter_mut().for_each(|reason| reason.enter(Stage::Ended, now));
-        record.waiting_for = None;
-        record.clear_progress();
-        Self::towards(node, &Marks::default(), record)
+        record.reasons.iter_mut().filter(|reason| ends(reason)).for_each(|reason| reason.enter(Stage::Ended, now));
+        if !record.holds() {
+            record.waiting_for = None;
+            record.clear_progress();
+        }
+        // The controller's settings are not known here, so whatever a remaining reason may call for stays as it is.
+        let marks = Marks::called_for(&record, &Config::default(), true, true);
+        Self::towards(node, &marks, record)
     }
 
     /// Whether it changes more than the record.

@@ -4,7 +4,7 @@ use anyhow::anyhow;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::{
-    commands::Decode,
+    commands::{Check, Decode, Drill, Restore, Status},
     settings::{Flags, go},
 };
 
@@ -30,6 +30,10 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    Check(Box<Check>),
+    Status(Status),
+    Drill(Box<Drill>),
+    Restore(Restore),
     Decode(Decode),
 }
 
@@ -37,11 +41,13 @@ impl Cli {
     /// Reads the arguments and the environment. As in NTH, a bad flag exits with 2, and a bad variable is an error.
     pub fn read() -> anyhow::Result<Self> {
         let command = go::adapt(Self::command());
-        let arguments = go::arguments(&command, std::env::args_os());
+        // A subcommand answers for its own flags and variables, and for no others.
+        let chosen = std::env::args_os().nth(1).and_then(|name| command.find_subcommand(name)).unwrap_or(&command);
+        let arguments = go::arguments(chosen, std::env::args_os());
         let matches = command.clone().try_get_matches_from(arguments);
         // Help comes first. Then the variables, or their faults would be blamed on flags.
         if matches.as_ref().err().is_none_or(clap::Error::use_stderr) {
-            go::check_environment(&command).map_err(|error| anyhow!(error))?;
+            go::check_environment(chosen).map_err(|error| anyhow!(error))?;
         }
         Ok(Self::from_arg_matches(&matches.unwrap_or_else(|error| error.exit()))?)
     }

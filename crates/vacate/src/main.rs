@@ -11,7 +11,10 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 
-use crate::cli::{Cli, Command};
+use crate::{
+    cli::{Cli, Command},
+    commands::conclude,
+};
 
 fn main() -> ExitCode {
     Cli::read().and_then(run).unwrap_or_else(|error| {
@@ -27,6 +30,10 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         match cli.command {
             None => controller::run(&cli.flags).await.map(|()| ExitCode::SUCCESS),
             Some(Command::Decode(decode)) => decode.run(),
+            Some(Command::Check(check)) => conclude(check.run().await),
+            Some(Command::Status(status)) => conclude(status.run().await),
+            Some(Command::Drill(drill)) => conclude(drill.run().await),
+            Some(Command::Restore(restore)) => conclude(restore.run().await),
         }
     });
     // A name look-up that hangs must not hold up the exit.

@@ -1,5 +1,65 @@
-//! Commands for people and scripts.
+//! Commands for people and scripts. `docs/operations.md` describes their output and exit codes.
 
+mod check;
 mod decode;
+mod drill;
+mod output;
+mod progress;
+mod restore;
+mod status;
 
-pub use decode::Decode;
+use std::{process::ExitCode, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, anyhow};
+use vacate_aws::Aws;
+use vacate_cluster::{Cluster, Connection};
+use vacate_core::{Answer, Node, case::Lane};
+
+pub use self::{check::Check, decode::Decode, drill::Drill, restore::Restore, status::Status};
+use crate::settings::Settings;
+
+/// How a command ends that could do its job. One that could not exits with 1, and one that was misspelt with 2.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Fine = 0,
+    /// It found something wrong.
+    Trouble = 3,
+    /// It would not act, and changed nothing.
+    Refused = 4,
+}
+
+/// The exit code, or an error that is safe to print although it may quote a server.
+pub fn conclude(result: Result<Exit>) -> Result<ExitCode> {
+    result.map(|exit| ExitCode::from(exit as u8)).map_err(|error| anyhow!(output::printable(&format!("{error:#}"))))
+}
+
+async fn connect_cluster(connection: &Connection) -> Result<Cluster> {
+    Ok(Cluster::connect(connection, Arc::new(|_, _| {})).await?)
+}
+
+async fn connect_aws(settings: &Settings) -> Aws {
+    Aws::connect(settings.queue.region.clone(), settings.queue.endpoint.clone(), Arc::new(|_, _| {})).await
+}
+
+async fn existing_node(cluster: &Cluster, name: &str) -> Result<Arc<Node>> {
+    let node = retried(|| cluster.node(name, Lane::Urgent.into())).await?;
+    node.with_context(|| format!("there is no Node named {name}"))
+}
+
+/// Makes a call again if it gets no proper answer. Time limits are short, and a first call also fetches credentials.
+async fn retried<T, F: Future<Output = Answer<T>>>(call: impl Fn() -> F) -> Answer<T> {
+    match call().await {
+        Err(failure) if !failure.is_refusal() => {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            call().await
+        }
+        answer => answer,
+    }
+}
+
+/// A Node's name becomes part of a URL, where other characters would name something else.
+fn node_name(text: &str) -> Result<String, &'static str> {
+    let allowed = |character| matches!(character, 'a'..='z' | '0'..='9' | '-' | '.');
+    let valid = text.starts_with(|first: char| first.is_ascii_alphanumeric()) && text.chars().all(allowed);
+    valid.then(|| text.to_owned()).ok_or("it must be the name of a Node, as `kubectl get nodes` lists them")
+}

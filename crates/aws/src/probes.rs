@@ -1,0 +1,68 @@
+//! Calls that the commands make, and the controller never does.
+
+use std::{collections::HashMap, time::Duration};
+
+use aws_sdk_sqs::types::QueueAttributeName;
+use vacate_core::Answer;
+
+use crate::{Aws, session::TIMEOUT};
+
+/// How a queue is set up.
+#[derive(Debug, Default)]
+pub struct QueueAttributes {
+    /// How long a new message stays hidden.
+    pub delay: Duration,
+    /// How long a message is kept.
+    pub retention: Option<Duration>,
+    /// The redrive policy, as JSON.
+    pub redrive_policy: Option<String>,
+    /// The KMS key that encrypts it.
+    pub kms_key: Option<String>,
+    /// Roughly how many messages wait to be received.
+    pub waiting: u64,
+}
+
+impl Aws {
+    /// Describes a queue.
+    pub async fn queue_attributes(&self, url: &str) -> Answer<QueueAttributes> {
+        let output = self.call("sqs:GetQueueAttributes", TIMEOUT, |clients| {
+            clients.sqs.get_queue_attributes().queue_url(url).attribute_names(QueueAttributeName::All).send()
+        });
+        let all: HashMap<_, _> = output.await?.attributes.unwrap_or_default();
+        let text = |name| all.get(&name).filter(|value| !value.is_empty()).cloned();
+        let number = |name| text(name)?.parse().ok();
+        Ok(QueueAttributes {
+            delay: number(QueueAttributeName::DelaySeconds).map(Duration::from_secs).unwrap_or_default(),
+            retention: number(QueueAttributeName::MessageRetentionPeriod).map(Duration::from_secs),
+            redrive_policy: text(QueueAttributeName::RedrivePolicy),
+            kms_key: text(QueueAttributeName::KmsMasterKeyId),
+            waiting: number(QueueAttributeName::ApproximateNumberOfMessages).unwrap_or_default(),
+        })
+    }
+
+    /// Asks for more messages and a longer wait than SQS allows. It receives nothing, and how it fails tells whether
+    /// the queue exists and may be read.
+    pub async fn probe_receive(&self, url: &str) -> Answer<()> {
+        let output = self.call("sqs:ReceiveMessage", TIMEOUT, |clients| {
+            let request = clients.sqs.receive_message().queue_url(url).visibility_timeout(0);
+            request.max_number_of_messages(11).wait_time_seconds(21).send()
+        });
+        output.await.map(drop)
+    }
+
+    /// Asks about a target group that does not exist. How that fails tells whether it may be asked.
+    pub async fn probe_target_health(&self) -> Answer<()> {
+        let output = self.call("elasticloadbalancing:DescribeTargetHealth", TIMEOUT, |clients| {
+            clients.elb.describe_target_health().target_group_arn("vacate-check").send()
+        });
+        output.await.map(drop)
+    }
+
+    /// Puts a message on a queue.
+    pub async fn send_message(&self, url: &str, body: &str) -> Answer<()> {
+        let output = self.call("sqs:SendMessage", TIMEOUT, |clients| {
+            clients.sqs.send_message().queue_url(url).message_body(body).send()
+        });
+        output.await.map(drop)
+    }
+}

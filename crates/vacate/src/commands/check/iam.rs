@@ -1,0 +1,167 @@
+//! What the controller may do in AWS.
+//!
+//! A read is simply tried. Any other action is tried on something that does not exist, so that it can have no effect:
+//! AWS then either denies it or finds fault with the request.
+
+use std::{collections::BTreeMap, slice, time::Duration};
+
+use futures::future::join_all;
+use vacate_aws::Aws;
+use vacate_core::{Answer, Failure, FailureKind, Hook, InstanceId};
+
+use super::{
+    finding::{Finding, Topic},
+    needs::{Need, Permission, needs},
+    queue::is_missing,
+};
+use crate::{
+    commands::{output::some, retried},
+    settings::Settings,
+};
+
+const CREDENTIALS: Topic = Topic("credentials");
+const REACH: Topic = Topic("aws");
+const IAM: Topic = Topic("iam");
+
+/// As a receipt handle, a hook's name, a cluster's name.
+const MADE_UP: &str = "vacate-check";
+const NO_INSTANCE: &str = "i-00000000000000000";
+const NO_TOKEN: &str = "00000000-0000-0000-0000-000000000000";
+
+#[derive(Clone, Copy, Debug)]
+#[expect(clippy::enum_variant_names, reason = "the names that IAM gives them")]
+pub enum Action {
+    ReceiveMessage,
+    DeleteMessage,
+    ChangeMessageVisibility,
+    DescribeInstances,
+    DescribeInstanceStatus,
+    DescribeAutoScalingInstances,
+    DescribeTags,
+    DescribeLifecycleHooks,
+    CompleteLifecycleAction,
+    RecordLifecycleActionHeartbeat,
+    DescribeTargetGroups,
+    DescribeTargetHealth,
+}
+
+impl Action {
+    fn service(self) -> &'static str {
+        match self {
+            Self::ReceiveMessage | Self::DeleteMessage | Self::ChangeMessageVisibility => "sqs",
+            Self::DescribeInstances | Self::DescribeInstanceStatus => "ec2",
+            Self::DescribeTargetGroups | Self::DescribeTargetHealth => "elasticloadbalancing",
+            _ => "autoscaling",
+        }
+    }
+
+    fn name(self) -> String {
+        format!("{}:{self:?}", self.service())
+    }
+
+    /// Whether a policy can allow it for some groups and not for others.
+    fn is_by_group(self) -> bool {
+        matches!(self, Self::CompleteLifecycleAction | Self::RecordLifecycleActionHeartbeat)
+    }
+
+    async fn probe(self, aws: &Aws, settings: &Settings, group: &str) -> Answer<()> {
+        let instance = InstanceId::parse(NO_INSTANCE).expect("it is well-formed");
+        let (ids, receipts) = (slice::from_ref(&instance), [MADE_UP.to_owned()]);
+        let hook = Hook { group: group.to_owned(), name: MADE_UP.to_owned(), to_warm_pool: false };
+        let token = Some(NO_TOKEN.to_owned());
+        let queue = aws.queue(settings.queue.url.clone());
+        let instances = aws.instances(settings.managed_tag.clone(), None);
+        match self {
+            Self::ReceiveMessage => aws.probe_receive(&settings.queue.url).await,
+            Self::DeleteMessage => queue.delete(&receipts).await.into_iter().collect(),
+            Self::ChangeMessageVisibility => queue.hide(&receipts, Duration::ZERO).await.into_iter().collect(),
+            Self::DescribeInstances => instances.describe(ids).await.map(drop),
+            Self::DescribeInstanceStatus => instances.scheduled_events().await.map(drop),
+            Self::DescribeAutoScalingInstances => aws.group_members(ids).await.map(drop),
+            Self::DescribeTags => aws.group_is_tagged_for(group, MADE_UP).await.map(drop),
+            Self::DescribeLifecycleHooks => aws.terminate_hooks(group).await.map(drop),
+            Self::CompleteLifecycleAction => aws.complete_hook(&instance, &hook, token).await.map(drop),
+            Self::RecordLifecycleActionHeartbeat => aws.heartbeat(&instance, &hook, token).await.map(drop),
+            Self::DescribeTargetGroups => aws.target_groups().await.map(drop),
+            Self::DescribeTargetHealth => aws.probe_target_health().await,
+        }
+    }
+}
+
+/// One action, tried.
+struct Trial<'a> {
+    need: Need,
+    action: Action,
+    /// The groups that it was denied for, if it was tried for each.
+    denied_for: Vec<&'a str>,
+    /// Its most telling failure, other than the rejection that a probe is meant to get.
+    failure: Option<Failure>,
+    /// No group was known to try it for.
+    untried: bool,
+}
+
+impl<'a> Trial<'a> {
+    async fn make(need: Need, action: Action, aws: &Aws, settings: &Settings, groups: &[&'a str]) -> Self {
+        let groups = if action.is_by_group() { groups } else { &[MADE_UP] };
+        let answers = join_all(groups.iter().map(|group| retried(|| action.probe(aws, settings, group)))).await;
+        let is_denied = |failure: &Failure| failure.kind == FailureKind::Denied;
+        let denied = groups.iter().zip(&answers).filter(|(_, answer)| answer.as_ref().is_err_and(is_denied));
+        let denied_for = denied.map(|(group, _)| *group).filter(|_| action.is_by_group()).collect();
+        let failures = answers.into_iter().filter_map(Result::err);
+        let failure = failures
+            .filter(|failure| failure.kind != FailureKind::Rejected || is_missing(failure))
+            .max_by_key(is_denied);
+        Self { need, action, denied_for, failure, untried: groups.is_empty() }
+    }
+
+    fn unanswered(&self) -> Option<&Failure> {
+        self.failure.as_ref().filter(|failure| failure.kind == FailureKind::Unavailable)
+    }
+
+    fn denial(&self) -> Option<Finding> {
+        self.failure.as_ref().filter(|failure| failure.kind == FailureKind::Denied)?;
+        let (name, feature) = (self.action.name(), self.need.feature);
+        let scope = if self.denied_for.is_empty() { String::new() } else { format!(" on {}", some(&self.denied_for)) };
+        let fix = format!("Allow {name} in the policy of the controller's IAM role.");
+        Some(IAM.problem(self.need.severity, format!("{name} is denied{scope}, needed for {feature}"), fix))
+    }
+}
+
+/// Probes every action that the settings take. `groups` are those that have Nodes here.
+pub async fn check(aws: &Aws, settings: &Settings, groups: &[&str]) -> Vec<Finding> {
+    let trials = needs(settings).into_iter().filter_map(|need| match need.permission {
+        Permission::Iam(action) => Some(Trial::make(need, action, aws, settings, groups)),
+        _ => None,
+    });
+    let trials = join_all(trials).await;
+
+    // Whether credentials are absent or rejected, no call gets any further, and only the text tells.
+    let mut unanswered = trials.iter().filter_map(Trial::unanswered);
+    let answered = trials.iter().any(|trial| !trial.untried && trial.unanswered().is_none());
+    if let Some(failure) = unanswered.find(|failure| !answered && failure.message.contains("credential")) {
+        let fix = "Give the controller's ServiceAccount an IAM role, by IRSA or Pod Identity. Elsewhere, set AWS_PROFILE \
+                   or the AWS_ACCESS_KEY_ID variables.";
+        return vec![CREDENTIALS.fail(&failure.message, fix), IAM.unknown("there are no credentials to try")];
+    }
+    let mut findings =
+        vec![if answered { CREDENTIALS.ok("AWS accepts them") } else { CREDENTIALS.unknown("no service answers") }];
+
+    let outages: BTreeMap<_, _> =
+        trials.iter().filter_map(|trial| Some((trial.action.service(), trial.unanswered()?))).collect();
+    findings.extend(outages.iter().map(|(service, failure)| {
+        let fix = format!("Check aws-region, aws-endpoint, and the way to {service}: DNS, proxy, NAT or VPC endpoint.");
+        REACH.fail(format!("{service} does not answer: {failure}"), fix)
+    }));
+    findings.extend(trials.iter().filter_map(Trial::denial));
+
+    let undenied = trials.iter().filter(|trial| trial.denial().is_none());
+    let (passed, untold): (Vec<_>, Vec<_>) = undenied.partition(|trial| trial.failure.is_none() && !trial.untried);
+    if !untold.is_empty() {
+        let names: Vec<_> = untold.iter().map(|trial| trial.action.name()).collect();
+        findings.push(IAM.unknown(format!("could not be probed: {}", names.join(", "))));
+    }
+    if !passed.is_empty() {
+        findings.push(IAM.ok(format!("{} of {} actions were probed and not denied", passed.len(), trials.len())));
+    }
+    findings
+}

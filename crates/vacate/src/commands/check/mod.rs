@@ -1,0 +1,140 @@
+//! `vacate check`. No finding depends on more than it must, so that one denial or outage hides few others.
+
+mod finding;
+mod hooks;
+mod iam;
+mod needs;
+mod nodes;
+mod queue;
+mod rbac;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use clap::Args;
+use serde_json::json;
+use vacate_aws::Aws;
+use vacate_cluster::{Cluster, ServiceAccount};
+use vacate_core::{Answer, Node};
+use vacate_webhook::Webhook;
+
+use self::finding::{Finding, Topic, Verdict};
+use super::{
+    Exit, connect_aws, connect_cluster,
+    output::{Output, table},
+    retried,
+};
+use crate::settings::{Flags, Settings};
+
+const SETTINGS: Topic = Topic("settings");
+const KUBERNETES: Topic = Topic("kubernetes");
+const ROUTING: Topic = Topic("event-rules");
+
+/// Verify the settings, the queue, permissions, nodes and hooks; changes nothing
+///
+/// Takes the controller's settings, and is best run in its pod: `kubectl exec deploy/vacate -- /vacate check`. It
+/// receives no message. Exits with 3 if a check fails.
+#[derive(Args)]
+pub struct Check {
+    /// Verify the RBAC permissions of this account, and not the caller's
+    #[arg(long, value_name = "NAMESPACE/NAME")]
+    service_account: Option<ServiceAccount>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+impl Check {
+    pub async fn run(&self) -> Result<Exit> {
+        let findings = match self.flags.log_level().and_then(|_| self.flags.settings()) {
+            Ok(settings) => self.examine(&settings).await,
+            Err(error) => vec![unusable(&error)],
+        };
+        let passed = findings.iter().all(|finding| finding.result != Verdict::Fail);
+        self.output.print(&json!({"passed": passed, "findings": findings}), lines(&findings))?;
+        Ok(if passed { Exit::Fine } else { Exit::Trouble })
+    }
+
+    async fn examine(&self, settings: &Settings) -> Vec<Finding> {
+        let aws = connect_aws(settings).await;
+        let ((in_cluster, nodes), of_queue) =
+            tokio::join!(self.examine_cluster(settings), queue::check(&aws, &settings.queue));
+        let of_fleet = examine_fleet(&aws, settings, nodes).await;
+        let routing = ROUTING.unknown("whether EventBridge sends events to the queue is not visible from here");
+        [examine_settings(settings), in_cluster, of_queue, vec![routing], of_fleet].into_iter().flatten().collect()
+    }
+
+    /// Also returns the Nodes, unless there is no API server to ask.
+    async fn examine_cluster(&self, settings: &Settings) -> (Vec<Finding>, Option<Answer<Vec<Arc<Node>>>>) {
+        let (cluster, caller) = match reach(settings).await {
+            Ok(reached) => reached,
+            Err(error) => {
+                let fix = "Check the kubeconfig or the pod's ServiceAccount token, and the way to the API server.";
+                let rbac = rbac::RBAC.unknown("the API server cannot be asked");
+                return (vec![KUBERNETES.fail(format!("{error:#}"), fix), rbac], None);
+            }
+        };
+        let mut findings = vec![KUBERNETES.ok("the API server answers")];
+        findings.extend(rbac::check(&cluster, settings, &caller, self.service_account.as_ref()).await);
+        (findings, Some(retried(|| cluster.find_nodes(|_| true)).await))
+    }
+}
+
+async fn reach(settings: &Settings) -> Result<(Cluster, String)> {
+    let cluster = connect_cluster(&settings.connection).await?;
+    let caller = retried(|| cluster.user()).await?;
+    Ok((cluster, caller))
+}
+
+fn unusable(error: &anyhow::Error) -> Finding {
+    SETTINGS.fail(format!("{error:#}"), "Correct it: the controller does not start with this.")
+}
+
+fn examine_settings(settings: &Settings) -> Vec<Finding> {
+    let doubts = settings.warnings.iter().map(|warning| SETTINGS.warn(warning, "Correct or remove the setting."));
+    let mut findings: Vec<_> = doubts.collect();
+    // Starting it reads its URL, headers and template, and posts nothing.
+    if let Some(Err(error)) = settings.webhook.clone().map(|config| Webhook::start(config, |_| {})) {
+        findings.push(unusable(&error.into()));
+    }
+    if settings.case.dry_run {
+        findings.push(SETTINGS.warn("dry-run is set, so no node is drained", "Unset it when the trial is over."));
+    }
+    if findings.is_empty() {
+        findings.push(SETTINGS.ok("valid"));
+    }
+    findings
+}
+
+/// From the Nodes to their instances, and from those to their groups.
+async fn examine_fleet(aws: &Aws, settings: &Settings, nodes: Option<Answer<Vec<Arc<Node>>>>) -> Vec<Finding> {
+    let (of_nodes, groups) = match nodes {
+        Some(Ok(nodes)) => nodes::check(aws, settings, &nodes).await,
+        unlisted => {
+            let why = unlisted.and_then(Result::err).map_or("the Nodes cannot be listed".into(), |it| it.message);
+            ([nodes::PROVIDER_IDS, nodes::TAGS].map(|topic| topic.unknown(&why)).into(), None)
+        }
+    };
+    let names: Vec<_> = groups.iter().flatten().map(String::as_str).collect();
+    let of_hooks = async {
+        match groups {
+            Some(_) => hooks::check(aws, settings, &names).await,
+            None => vec![hooks::HOOKS.unknown("the nodes' groups are not known")],
+        }
+    };
+    let (of_iam, of_hooks) = tokio::join!(iam::check(aws, settings, &names), of_hooks);
+    [of_iam, of_nodes, of_hooks].into_iter().flatten().collect()
+}
+
+fn lines(findings: &[Finding]) -> Vec<String> {
+    let rows = findings.iter().flat_map(|Finding { check, result, detail, fix }| {
+        let fix = fix.as_ref().map(|fix| [String::new(), String::new(), format!("Fix: {fix}")]);
+        [[result.label().to_owned(), (*check).to_owned(), detail.clone()]].into_iter().chain(fix)
+    });
+    let count = |verdict| findings.iter().filter(|finding| finding.result == verdict).count();
+    let [failed, warned, unknown] = [Verdict::Fail, Verdict::Warn, Verdict::Unknown].map(count);
+    let mut lines = table(["RESULT", "CHECK", "DETAIL"], rows);
+    lines.extend([String::new(), format!("Failures: {failed}. Warnings: {warned}. Not verified: {unknown}.")]);
+    lines
+}

@@ -1,0 +1,73 @@
+//! The permissions that each feature takes. The chart's RBAC rules and the Terraform module's policy grant the same.
+
+use self::{
+    Permission::{Iam, Lease, Rbac},
+    Use::{Off, Optional, Required},
+};
+use super::{finding::Verdict, iam::Action};
+use crate::settings::Settings;
+
+#[derive(Clone, Copy)]
+pub enum Permission {
+    /// Verbs on a resource, in all namespaces.
+    Rbac(&'static [&'static str], &'static str),
+    /// Verbs on the controller's own Lease.
+    Lease(&'static [&'static str]),
+    Iam(Action),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Use {
+    Off,
+    /// On by default, although NTH's permissions do not cover it. Without them, it alone is lost.
+    Optional,
+    Required,
+}
+
+/// One permission that one feature takes.
+pub struct Need {
+    pub feature: &'static str,
+    pub permission: Permission,
+    /// What its lack comes to.
+    pub severity: Verdict,
+}
+
+/// What the features that are switched on take.
+pub fn needs(settings: &Settings) -> Vec<Need> {
+    let case = &settings.case;
+    let drains = !case.cordon_only;
+    let required_if = |on| if on { Required } else { Off };
+    let optional_if = |on| if on { Optional } else { Off };
+    #[rustfmt::skip]
+    let features: &[(&str, Use, &[Permission])] = &[
+        ("reading the queue", Required, &[Iam(Action::ReceiveMessage), Iam(Action::DeleteMessage)]),
+        ("keeping messages hidden during a drain", Optional, &[Iam(Action::ChangeMessageVisibility)]),
+        ("telling whose an instance is", Required, &[Iam(Action::DescribeInstances)]),
+        ("completing hooks", Required, &[Iam(Action::CompleteLifecycleAction)]),
+        ("knowing when hooks expire", Optional, &[Iam(Action::DescribeLifecycleHooks)]),
+        ("marking nodes", Required, &[Rbac(&["get", "list", "watch", "patch"], "nodes")]),
+        ("draining", required_if(drains),
+            &[Rbac(&["list", "watch"], "pods"), Rbac(&["create"], "pods/eviction"), Rbac(&["get"], "daemonsets.apps")]),
+        ("--stop-pods-before-deadline", required_if(drains && case.stop_before_deadline), &[Rbac(&["delete"], "pods")]),
+        ("--wait-for-volumes", optional_if(drains && case.volume_timeout.is_some()),
+            &[Rbac(&["list"], "volumeattachments.storage.k8s.io"), Rbac(&["get"], "persistentvolumeclaims")]),
+        ("--wait-for-load-balancers", required_if(drains && case.load_balancer_timeout.is_some()),
+            &[Iam(Action::DescribeTargetGroups), Iam(Action::DescribeTargetHealth)]),
+        ("--enable-surge", optional_if(drains && case.surge_timeout.is_some()),
+            &[Rbac(&["patch"], "pods"), Rbac(&["get"], "replicasets.apps"), Rbac(&["get"], "deployments.apps"),
+              Rbac(&["get"], "persistentvolumeclaims")]),
+        ("--cluster-name", required_if(settings.cluster_name.is_some()), &[Iam(Action::DescribeTags)]),
+        ("--heartbeat-interval", required_if(case.heartbeats.is_some()), &[Iam(Action::RecordLifecycleActionHeartbeat)]),
+        ("--sweep-interval", optional_if(settings.sweep_interval.is_some()), &[Iam(Action::DescribeAutoScalingInstances)]),
+        ("--maintenance-poll-interval", optional_if(settings.maintenance_poll_interval.is_some()),
+            &[Iam(Action::DescribeInstanceStatus)]),
+        ("--emit-kubernetes-events", required_if(settings.events.is_some()), &[Rbac(&["create"], "events")]),
+        ("--leader-election", required_if(settings.lease.is_some()), &[Lease(&["get", "create", "update"])]),
+    ];
+    let in_use = features.iter().filter(|(_, usage, _)| *usage != Off);
+    let needs = in_use.flat_map(|&(feature, usage, permissions)| {
+        let severity = if usage == Required { Verdict::Fail } else { Verdict::Warn };
+        permissions.iter().map(move |&permission| Need { feature, permission, severity })
+    });
+    needs.collect()
+}

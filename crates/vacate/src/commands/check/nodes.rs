@@ -1,0 +1,106 @@
+//! Whether notices will find the Nodes, and count as this cluster's.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use vacate_aws::{Aws, Instances};
+use vacate_core::{Answer, Facts, InstanceId, Membership, Node, RECORD_ANNOTATION, Stored};
+
+use super::finding::{Finding, Topic, Verdict};
+use crate::{
+    commands::{output::some, retried},
+    settings::Settings,
+};
+
+pub const PROVIDER_IDS: Topic = Topic("provider-ids");
+pub const TAGS: Topic = Topic("managed-tag");
+const INSTANCES: Topic = Topic("instances");
+const CLUSTER_NAME: Topic = Topic("cluster-name");
+const RECORDS: Topic = Topic("records");
+
+/// Also returns the groups of the managed instances, if EC2 told.
+pub async fn check(aws: &Aws, settings: &Settings, nodes: &[Arc<Node>]) -> (Vec<Finding>, Option<BTreeSet<String>>) {
+    let mut findings: Vec<_> = [provider_ids(nodes)].into_iter().chain(records(nodes)).collect();
+    let described = match describe(aws, settings, nodes).await {
+        Ok(described) => described,
+        Err(failure) => {
+            findings.push(TAGS.unverified("ec2:DescribeInstances", &failure));
+            return (findings, None);
+        }
+    };
+    let (mut known, mut unknown) = (Vec::new(), Vec::new());
+    for node in nodes {
+        match node.instance().map(|instance| described.get(&instance)) {
+            Some(Some(facts)) => known.push((node.name.as_str(), &**facts)),
+            Some(None) => unknown.push(node.name.as_str()),
+            None => {}
+        }
+    }
+    if !unknown.is_empty() {
+        findings.push(INSTANCES.problem(
+            if known.is_empty() { Verdict::Fail } else { Verdict::Warn },
+            format!("EC2 in {} knows no instance of {}", settings.queue.region, some(&unknown)),
+            "Use the account and region of the nodes, or delete Nodes whose instance is gone.",
+        ));
+    }
+    findings.push(tags(settings, &known));
+    findings.extend(cluster_name(&known));
+    let managed = known.iter().filter(|(_, facts)| facts.managed || settings.case.ignore_managed_tag);
+    (findings, Some(managed.filter_map(|(_, facts)| facts.group.clone()).collect()))
+}
+
+async fn describe(aws: &Aws, settings: &Settings, nodes: &[Arc<Node>]) -> Answer<HashMap<InstanceId, Arc<Facts>>> {
+    let instances = aws.instances(settings.managed_tag.clone(), settings.cluster_name.clone());
+    let ids: Vec<_> = nodes.iter().filter_map(|node| node.instance()).collect();
+    let mut described = HashMap::new();
+    for batch in ids.chunks(Instances::BATCH) {
+        described.extend(retried(|| instances.describe(batch)).await?);
+    }
+    Ok(described)
+}
+
+fn provider_ids(nodes: &[Arc<Node>]) -> Finding {
+    let off_ec2 = |node: &Node| node.provider_id.starts_with("eks-hybrid://") || node.provider_id.contains("/fargate-");
+    let (identified, unnamed): (Vec<_>, Vec<_>) =
+        nodes.iter().filter(|node| !off_ec2(node)).partition(|node| node.instance().is_some());
+    if unnamed.is_empty() {
+        return PROVIDER_IDS.ok(format!("Nodes that name their instance: {} of {}", identified.len(), nodes.len()));
+    }
+    let names: Vec<_> = unnamed.iter().map(|node| &node.name).collect();
+    PROVIDER_IDS.warn(
+        format!("no instance is named by {}: only a private DNS name can match, and tags go unchecked", some(&names)),
+        "Run the AWS cloud controller, or start the kubelet with --provider-id=aws:///ZONE/INSTANCE.",
+    )
+}
+
+fn records(nodes: &[Arc<Node>]) -> Option<Finding> {
+    let unreadable = nodes.iter().filter(|node| matches!(node.stored, Stored::Unreadable(_)));
+    let names: Vec<_> = unreadable.map(|node| &node.name).collect();
+    let fix = format!("See `vacate status` for why, and remove the annotation {RECORD_ANNOTATION}.");
+    (!names.is_empty()).then(|| RECORDS.warn(format!("the record on {} is unreadable", some(&names)), fix))
+}
+
+fn tags(settings: &Settings, known: &[(&str, &Facts)]) -> Finding {
+    let tag = &settings.managed_tag;
+    let untagged: Vec<_> = known.iter().filter(|(_, facts)| !facts.managed).map(|(name, _)| name).collect();
+    match untagged.len() {
+        _ if settings.case.ignore_managed_tag => TAGS.ok("not required, as check-tag-before-draining is false"),
+        _ if known.is_empty() => TAGS.unknown("no Node has an instance to look at"),
+        0 => TAGS.ok(format!("every instance has {tag}")),
+        count => TAGS.problem(
+            // Some may be left to another handler on purpose, as those of an EKS managed node group are.
+            if count == known.len() { Verdict::Fail } else { Verdict::Warn },
+            format!("notices are ignored for {}, for want of the tag {tag}", some(&untagged)),
+            "Tag the instances, and their group or launch template so that new ones get it; or correct managed-tag.",
+        ),
+    }
+}
+
+fn cluster_name(known: &[(&str, &Facts)]) -> Option<Finding> {
+    let foreign = known.iter().filter(|(_, facts)| facts.membership == Membership::Foreign);
+    let names: Vec<_> = foreign.map(|(name, _)| name).collect();
+    let fix = "Set cluster-name to the NAME in the instances' kubernetes.io/cluster/NAME tag.";
+    (!names.is_empty()).then(|| CLUSTER_NAME.fail(format!("tags give {} to another cluster", some(&names)), fix))
+}

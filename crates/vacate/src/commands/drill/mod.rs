@@ -1,0 +1,97 @@
+//! `vacate drill`.
+
+mod notice;
+mod run;
+
+use std::{
+    io::{self, IsTerminal, Write},
+    time::Duration,
+};
+
+use anyhow::Result;
+use clap::Args;
+use serde_json::json;
+use vacate_core::{InstanceId, Node, Stored};
+
+pub use self::notice::is_drill;
+use self::run::Run;
+use super::{Exit, connect_aws, connect_cluster, existing_node, node_name, output::Output, progress, restore::holding};
+use crate::settings::{Flags, Settings, go::duration};
+
+/// Drain a node for real, by way of the queue and the running controller, and then restore it
+///
+/// Takes the controller's settings, and needs sqs:SendMessage. Disruption budgets are respected. The node is also
+/// restored after a timeout or Ctrl-C. Exits with 3 if it was not drained, and with 4 if the drill was refused.
+#[derive(Args)]
+pub struct Drill {
+    /// The Node's name
+    #[arg(value_parser = node_name)]
+    node: String,
+    /// Do not ask for confirmation
+    #[arg(short, long)]
+    yes: bool,
+    /// How long the whole drill may take
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration)]
+    timeout: Duration,
+    /// How long the controller may take to mark the node
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration)]
+    pickup_timeout: Duration,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+impl Drill {
+    pub async fn run(&self) -> Result<Exit> {
+        let settings = self.flags.settings()?;
+        let cluster = connect_cluster(&settings.connection).await?;
+        let mut node = existing_node(&cluster, &self.node).await?;
+        if !self.yes && subject(&node, &settings).is_ok() {
+            if !self.confirmed()? {
+                return self.refuse("it was not confirmed. Without a terminal, pass --yes.");
+            }
+            // The answer may have been long in coming.
+            node = existing_node(&cluster, &self.node).await?;
+        }
+        match subject(&node, &settings) {
+            Ok(instance) => {
+                let aws = connect_aws(&settings).await;
+                Run::new(self, &settings, aws, cluster, node, instance).perform().await
+            }
+            Err(why) => self.refuse(&why),
+        }
+    }
+
+    fn confirmed(&self) -> io::Result<bool> {
+        let mut answer = String::new();
+        if io::stdin().is_terminal() {
+            write!(io::stderr(), "This evicts the pods on {}, and they do not move back. Go on? [y/N] ", self.node)?;
+            io::stdin().read_line(&mut answer)?;
+        }
+        Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+    }
+
+    fn refuse(&self, why: &str) -> Result<Exit> {
+        let message = format!("No drill on {}: {why}", self.node);
+        self.output.print(&json!({"node": self.node, "result": "refused", "message": message}), [message])?;
+        Ok(Exit::Refused)
+    }
+}
+
+/// The instance to name in the notice, or why there should be no drill.
+fn subject(node: &Node, settings: &Settings) -> Result<InstanceId, String> {
+    if let Some(reason) = holding(node).next() {
+        return Err(format!("it is already being vacated ({}).", progress::name(reason)));
+    }
+    if let Stored::Unreadable(unreadable) = &node.stored {
+        return Err(format!("{}, so it may already be being vacated.", unreadable.1));
+    }
+    if settings.case.dry_run {
+        return Err("dry-run is set, and a drill is a real drain.".to_owned());
+    }
+    if settings.case.own_pod.as_ref().is_some_and(|own| own.node.as_ref() == Some(&node.name)) {
+        return Err("this command runs on that node, and would be evicted. Run it from elsewhere.".to_owned());
+    }
+    node.instance().ok_or_else(|| "its provider id names no EC2 instance.".to_owned())
+}

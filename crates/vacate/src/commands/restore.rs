@@ -1,0 +1,121 @@
+//! `vacate restore`.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use jiff::Timestamp;
+use serde_json::json;
+use vacate_cluster::Cluster;
+use vacate_core::{Node, Patch, RECORD_ANNOTATION, Reason, Stage, Stored, case::Lane};
+
+use super::{Exit, connect_cluster, existing_node, node_name, output::Output, progress, retried};
+use crate::settings::KubernetesFlags;
+
+/// A patch fails whenever anyone else has just written to the Node.
+const ATTEMPTS: usize = 10;
+
+/// Stop a node's drain and lift the marks that vacate put on it; needs only a kubeconfig
+///
+/// Anyone else's cordon, taint or label stays, and so does maintenance that is not yet due. Exits with 4 if it refuses.
+#[derive(Args)]
+pub struct Restore {
+    /// The Node's name
+    #[arg(value_parser = node_name)]
+    node: String,
+    /// Restore it even if its instance is going away
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    kubernetes: KubernetesFlags,
+}
+
+impl Restore {
+    pub async fn run(&self) -> Result<Exit> {
+        let cluster = connect_cluster(&self.kubernetes.connection()?).await?;
+        let before = existing_node(&cluster, &self.node).await?;
+        let name = &self.node;
+        if let Some(why) = self.objection(&before) {
+            return self.report("refused", &format!("{name} was not restored: {why}"), Exit::Refused);
+        }
+        let ended: Vec<_> = holding(&before).collect();
+        if ended.is_empty() {
+            let message = format!("{name} has no marks of vacate's.{}", remains(&before));
+            return self.report("unchanged", &message, Exit::Fine);
+        }
+        // Only these were judged. One that arrives in the meantime keeps the node.
+        let judged = |reason: &Reason| ended.iter().any(|it| is_same(it, reason));
+        let after = end_reasons(&cluster, Arc::clone(&before), judged).await?;
+        if let Some(reason) = holding(&after).next() {
+            let message = format!("{name} stays marked: {} has just been announced.", progress::name(reason));
+            return self.report("overtaken", &message, Exit::Trouble);
+        }
+        let names: Vec<_> = ended.iter().map(|reason| progress::name(reason)).collect();
+        self.report(
+            "restored",
+            &format!("{name} is restored from {}.{}", names.join(", "), remains(&after)),
+            Exit::Fine,
+        )
+    }
+
+    fn objection(&self, node: &Node) -> Option<String> {
+        if let Stored::Unreadable(unreadable) = &node.stored {
+            return Some(format!(
+                "{}, so which marks are vacate's is not known. Lift them with kubectl, and remove the annotation \
+                 {RECORD_ANNOTATION}.",
+                unreadable.1
+            ));
+        }
+        let doom = holding(node).filter(|reason| reason.event.cause.is_unavoidable() && !self.force);
+        let reason = doom.max_by_key(|reason| reason.stage == Stage::Open)?;
+        Some(match reason.event.cause.terminate_hook().filter(|_| reason.stage == Stage::Open) {
+            Some(hook) => format!(
+                "group {} waits for the hook {}, and removes the instance when that expires, drained or not. \
+                 Pass --force to restore it all the same.",
+                hook.group, hook.name
+            ),
+            None => format!(
+                "its instance is going away ({}), along with any pod that lands on it. Pass --force to restore it all \
+                 the same.",
+                progress::name(reason)
+            ),
+        })
+    }
+
+    fn report(&self, result: &str, message: &str, exit: Exit) -> Result<Exit> {
+        self.output.print(&json!({"node": self.node, "result": result, "message": message}), [message.to_owned()])?;
+        Ok(exit)
+    }
+}
+
+/// Ends the reasons that `ends` picks, and returns the Node as that leaves it.
+pub async fn end_reasons(cluster: &Cluster, mut node: Arc<Node>, ends: impl Fn(&Reason) -> bool) -> Result<Arc<Node>> {
+    for _ in 0..ATTEMPTS {
+        let due = holding(&node).any(&ends);
+        let Some(patch) = Patch::restoring(&node, Timestamp::now(), &ends).filter(|_| due) else { return Ok(node) };
+        let patched = retried(|| cluster.patch_node(&patch, Lane::Mark.into())).await?;
+        node = patched.with_context(|| format!("the Node {} has been deleted", node.name))?;
+    }
+    bail!("the Node {} keeps changing; try again", node.name)
+}
+
+/// The reasons for which a node is kept empty.
+pub fn holding(node: &Node) -> impl Iterator<Item = &Reason> {
+    node.stored.record().into_iter().flat_map(|record| &record.reasons).filter(|reason| reason.holds())
+}
+
+/// What is still to be said of a node that vacate no longer holds.
+pub fn remains(node: &Node) -> String {
+    let scheduled = node.stored.record().is_some_and(|record| record.any_at(Stage::Scheduled));
+    let remarks = [
+        (node.unschedulable, " It stays cordoned, which is not vacate's doing."),
+        (scheduled, " It will still be drained ahead of its scheduled maintenance."),
+    ];
+    remarks.into_iter().filter_map(|(applies, remark)| applies.then_some(remark)).collect()
+}
+
+fn is_same(a: &Reason, b: &Reason) -> bool {
+    a.event.id == b.event.id && a.event.cause.kind() == b.event.cause.kind()
+}

@@ -1,0 +1,198 @@
+//! `vacate check`.
+
+use std::time::Duration;
+
+use kube::ResourceExt;
+use serde_json::Value;
+use vacate_sandbox::{
+    ControllerBuilder, Result, Sandbox,
+    aws::{ACCESS_KEY_ID, Fault, GROUP, NTH_ACTIONS},
+    messages,
+};
+
+use super::{assert_says, conclusion};
+
+struct Report(Vec<Value>);
+
+impl Report {
+    async fn of(command: ControllerBuilder<'_>, code: i32) -> Result<Self> {
+        let report = conclusion(&command.args(["-o", "json"]).run().await?, code)?;
+        assert_eq!(report["passed"], code == 0);
+        Ok(Self(serde_json::from_value(report["findings"].clone())?))
+    }
+
+    /// Expects a finding that mentions `words`, and that says how to fix it if it is a problem.
+    #[track_caller]
+    fn expect(&self, result: &str, check: &str, words: &str) {
+        let mentions = |it: &&Value| it["detail"].as_str().is_some_and(|detail| detail.contains(words));
+        let found = self.0.iter().filter(mentions).find(|it| it["result"] == result && it["check"] == check);
+        let found = found.unwrap_or_else(|| panic!("no {result} of {check} says `{words}`: {:#?}", self.0));
+        assert_eq!(found["fix"].is_string(), matches!(result, "fail" | "warn"), "{found}");
+    }
+
+    fn checks_with(&self, result: &str) -> Vec<&str> {
+        self.0.iter().filter(|it| it["result"] == result).filter_map(|it| it["check"].as_str()).collect()
+    }
+}
+
+fn check(sandbox: &Sandbox) -> ControllerBuilder<'_> {
+    sandbox.controller().args(["check"])
+}
+
+#[tokio::test]
+async fn a_healthy_setup_passes_and_nothing_changes() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    let node = sandbox.add_node().await?;
+    sandbox.add_pod("web", &node).await?;
+    sandbox.aws.edit_queue(|queue| queue.max_receive_count = Some(10));
+    sandbox.aws.send(messages::spot(&node.instance));
+    sandbox.aws.scale_in(&node.instance);
+    let features = ["--leader-election", "-emit-kubernetes-events", "-heartbeat-interval", "60", "--cluster-name=prod"];
+
+    let report = Report::of(check(&sandbox).args(features), 0).await?;
+    let table = check(&sandbox).run().await?;
+
+    assert_eq!(report.checks_with("warn"), [""; 0]);
+    assert_eq!(report.checks_with("unknown"), ["event-rules"]);
+    report.expect("ok", "iam", "10 of 10");
+    assert_says(&table.stdout, "Failures: 0. Warnings: 0. Not verified: 1.");
+    let receives: Vec<_> = sandbox.aws.messages().iter().map(|message| message.receive_count).collect();
+    assert_eq!(receives, [0, 0]);
+    assert_eq!(sandbox.aws.pending_actions(&node.instance).len(), 1);
+    assert!(sandbox.node(&node).await?.annotations().keys().all(|key| !key.starts_with("vacate.dev/")));
+    sandbox.expect_untouched(&node).await
+}
+
+#[tokio::test]
+async fn each_misconfiguration_is_named_with_its_fix() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    sandbox.aws.edit_group("hookless", |group| group.hooks.clear());
+    sandbox.aws.edit_group(GROUP, |group| group.hooks[0].heartbeat_timeout = Duration::from_secs(30));
+    sandbox.add_node().name("elsewhere").tag("kubernetes.io/cluster/staging", "owned").await?;
+    sandbox.add_node().group("hookless").await?;
+    sandbox.add_node().name("untagged").unmanaged().await?;
+    sandbox.add_node().name("anonymous").provider_id("").await?;
+    sandbox.add_node().name("ghost").provider_id("aws:///us-east-1a/i-0123456789abcdef0").await?;
+    sandbox.aws.edit_queue(|queue| {
+        (queue.delay, queue.retention) = (Duration::from_secs(90), Duration::from_secs(300));
+        queue.max_receive_count = Some(1);
+    });
+    sandbox.aws.deny("sqs:DeleteMessage");
+    sandbox.aws.deny("autoscaling:RecordLifecycleActionHeartbeat");
+    for (resource, verb) in [("pods/eviction", "create"), ("pods", "delete"), ("volumeattachments", "list")] {
+        sandbox.revoke(resource, verb).await?;
+    }
+    let settings = [
+        ("HEARTBEAT_INTERVAL", "60"),
+        ("CLUSTER_NAME", "prod"),
+        ("STOP_PODS_BEFORE_DEADLINE", "true"),
+        ("LIFECYCLE_HOOK_NAMES", "drian"),
+        ("DRY_RUN", "true"),
+    ];
+
+    let report = Report::of(check(&sandbox).envs(settings), 3).await?;
+
+    report.expect("warn", "settings", "dry-run");
+    report.expect("fail", "rbac", "create pods/eviction");
+    report.expect("fail", "rbac", "delete pods, needed for --stop-pods-before-deadline");
+    report.expect("warn", "rbac", "list volumeattachments");
+    report.expect("fail", "queue-delay", "1m30s");
+    report.expect("warn", "queue-retention", "5m");
+    report.expect("warn", "queue-redrive", "maxReceiveCount is 1");
+    report.expect("fail", "iam", "sqs:DeleteMessage is denied");
+    report.expect("fail", "iam", "RecordLifecycleActionHeartbeat is denied on hookless, workers");
+    report.expect("warn", "provider-ids", "anonymous");
+    report.expect("warn", "instances", "ghost");
+    report.expect("warn", "managed-tag", "untagged");
+    report.expect("fail", "cluster-name", "elsewhere");
+    report.expect("fail", "hooks", "no terminate hook on hookless");
+    report.expect("warn", "hooks", "drian");
+    report.expect("warn", "hook-timeouts", "heartbeat-interval of 1m");
+
+    // A feature that is off needs no permission.
+    let report = Report::of(check(&sandbox).args(["--cordon-only"]), 3).await?;
+    report.expect("ok", "rbac", "has all");
+    report.expect("warn", "hook-timeouts", "drain of workers expires after 30s");
+    Ok(())
+}
+
+#[tokio::test]
+async fn settings_that_miss_their_mark_are_named() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    sandbox.add_node().await?;
+    let with = |name, value: &str| Report::of(check(&sandbox).env(name, value), 3);
+
+    with("WORKERS", "0").await?.expect("fail", "settings", "workers is 0");
+    with("WEBHOOK_URL", "not a URL").await?.expect("fail", "settings", "webhook");
+    with("MANAGED_TAG", "typo").await?.expect("fail", "managed-tag", "typo");
+    with("QUEUE_URL", &format!("{}.fifo", sandbox.aws.queue_url())).await?.expect("fail", "queue", "FIFO");
+
+    let malformed = check(&sandbox).env("DRY_RUN", "maybe").run().await?;
+    assert_eq!(malformed.status.code(), Some(1));
+    assert_says(&malformed.stderr, "environment variable DRY_RUN is invalid");
+    Ok(())
+}
+
+#[tokio::test]
+async fn nths_policy_passes_and_what_it_hides_is_shown_as_unknown() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    sandbox.add_node().await?;
+    sandbox.aws.allow_only(NTH_ACTIONS);
+
+    let report = Report::of(check(&sandbox), 0).await?;
+    report.expect("ok", "queue", "standard queue");
+    report.expect("unknown", "queue-delay", "sqs:GetQueueAttributes");
+    report.expect("unknown", "hooks", "autoscaling:DescribeLifecycleHooks");
+    report.expect("warn", "iam", "sqs:ChangeMessageVisibility");
+    report.expect("ok", "managed-tag", "every instance");
+
+    let misspelt = check(&sandbox).env("QUEUE_URL", format!("{}x", sandbox.aws.queue_url()));
+    Report::of(misspelt, 3).await?.expect("fail", "queue", "does not exist");
+    Ok(())
+}
+
+#[tokio::test]
+async fn one_outage_hides_only_what_depends_on_it() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    sandbox.add_node().await?;
+
+    sandbox.aws.inject("ec2", Fault::Outage);
+    let report = Report::of(check(&sandbox), 3).await?;
+    assert_eq!(report.checks_with("fail"), ["aws"]);
+    report.expect("fail", "aws", "ec2 does not answer");
+    report.expect("unknown", "managed-tag", "ec2:DescribeInstances");
+    report.expect("ok", "queue-delay", "none");
+
+    sandbox.aws.recover("ec2");
+    let report = Report::of(check(&sandbox).env("KUBECONFIG", sandbox.write_file("empty", "")?), 3).await?;
+    assert_eq!(report.checks_with("fail"), ["kubernetes"]);
+    report.expect("unknown", "iam", "autoscaling:CompleteLifecycleAction");
+    report.expect("ok", "credentials", "accepts");
+
+    sandbox.aws.expire_access_key(ACCESS_KEY_ID);
+    for command in [check(&sandbox), check(&sandbox).without_env("AWS_ACCESS_KEY_ID")] {
+        let report = Report::of(command, 3).await?;
+        assert_eq!(report.checks_with("fail"), ["credentials"]);
+        report.expect("ok", "rbac", "has all");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_administrators_rights_do_not_pass_for_the_controllers() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    sandbox.add_node().await?;
+    let administrator = check(&sandbox).env("KUBECONFIG", sandbox.kubeconfig());
+
+    Report::of(administrator.clone(), 0).await?.expect("unknown", "rbac", "--service-account");
+
+    let named = |account: &str| administrator.clone().args(["--service-account", account, "--leader-election"]);
+    let report = Report::of(named("default/nobody"), 3).await?;
+    report.expect("fail", "rbac", "patch nodes");
+    report.expect("fail", "rbac", "update leases");
+
+    let own = check(&sandbox).run().await?.stdout;
+    let user = own.split_whitespace().find_map(|word| word.strip_prefix("system:serviceaccount:"));
+    Report::of(named(&user.unwrap_or_default().replace(':', "/")), 0).await?.expect("ok", "rbac", "has all");
+    Ok(())
+}
