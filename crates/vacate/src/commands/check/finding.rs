@@ -63,7 +63,7 @@ impl Topic {
     pub fn unverified(self, permission: &str, failure: &Failure) -> Finding {
         self.unknown(match failure.kind {
             FailureKind::Denied => format!("verifying this takes {permission}"),
-            _ => format!("{permission} gave no usable answer"),
+            _ => failure.message.clone(),
         })
     }
 }

@@ -12,7 +12,6 @@ use vacate_core::{Answer, Failure, FailureKind, Hook, InstanceId};
 use super::{
     finding::{Finding, Topic},
     needs::{Need, Permission, needs},
-    queue::is_missing,
 };
 use crate::{
     commands::{output::some, retried},
@@ -88,6 +87,13 @@ impl Action {
     }
 }
 
+/// Whether a failure is the fault that a probe has on purpose. Any other rejection tells nothing.
+pub fn is_expected(failure: &Failure) -> bool {
+    const CODES: [&str; 4] =
+        ["InvalidParameterValue", "ReceiptHandleIsInvalid", "ValidationError", "TargetGroupNotFound"];
+    failure.kind == FailureKind::Rejected && CODES.iter().any(|code| failure.message.contains(code))
+}
+
 /// One action, tried.
 struct Trial<'a> {
     need: Need,
@@ -108,9 +114,7 @@ impl<'a> Trial<'a> {
         let denied = groups.iter().zip(&answers).filter(|(_, answer)| answer.as_ref().is_err_and(is_denied));
         let denied_for = denied.map(|(group, _)| *group).filter(|_| action.is_by_group()).collect();
         let failures = answers.into_iter().filter_map(Result::err);
-        let failure = failures
-            .filter(|failure| failure.kind != FailureKind::Rejected || is_missing(failure))
-            .max_by_key(is_denied);
+        let failure = failures.filter(|failure| !is_expected(failure)).max_by_key(is_denied);
         Self { need, action, denied_for, failure, untried: groups.is_empty() }
     }
 

@@ -6,7 +6,10 @@ use serde_json::Value;
 use vacate_aws::{Aws, QueueAttributes};
 use vacate_core::{Failure, FailureKind};
 
-use super::finding::{Finding, Topic};
+use super::{
+    finding::{Finding, Topic},
+    iam::is_expected,
+};
 use crate::{
     commands::{output::brief, retried},
     settings::QueueSettings,
@@ -40,7 +43,7 @@ pub async fn check(aws: &Aws, settings: &QueueSettings) -> Vec<Finding> {
         return vec![QUEUE.fail(format!("{url} does not exist in {region}"), "Correct queue-url or aws-region.")];
     }
     let mut findings = vec![match failure {
-        Some(failure) if failure.kind != FailureKind::Rejected => QUEUE.unverified("sqs:ReceiveMessage", &failure),
+        Some(failure) if !is_expected(&failure) => QUEUE.unverified("sqs:ReceiveMessage", &failure),
         _ => QUEUE.ok(format!("{url} is a standard queue")),
     }];
     match attributes {
@@ -55,7 +58,7 @@ pub async fn check(aws: &Aws, settings: &QueueSettings) -> Vec<Finding> {
 }
 
 /// The error has one code in each of the two protocols of SQS.
-pub fn is_missing(failure: &Failure) -> bool {
+fn is_missing(failure: &Failure) -> bool {
     ["NonExistentQueue", "QueueDoesNotExist"].iter().any(|code| failure.message.contains(code))
 }
 
