@@ -15,7 +15,7 @@ use vacate_core::{
 use crate::{
     Cluster,
     api::{Call, Reply, is_name},
-    nodes::list_path,
+    nodes::{PAGE, list_path},
     wire::{DETACHED_ANNOTATION, List, Object, Slim},
 };
 
@@ -55,6 +55,10 @@ fn opts_in(workload: &Workload) -> bool {
     places.iter().any(|annotations| annotations.get(OPT_IN_ANNOTATION).is_some_and(|value| value == "true"))
 }
 
+fn allows_overlap(deployment: &Workload) -> bool {
+    deployment.spec.strategy.r#type != "Recreate"
+}
+
 impl Cluster {
     /// Whether the Deployment of a `ReplicaSet` asks for replacements first, and allows them.
     pub async fn surge_verdict(&self, namespace: &str, replica_set: &str) -> Answer<SurgeVerdict> {
@@ -66,11 +70,29 @@ impl Cluster {
         // It never takes them away again, so it has the last word.
         Ok(match self.workload("get deployments", namespace, "deployments", &owner.name).await?.filter(opts_in) {
             None => SurgeVerdict::NotAsked,
-            Some(deployment) if deployment.spec.strategy.r#type == "Recreate" => {
+            Some(deployment) if !allows_overlap(&deployment) => {
                 SurgeVerdict::Impossible("its Deployment's strategy is Recreate".to_owned())
             }
             Some(_) => SurgeVerdict::Wanted,
         })
+    }
+
+    /// Every Deployment that asks for replacements first, as `namespace/name`, and whether its strategy allows them.
+    pub async fn surging_deployments(&self) -> Answer<Vec<(String, bool)>> {
+        let (mut found, mut params) = (Vec::new(), ListParams::default().limit(PAGE));
+        loop {
+            let path = list_path("/apis/apps/v1/deployments", &params)?;
+            let page: List<Workload> =
+                self.call(Lane::Urgent.into(), Call::get("list deployments", &path)).await?.required()?;
+            found.extend(page.items.into_iter().filter(opts_in).map(|deployment| {
+                let metadata = &deployment.metadata;
+                (format!("{}/{}", metadata.namespace, metadata.name), allows_overlap(&deployment))
+            }));
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(found);
+            }
+        }
     }
 
     /// Makes the pod's `ReplicaSet` let go of it, and notes on the pod how to undo that.

@@ -46,8 +46,8 @@ pub(crate) struct Object<Spec, Status> {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Metadata {
-    name: String,
-    namespace: String,
+    pub name: String,
+    pub namespace: String,
     pub uid: String,
     resource_version: Option<String>,
     creation_timestamp: Option<Timestamp>,

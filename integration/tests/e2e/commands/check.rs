@@ -2,8 +2,12 @@
 
 use std::time::Duration;
 
-use kube::ResourceExt;
-use serde_json::Value;
+use k8s_openapi::api::apps::v1::Deployment;
+use kube::{
+    Api, ResourceExt,
+    api::{Patch, PatchParams},
+};
+use serde_json::{Value, json};
 use vacate_sandbox::{
     ControllerBuilder, Result, Sandbox,
     aws::{ACCESS_KEY_ID, Fault, GROUP, NTH_ACTIONS},
@@ -53,9 +57,9 @@ async fn a_healthy_setup_passes_and_nothing_changes() -> Result<()> {
     let table = check(&sandbox).run().await?;
 
     assert_eq!(report.checks_with("warn"), [""; 0]);
-    assert_eq!(report.checks_with("unknown"), ["event-rules"]);
+    assert_eq!(report.checks_with("unknown"), ["surge", "event-rules"]);
     report.expect("ok", "iam", "10 of 10");
-    assert_says(&table.stdout, "Failures: 0. Warnings: 0. Not verified: 1.");
+    assert_says(&table.stdout, "Failures: 0. Warnings: 0. Not verified: 2.");
     let receives: Vec<_> = sandbox.aws.messages().iter().map(|message| message.receive_count).collect();
     assert_eq!(receives, [0, 0]);
     assert_eq!(sandbox.aws.pending_actions(&node.instance).len(), 1);
@@ -194,5 +198,26 @@ async fn an_administrators_rights_do_not_pass_for_the_controllers() -> Result<()
     let own = check(&sandbox).run().await?.stdout;
     let user = own.split_whitespace().find_map(|word| word.strip_prefix("system:serviceaccount:"));
     Report::of(named(&user.unwrap_or_default().replace(':', "/")), 0).await?.expect("ok", "rbac", "has all");
+    Ok(())
+}
+
+#[tokio::test]
+async fn deployments_that_ask_for_surge_in_vain_are_named() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    sandbox.add_node().await?;
+    sandbox.grant("apps", "deployments", &["list"]).await?;
+    for name in ["plain", "web"] {
+        sandbox.add_deployment(name, 1).await?;
+    }
+    let deployments = Api::<Deployment>::default_namespaced(sandbox.client.clone());
+    let edit = async |patch: Value| deployments.patch("web", &PatchParams::default(), &Patch::Merge(patch)).await;
+
+    edit(json!({"metadata": {"annotations": {"vacate.dev/surge": "true"}}})).await?;
+    Report::of(check(&sandbox), 0).await?.expect("ok", "surge", "by default/web");
+    let off = Report::of(check(&sandbox).env("ENABLE_SURGE", "false"), 0).await?;
+    off.expect("warn", "surge", "enable-surge is off, so no replacement starts first for default/web");
+
+    edit(json!({"spec": {"strategy": {"type": "Recreate", "rollingUpdate": null}}})).await?;
+    Report::of(check(&sandbox), 0).await?.expect("warn", "surge", "Recreate");
     Ok(())
 }

@@ -7,6 +7,7 @@ mod needs;
 mod nodes;
 mod queue;
 mod rbac;
+mod surge;
 
 use std::sync::Arc;
 
@@ -77,6 +78,7 @@ impl Check {
         };
         let mut findings = vec![KUBERNETES.ok("the API server answers")];
         findings.extend(rbac::check(&cluster, settings, &caller, self.service_account.as_ref()).await);
+        findings.extend(surge::check(&cluster, settings).await);
         (findings, Some(retried(|| cluster.find_nodes(|_| true)).await))
     }
 }
