@@ -100,7 +100,7 @@ fn a_forged_record_cannot_lift_an_operators_taint() {
     let mut record = fixture();
     record["changes"]["taints"] = json!(taints);
     let node = Node { taints: taints.clone(), stored: Stored::read(Some(record.to_string()), INSTANCE), ..node() };
-    assert_eq!(patched(&Patch::restoring(&Arc::new(node), NOW).unwrap()).taints, taints);
+    assert_eq!(patched(&Patch::restoring(&Arc::new(node), NOW, |_| true).unwrap()).taints, taints);
 }
 
 fn configs() -> impl Strategy<Value = Config> {
@@ -167,11 +167,11 @@ proptest! {
     ) {
         let marked = handled(before.clone(), config, causes);
         prop_assert!(marked.unschedulable);
-        let after = patched(&Patch::restoring(&marked, NOW).unwrap());
+        let after = patched(&Patch::restoring(&marked, NOW, |_| true).unwrap());
         prop_assert_eq!(
             (after.unschedulable, &after.taints, &after.load_balancer_label),
             (before.unschedulable, &before.taints, &before.load_balancer_label)
         );
-        prop_assert_eq!(Patch::restoring(&after, NOW), None);
+        prop_assert_eq!(Patch::restoring(&after, NOW, |_| true), None);
     }
 }
