@@ -93,13 +93,6 @@ impl Cluster {
         Ok((list.items.into_iter().map(|pod| pod.object).collect(), version(list.metadata.resource_version.as_deref())))
     }
 
-    /// The node's pods, from the server's cache.
-    pub async fn cached_pods(&self, node: &str) -> Answer<Vec<Pod>> {
-        let path = list_path("/api/v1/pods", &ListParams::default().fields(&on_node(node)).match_any())?;
-        let list: List<Slim<Pod>> = self.call(Lane::Patient.into(), Call::get("list pods", &path)).await?.required()?;
-        Ok(list.items.into_iter().map(|pod| pod.object).collect())
-    }
-
     /// The current resource version of pods, from a consistent list that reads a single key.
     pub async fn pods_version(&self) -> Answer<u64> {
         let call = Call::get("list pods", "/api/v1/namespaces/default/pods?fieldSelector=metadata.name%3Dvacate-fence");
