@@ -55,7 +55,7 @@ impl Status {
     }
 
     async fn follow(&self, cluster: &Cluster, first: Vec<Progress>) -> Result<Exit> {
-        let (index, known) = (NodeIndex::default(), Mutex::new(BTreeMap::new()));
+        let (index, known) = (NodeIndex::new(false), Mutex::new(BTreeMap::new()));
         let note = |NodeChange { before, after, .. }| {
             let mut known = known.lock();
             if let Some(before) = before {
