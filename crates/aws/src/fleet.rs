@@ -48,6 +48,15 @@ impl Aws {
         Ok(matches!(newest, Some(Pending | InProgress | Baking | Cancelling | RollbackInProgress)))
     }
 
+    /// Whether a group has a scaling policy that is enabled.
+    pub async fn has_scaling_policy(&self, group: &str) -> Answer<bool> {
+        // A group can have 50, which is one page.
+        let output = self.call("autoscaling:DescribePolicies", TIMEOUT, |clients| {
+            clients.autoscaling.describe_policies().auto_scaling_group_name(group).max_records(50).send()
+        });
+        Ok(output.await?.scaling_policies().iter().any(|policy| policy.enabled != Some(false)))
+    }
+
     /// Puts an instance in Standby, so that its group launches another. Returns whether this call did it.
     pub async fn enter_standby(&self, instance: &InstanceId, group: &str) -> Answer<bool> {
         if self.lifecycle(instance, Some(group)).await?.0 != Lifecycle::InService {
@@ -61,15 +70,15 @@ impl Aws {
         output.await.map(|_| true)
     }
 
-    /// Terminates an instance of `group`, which then replaces it. Returns whether this call did it.
-    pub async fn terminate(&self, instance: &InstanceId, group: &str) -> Answer<bool> {
+    /// Terminates an instance of `group`, which then replaces it or shrinks. Returns whether this call did it.
+    pub async fn terminate(&self, instance: &InstanceId, group: &str, shrink: bool) -> Answer<bool> {
         // The call has no idempotency token, and an earlier one may have worked although its answer was lost.
         if matches!(self.lifecycle(instance, Some(group)).await?.0, Lifecycle::Terminating | Lifecycle::Out) {
             return Ok(false);
         }
         let output = self.call("autoscaling:TerminateInstanceInAutoScalingGroup", TIMEOUT, |clients| {
             let request = clients.autoscaling.terminate_instance_in_auto_scaling_group().instance_id(instance.as_str());
-            request.should_decrement_desired_capacity(false).send()
+            request.should_decrement_desired_capacity(shrink).send()
         });
         output.await.map(|_| true)
     }
@@ -138,6 +147,7 @@ impl Aws {
             .iter()
             .filter_map(|tag| Some((tag.key.clone()?, tag.value.clone().unwrap_or_default())))
             .collect();
+        let suspended = |name| group.suspended_processes().iter().any(|process| process.process_name() == Some(name));
         Ok(Group {
             name: group.auto_scaling_group_name.clone().unwrap_or_default(),
             tagged_ours: cluster_name.is_some_and(|name| tags.contains_key(&format!("{CLUSTER_TAG}{name}"))),
@@ -145,10 +155,10 @@ impl Aws {
             desired: group.desired_capacity.and_then(|desired| desired.try_into().ok()).unwrap_or_default(),
             launch: launch.or_else(|| group.launch_configuration_name.clone().map(Launch::Configuration)),
             overrides,
-            launch_suspended: group
-                .suspended_processes()
-                .iter()
-                .any(|process| process.process_name() == Some("Launch")),
+            min: group.min_size.and_then(|min| min.try_into().ok()).unwrap_or_default(),
+            launch_suspended: suspended("Launch"),
+            rebalance_suspended: suspended("AZRebalance"),
+            has_scaling_policy: None,
             refreshing: false,
             balanced: !(group.load_balancer_names().is_empty()
                 && group.target_group_arns().is_empty()
@@ -212,6 +222,7 @@ fn member(instance: &aws_sdk_autoscaling::types::Instance) -> Option<Member> {
         instance_type: instance.instance_type.clone().unwrap_or_default(),
         weight: instance.weighted_capacity().and_then(|weight| weight.parse().ok()).unwrap_or(1),
         launch: template.or_else(|| instance.launch_configuration_name.clone().map(Launch::Configuration)),
+        protected: instance.protected_from_scale_in.unwrap_or_default(),
         node: None,
         facts: None,
     })

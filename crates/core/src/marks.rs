@@ -16,6 +16,7 @@ pub const LOAD_BALANCER_LABEL_VALUE: &str = "aws-node-termination-handler";
 pub const SCALE_DOWN_DISABLED_ANNOTATION: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 
 const NTH_TAINTS: &str = "aws-node-termination-handler/";
+const SCALE_DOWN_TAINT: &str = "vacate.dev/scale-down";
 const OUT_OF_SERVICE_TAINT: &str = "node.kubernetes.io/out-of-service";
 
 /// The marks on a Node that are vacate's. One that was there before is someone else's.
@@ -74,12 +75,16 @@ impl Marks {
                 || reason.event.cause.retirement().is_some_and(|retirement| retirement.launch_first)
         });
         let scale_down_disabled = if replacing && !cordon_alone { Want::Present } else { Want::Lifted };
+        let removal = record.reasons.iter().find(|reason| {
+            reason.stage != Stage::Ended && reason.event.cause.retirement().is_some_and(|retirement| retirement.why.is_removal())
+        });
+        let mut taints = Vec::from_iter(removal.map(|_| (taint(SCALE_DOWN_TAINT, String::new(), "NoSchedule".into()), Want::Present)));
+        taints.retain(|_| !cordon_alone);
         if !record.holds() {
-            return Self { scale_down_disabled, ..Self::default() };
+            return Self { scale_down_disabled, taints, ..Self::default() };
         }
         let present_if = |needed: bool| if needed { Want::Present } else { Want::AsIs };
         let open = record.any_at(Stage::Open);
-        let mut taints = Vec::new();
         for reason in record.reasons.iter().filter(|reason| reason.holds()) {
             let Some(name) = nth_taint(&reason.event.cause) else { continue };
             let value = reason.event.nth_id().chars().take(63).collect();
@@ -111,7 +116,7 @@ impl Marks {
         let same = |a: &Taint, b: &Taint| a.key == b.key && a.value == b.value && a.effect == b.effect;
         let wanted = |key: &str| self.taints.iter().any(|(taint, _)| taint.key == key);
         // A kubelet can write its record but not its taints, so a record cannot claim just any taint.
-        ours.retain(|taint| taint.key.starts_with(NTH_TAINTS) || taint.key == OUT_OF_SERVICE_TAINT);
+        ours.retain(|taint| taint.key.starts_with(NTH_TAINTS) || [OUT_OF_SERVICE_TAINT, SCALE_DOWN_TAINT].contains(&taint.key.as_str()));
 
         let mut taints = present.to_vec();
         taints.retain(|taint| wanted(&taint.key) || !ours.iter().any(|our| same(our, taint)));

@@ -101,14 +101,21 @@ pub enum Why {
     Requested,
     Rebalance,
     Maintenance,
+    Empty,
+    Underutilized,
 }
 
 impl Why {
-    /// Those that a roll is made of, and that budgets limit.
+    /// Those that a roll is made of.
     pub(crate) const BUDGETED: [Self; 3] = [Self::Requested, Self::Drifted, Self::Expired];
 
     pub(crate) fn is_budgeted(self) -> bool {
         Self::BUDGETED.contains(&self)
+    }
+
+    /// Whether the instance goes without a replacement.
+    pub(crate) fn is_removal(self) -> bool {
+        matches!(self, Self::Empty | Self::Underutilized)
     }
 
     pub(crate) fn is_repair(self) -> bool {

@@ -110,7 +110,7 @@ impl Case {
             Input::Hook(hook, answer) => self.hook_answered(&hook, answer, now),
             Input::Directive(directive) => self.retiring.directive = Some(*directive),
             Input::Handling(handling) => self.handling = Some(handling),
-            Input::Retired(answer) => self.retirement_answered(answer),
+            Input::Retired(answer) => self.retirement_answered(answer, now),
             Input::Worker => self.worker.granted(),
             Input::Drain(input) => {
                 if let Some(drain) = &mut self.drain {

@@ -115,6 +115,8 @@ pub enum GroupRequest {
     EnterStandby(String),
     /// Have this group terminate and replace it. The answer is whether this call did it.
     Terminate(String),
+    /// Have this group terminate it and shrink. The answer is whether this call did it.
+    Remove(String),
     /// The answer is whether the instance stays in service.
     Release {
         /// Take it out of Standby, if it is there.

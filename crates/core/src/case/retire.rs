@@ -1,8 +1,8 @@
 //! The steps around the drain when vacate itself retires an instance.
 //!
 //! ```text
-//! Queued ─ Admitted ─ Launching ─ BeforeDrain ─┬─ Draining ─┬─ AfterDrain ─ Terminating
-//!            the reason is scheduled           │    open    │         settled
+//! Queued ─ Admitted ─ Launching or Settling ─ BeforeDrain ─┬─ Draining ─┬─ AfterDrain ─ Terminating
+//!                 the reason is scheduled                  │    open    │         settled
 //! ```
 //!
 //! Each step is on the Node before its call is made, and each call first reads whether it is still needed.
@@ -16,12 +16,15 @@ use super::{
     turn::{Attempt, Turn},
 };
 use crate::{
-    Answer, Cause, Outcome, Reason, Stage, TimeExt, Why,
+    Answer, Cause, FailureKind, Outcome, Reason, Stage, TimeExt, Why,
     policy::{Directive, Gate, GateCall, GateStage, Mandate, Phase},
 };
 
 /// The pause after a gate's refusal, or Auto Scaling's.
 const PAUSE: Duration = Duration::from_secs(2);
+
+/// How long Auto Scaling is given to show a termination, before one is repeated that would shrink the group twice.
+const CONSISTENCY: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Default)]
 pub(super) struct Retiring {
@@ -33,6 +36,8 @@ pub(super) struct Retiring {
     /// The last call that succeeded, and what it said.
     done: Option<(Call, bool)>,
     error: Option<String>,
+    /// When a call last failed in a way that does not tell whether it took effect.
+    unanswered: Option<Timestamp>,
     pub waiting_for: Option<String>,
 }
 
@@ -83,7 +88,7 @@ impl Retiring {
 }
 
 impl Case {
-    pub(super) fn retirement_answered(&mut self, answer: Answer<bool>) {
+    pub(super) fn retirement_answered(&mut self, answer: Answer<bool>, now: Timestamp) {
         let retiring = &mut self.retiring;
         let Some(call) = retiring.call.filter(|_| retiring.attempt.is_in_flight()) else { return };
         match answer {
@@ -101,6 +106,7 @@ impl Case {
                 if retiring.attempt.failed_for(PAUSE) && !matches!(call, Call::Gate(_)) {
                     self.reports.push(Report::Failed(step, failure.message.clone()));
                 }
+                retiring.unanswered = Some(now).filter(|_| failure.kind == FailureKind::Unavailable);
                 retiring.error = Some(failure.message);
             }
         }
@@ -170,6 +176,9 @@ impl Case {
             }
             // The planner has yet to see that it has joined after all.
             _ if mandate.why == Why::NeverJoined && self.node.is_some() => return,
+            Phase::Admitted if mandate.why.is_removal() => Phase::Settling,
+            Phase::Settling if mandate.confirmed => Phase::BeforeDrain,
+            Phase::Settling => return self.retiring.wait("a second look at the tainted node"),
             Phase::Admitted if mandate.launch_first => Phase::Launching,
             Phase::Launching if mandate.launch_first => {
                 let entered =
@@ -207,7 +216,12 @@ impl Case {
             }
             // The controller's own pod goes first, and its successor terminates the instance.
             Phase::Terminating if recorded && self.drain.as_ref().is_none_or(|drain| !drain.hosts_controller()) => {
-                if self.retiring.outcome(Call::Terminate, turn, group(GroupRequest::Terminate)).is_none()
+                let request = if mandate.why.is_removal() { GroupRequest::Remove } else { GroupRequest::Terminate };
+                // An earlier process may have made the call, or this one may have lost its answer.
+                let inherited = self.opened.filter(|opened| reason.since < *opened);
+                let in_doubt = inherited.max(self.retiring.unanswered).filter(|_| mandate.why.is_removal());
+                if in_doubt.is_none_or(|since| turn.due(since.plus(CONSISTENCY)))
+                    && self.retiring.outcome(Call::Terminate, turn, group(request)).is_none()
                     && self.retiring.error.is_some()
                 {
                     self.retiring.wait("the instance's termination");

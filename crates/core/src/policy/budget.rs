@@ -20,7 +20,7 @@ pub struct Budget {
     nodes: Amount,
     /// The reasons that it limits; all if there are none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(extend("items" = {"type": "string", "enum": ["Drifted", "Expired", "Requested"]}))]
+    #[schemars(extend("items" = {"type": "string", "enum": ["Drifted", "Expired", "Requested", "Empty", "Underutilized"]}))]
     reasons: Vec<Why>,
     /// When it starts to apply: five cron fields, or @hourly, @daily, @weekly, @monthly or @yearly. Always if not set.
     schedule: Option<String>,

@@ -34,6 +34,8 @@ pub struct Mandate {
     pub launch_first: bool,
     /// What is lacking before the replacement counts as there.
     pub replacement_lacks: Option<String>,
+    /// A second look has confirmed that the tainted node can be removed.
+    pub confirmed: bool,
     /// It stays cordoned while it waits.
     pub early_cordon: bool,
     /// After this long the drain is forced to its end.

@@ -17,12 +17,18 @@ pub struct Group {
     pub tagged_ours: bool,
     /// Its desired capacity, in the units of its members' weights.
     pub desired: usize,
+    /// Its minimum size, in the same units.
+    pub min: usize,
     /// What it launches from.
     pub launch: Option<Launch>,
     /// The overrides of its mixed instances policy.
     pub overrides: Vec<TypeOverride>,
     /// Its `Launch` process is suspended, so no replacement would come.
     pub launch_suspended: bool,
+    /// Its `AZRebalance` process is suspended, so its zones may differ in size.
+    pub rebalance_suspended: bool,
+    /// Whether it has a scaling policy; none if that was not found out.
+    pub has_scaling_policy: Option<bool>,
     /// An instance refresh is under way.
     pub refreshing: bool,
     /// Load balancers are attached to it.
@@ -67,6 +73,8 @@ pub struct Member {
     pub instance_type: String,
     /// Its share of the group's capacity.
     pub weight: usize,
+    /// It is protected from scale-in.
+    pub protected: bool,
     /// What it was launched from.
     pub launch: Option<Launch>,
     /// Its Node.
@@ -150,6 +158,7 @@ mod tests {
             zone: String::new(),
             instance_type,
             weight: 1,
+ protected: false,
             launch,
             node: None,
             facts: None,

@@ -4,6 +4,7 @@
 //! goes is its [`Case`](crate::case::Case)'s business, under the [`Directive`] that every pass renews.
 
 mod budget;
+mod consolidate;
 mod directive;
 mod group;
 mod obstacle;
@@ -17,13 +18,14 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 pub use self::{
+    consolidate::{Candidate, Finding, Inquiry, Occupancy, consolidate},
     directive::{Directive, GateCall, GateStage, Handling, Mandate},
     group::{Group, Launch, Lifecycle, Member, TypeOverride},
     obstacle::{DisruptionBudget, obstacle},
     plan::{Check, Limits, Plan, World, plan},
     selector::LabelSelector,
     spec::{Action, Gate, GroupSelector, Mode, PolicySpec},
-    status::{Condition, Entry, Phase, PolicyStatus},
+    status::{Condition, Entry, Kept, Phase, PolicyStatus},
 };
 
 /// Asks for every node older than the time that it holds to be replaced.

@@ -38,6 +38,8 @@ pub struct PolicySpec {
     pub repair: Option<Repair>,
     /// Replaces outdated nodes.
     pub replacement: Option<Replacement>,
+    /// Removes nodes that are not needed. vacate never scales up again.
+    pub scale_down: Option<ScaleDown>,
 }
 
 /// Groups that have one of the names, or all of the tags. With neither, none.
@@ -173,6 +175,28 @@ pub struct Gates {
     pub after_termination: Option<Gate>,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ScaleDown {
+    /// Empty removes nodes with no pods to move. Underutilized also removes those whose pods fit on the others.
+    pub when: When,
+    /// How long a node must have been so.
+    pub after: Span,
+    /// The time from tainting a node to checking it again, for pods that are being bound to it to land.
+    pub settle_time: Span,
+    /// A drain that takes longer is called off.
+    pub drain_timeout: Span,
+    /// Also shrink groups that cluster-autoscaler or a scaling policy manages.
+    pub ignore_other_scalers: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum When {
+    #[default]
+    Empty,
+    Underutilized,
+}
+
 /// An endpoint that is posted to until it answers with 2xx.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -218,6 +242,18 @@ impl Default for Replacement {
             drain_timeout: Span::minutes(15),
             on_drain_timeout: OnTimeout::Halt,
             gates: Gates::default(),
+        }
+    }
+}
+
+impl Default for ScaleDown {
+    fn default() -> Self {
+        Self {
+            when: When::Empty,
+            after: Span::minutes(10),
+            settle_time: Span(std::time::Duration::from_secs(15)),
+            drain_timeout: Span::minutes(10),
+            ignore_other_scalers: false,
         }
     }
 }

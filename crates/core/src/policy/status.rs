@@ -33,6 +33,8 @@ pub struct PolicyStatus {
     pub in_progress: Vec<Entry>,
     /// In Observe mode, those that would be.
     pub would_disrupt: Vec<Entry>,
+    /// Nodes that scale-down leaves for a reason other than having pods; at most 100.
+    pub kept: Vec<Kept>,
     /// The groups that it covers.
     pub groups: Vec<GroupStatus>,
 }
@@ -79,12 +81,22 @@ pub struct Entry {
     pub admitted: Timestamp,
 }
 
+/// A node that is not removed.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct Kept {
+    /// Its name.
+    pub node: String,
+    /// What keeps it.
+    pub reason: String,
+}
+
 /// The steps of a retirement, in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[expect(missing_docs, reason = "comments on variants would not make a structural schema")]
 pub enum Phase {
     Queued,
     Admitted,
+    Settling,
     Launching,
     BeforeDrain,
     Draining,

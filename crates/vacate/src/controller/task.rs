@@ -195,7 +195,8 @@ async fn call_hook(context: Arc<Context>, instance: InstanceId, hook: Hook, requ
 async fn call_group(context: Arc<Context>, instance: InstanceId, request: GroupRequest) -> Input {
     Input::Retired(match request {
         GroupRequest::EnterStandby(group) => context.aws.enter_standby(&instance, &group).await,
-        GroupRequest::Terminate(group) => context.aws.terminate(&instance, &group).await,
+        GroupRequest::Terminate(group) => context.aws.terminate(&instance, &group, false).await,
+        GroupRequest::Remove(group) => context.aws.terminate(&instance, &group, true).await,
         GroupRequest::Release { from_standby } => context.aws.release(&instance, from_standby).await,
     })
 }

@@ -201,6 +201,8 @@ impl<'a> Seen<'a> {
         match why {
             Why::Unhealthy | Why::NeverJoined => self.sick.is_some_and(|(_, due)| due <= now),
             Why::Drifted | Why::Expired | Why::Requested => !self.outdated.is_empty(),
+            // It takes the policy's own word, since a record alone would skip the second look.
+            Why::Empty | Why::Underutilized => false,
             Why::Rebalance | Why::Maintenance => self.at_risk.is_some(),
         }
     }

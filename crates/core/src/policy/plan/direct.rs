@@ -73,7 +73,7 @@ impl Pass<'_> {
     fn mandate(&self, census: &Census<'_>, seen: &Seen<'_>, entry: &Entry) -> Mandate {
         // An interruption takes over: what is left is to remove the instance, which Standby would keep for ever.
         let unhurried = !seen.doomed && !entry.reason.is_repair() && seen.member.lifecycle != Lifecycle::Terminating;
-        let gates = Some(&self.terms.gates).filter(|_| unhurried);
+        let gates = Some(&self.terms.gates).filter(|_| unhurried && !entry.reason.is_removal());
         let replacement_lacks = match census.awaited() {
             _ if !unhurried => None,
             _ if self.world.stale.is_some() => self.world.stale.map(|why| format!("news of its replacement: {why}")),
@@ -83,6 +83,7 @@ impl Pass<'_> {
         };
         let force_after = match &self.spec.repair {
             Some(repair) if entry.reason.is_repair() => Some(repair.drain_timeout.0),
+            _ if entry.reason.is_removal() => None,
             _ => (self.terms.on_drain_timeout == OnTimeout::Continue).then_some(self.terms.drain_timeout.0),
         };
         Mandate {
@@ -90,6 +91,7 @@ impl Pass<'_> {
             why: entry.reason,
             launch_first: entry.launch_first && unhurried,
             replacement_lacks,
+            confirmed: self.recheck(entry).is_some_and(|check| check.obstacle.is_none()),
             early_cordon: self.terms.early_cordon && entry.reason.is_budgeted() && self.notes.halts.is_empty(),
             force_after,
             before_drain: gates.and_then(|gates| gates.before_drain.clone()),

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | See what each instance is | `census` |
 //! | Follow the retirements under way, and drop those that are over | `track` |
-//! | Admit more | `repair`, `roll` |
+//! | Admit more | `repair`, `shrink`, `roll` |
 //! | Tell the cases | `direct` |
 //! | Tell people | `report` |
 
@@ -13,6 +13,7 @@ mod direct;
 mod repair;
 mod report;
 mod roll;
+mod shrink;
 mod track;
 
 use std::{
@@ -24,8 +25,8 @@ use std::{
 use jiff::Timestamp;
 
 use self::{census::Census, report::Notes};
-use super::{Directive, Entry, GateCall, Group, Handling, Mode, Policy, PolicySpec, PolicyStatus, spec::Replacement};
-use crate::{InstanceId, Node, Notice};
+use super::{Directive, Entry, GateCall, Group, Handling, Inquiry, Mode, Occupancy, Policy, PolicySpec, PolicyStatus, spec::Replacement};
+use crate::{InstanceId, Node, Notice, Why};
 
 /// All that a pass goes by.
 pub struct World<'a> {
@@ -37,6 +38,8 @@ pub struct World<'a> {
     pub stale: Option<&'a str>,
     /// The latest look at each node's pods.
     pub checks: &'a HashMap<InstanceId, Check>,
+    /// The latest answer to the passes' inquiries.
+    pub occupancy: &'a Occupancy,
     /// The instances whose gate after termination has agreed.
     pub gates_passed: &'a HashSet<InstanceId>,
     /// The cluster's limits and settings.
@@ -84,6 +87,10 @@ pub struct Plan {
     pub handling: HashMap<InstanceId, Handling>,
     /// The nodes to check before the next pass.
     pub to_check: Vec<(InstanceId, Arc<Node>)>,
+    /// What scale-down wants to know; none if no policy has it.
+    pub inquiry: Option<Inquiry>,
+    /// The removals that this pass has called off: the policy's name, and why.
+    pub called_off: Vec<(String, String)>,
     /// The gates to ask about instances that are gone.
     pub gates: Vec<GateCall>,
     /// The groups that policies cover.
@@ -108,11 +115,13 @@ struct Pass<'a> {
 struct Usage {
     rolling: BTreeSet<String>,
     extra_nodes: usize,
+    removing: bool,
 }
 
 impl Usage {
     fn add(&mut self, entry: &Entry) {
         self.rolling.extend(entry.reason.is_budgeted().then(|| entry.group.clone()));
+        self.removing |= entry.reason.is_removal();
         self.extra_nodes += usize::from(entry.launch_first);
     }
 }
@@ -151,14 +160,15 @@ pub fn plan(world: &World<'_>) -> Plan {
 
     for pass in &mut passes {
         pass.track(&mut plan);
+        pass.inquire(&mut plan);
         pass.entries.iter().for_each(|entry| usage.add(entry));
     }
     for mut pass in passes {
         // What is only observed takes no room from what is done.
         let mut imagined = Usage { rolling: usage.rolling.clone(), ..usage };
-        pass.repair();
-        pass.roll(if pass.mode == Mode::Observe { &mut imagined } else { &mut usage }, &mut plan);
+        pass.admit(if pass.mode == Mode::Observe { &mut imagined } else { &mut usage }, &mut plan);
         if pass.mode != Mode::Observe {
+            pass.name_leavers(&mut plan);
             pass.direct(&mut plan);
         }
         plan.statuses.insert(pass.policy.name.clone(), pass.report());
@@ -172,6 +182,18 @@ impl<'a> Pass<'a> {
         let mode = if world.limits.dry_run { Mode::Observe } else { spec.mode };
         let groups = groups.iter().map(|group| Census::take(world, policy, spec, &terms, group)).collect();
         Self { world, policy, spec, terms, mode, groups, entries: Vec::new(), notes }
+    }
+
+    /// Admits what is cheapest first: broken nodes, empty ones, outdated ones, and only then those that are merely
+    /// underused, whose pods a roll would move again.
+    fn admit(&mut self, usage: &mut Usage, plan: &mut Plan) {
+        self.repair();
+        let spoken_for = self.shrink(Why::Empty, usage, plan);
+        self.roll(spoken_for, usage, plan);
+        let rolling = self.entries.iter().any(|entry| entry.reason.is_budgeted()) || self.notes.is_between_batches();
+        if spoken_for == 0 && !rolling {
+            self.shrink(Why::Underutilized, usage, plan);
+        }
     }
 
     fn entry(&self, instance: &InstanceId) -> Option<&Entry> {

@@ -4,9 +4,11 @@ use jiff::Timestamp;
 
 use super::{Pass, census::Census};
 use crate::{
-    policy::{Condition, Entry, Mode, Policy, PolicyStatus, status::GroupStatus},
+    policy::{Condition, Entry, Kept, Mode, Policy, PolicyStatus, status::GroupStatus},
     text::summary,
 };
+
+const MAX_KEPT: usize = 100;
 
 /// A reason in one word, and in a sentence.
 pub(super) type Note = (&'static str, String);
@@ -21,6 +23,7 @@ pub(super) struct Notes {
     pub waits: Vec<Note>,
     pub repair_stopped: Option<String>,
     pub unhealthy: usize,
+    pub kept: Vec<Kept>,
     /// The budget, for the reason with the most room.
     pub limit: usize,
 }
@@ -104,6 +107,8 @@ impl Pass<'_> {
         };
         let would_disrupt = self.entries.extract_if(.., |_| observing).map(as_before).collect();
         let disrupted = self.disrupted();
+        self.notes.kept.sort();
+        self.notes.kept.truncate(MAX_KEPT);
         let memory = |Census { memory, .. }| {
             if observing { GroupStatus { name: memory.name, ..GroupStatus::default() } } else { memory }
         };
@@ -121,6 +126,7 @@ impl Pass<'_> {
             allowed_disruptions: self.notes.limit.saturating_sub(disrupted),
             in_progress: self.entries,
             would_disrupt,
+            kept: self.notes.kept,
             groups: self.groups.into_iter().map(memory).collect(),
         }
     }
@@ -144,6 +150,7 @@ impl Pass<'_> {
             None if members().next().is_some() && !members().any(|seen| seen.covered) => {
                 ("NoNodes", "no instance of the groups has the managed tag and matches nodeSelector".to_owned())
             }
+            None if !self.notes.kept.is_empty() => ("NodesKept", "no node can be removed; status.kept says why".to_owned()),
             None => ("NothingToDo", "no node is due to be retired".to_owned()),
         }
     }

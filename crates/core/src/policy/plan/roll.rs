@@ -24,18 +24,19 @@ enum Verdict {
 }
 
 impl Pass<'_> {
-    pub(super) fn roll(&mut self, usage: &mut Usage, plan: &mut Plan) {
+    /// `spoken_for` is the part of the budget that empty nodes are about to take.
+    pub(super) fn roll(&mut self, spoken_for: usize, usage: &mut Usage, plan: &mut Plan) {
         self.note_missing_replacements();
         let limits =
             Why::BUDGETED.map(|why| (why, budget::limit(&self.spec.budgets, why, self.total(), self.world.now)));
-        self.notes.limit = limits.iter().map(|(_, limit)| *limit).max().unwrap_or_default();
+        self.notes.limit = limits.iter().map(|(_, limit)| *limit).fold(self.notes.limit, usize::max);
 
         let mut candidates = self.candidates();
         // Those that are being checked keep their places, so that others do not overtake them and spoil the spread.
         let mut reserved = Vec::new();
         'admitting: loop {
             self.rank(&mut candidates, &reserved);
-            let disrupted = self.disrupted() + reserved.len();
+            let disrupted = self.disrupted() + reserved.len() + spoken_for;
             let room: Vec<_> =
                 limits.iter().map(|(why, limit)| (*why, limit.checked_sub(disrupted).filter(|_| *limit > 0))).collect();
             let obstacles: Vec<_> = self.groups.iter().map(|census| self.batch_obstacle(census)).collect();

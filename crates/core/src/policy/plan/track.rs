@@ -18,9 +18,15 @@ impl Pass<'_> {
         entries.extend(self.unlisted());
         for entry in entries {
             let Some(at) = self.groups.iter().position(|census| census.group.name == entry.group) else { continue };
-            let replacing = !entry.reason.is_repair();
+            let replacing = !entry.reason.is_repair() && !entry.reason.is_removal();
             let kept = if let Some(seen) = self.groups[at].find(&entry) {
-                self.follow(entry, seen)
+                let followed = self.follow(entry, seen);
+                let leaving = seen.member.lifecycle == Lifecycle::Terminating;
+                let removal = followed.as_ref().filter(|entry| entry.reason.is_removal() && !leaving);
+                let doubt = removal.and_then(|entry| self.second_thoughts(&self.groups[at], seen, entry));
+                let called_off = doubt.map(|why| format!("the removal of {} is called off: {why}", seen.name()));
+                plan.called_off.extend(called_off.clone().map(|why| (self.policy.name.clone(), why)));
+                followed.filter(|_| called_off.is_none())
             } else {
                 let ended = self.see_off(entry, plan);
                 let memory = &mut self.groups[at].memory;
@@ -69,13 +75,15 @@ impl Pass<'_> {
         }
         // Leaving Standby would raise the desired capacity, so a retirement that has entered it is seen through.
         let committed = entry.launch_first && (standby || entry.phase >= Phase::Launching);
-        let warranted = seen.warrants(entry.reason, self.world.now) && !seen.doomed && !standby;
+        let grounds = entry.reason.is_removal() || seen.warrants(entry.reason, self.world.now);
+        let warranted = grounds && !seen.doomed && !standby;
         (self.asks_for(&entry) && (committed || warranted || entry.phase == Phase::Terminating)).then_some(entry)
     }
 
     fn asks_for(&self, entry: &Entry) -> bool {
         match entry.reason {
             why if why.is_repair() => self.spec.repair.is_some(),
+            why if why.is_removal() => self.spec.scale_down.is_some(),
             why if why.is_budgeted() => self.spec.replacement.is_some(),
             _ => self.spec.rebalance.is_some() || self.spec.maintenance.is_some(),
         }
@@ -83,7 +91,7 @@ impl Pass<'_> {
 
     /// Keeps an instance that is gone for as long as the gate after termination has not agreed.
     fn see_off(&self, mut entry: Entry, plan: &mut Plan) -> Option<Entry> {
-        let gate = self.terms.gates.after_termination.as_ref().filter(|_| !entry.reason.is_repair())?;
+        let gate = self.terms.gates.after_termination.as_ref().filter(|_| !entry.reason.is_repair() && !entry.reason.is_removal())?;
         if entry.phase != Phase::AfterTermination {
             (entry.phase, entry.since) = (Phase::AfterTermination, self.world.now);
         }
@@ -110,7 +118,7 @@ impl Pass<'_> {
             gate.filter(|gate| gate.patience().is_none()).map(|gate| (gate.timeout, "GateTimeout", what))
         };
         let (limit, reason, what) = match entry.phase {
-            _ if entry.reason.is_repair() => return None,
+            _ if entry.reason.is_repair() || entry.reason.is_removal() => return None,
             Phase::Launching => {
                 (terms.ready_timeout, "ReplacementNotReady", "waits in Standby, and no replacement is Ready")
             }

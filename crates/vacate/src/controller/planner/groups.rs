@@ -1,7 +1,7 @@
 //! The cache of the Auto Scaling groups that policies select.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, hash_map::Entry},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -32,6 +32,8 @@ pub struct Groups {
     interval: Duration,
     selectors: watch::Sender<Vec<GroupSelector>>,
     busy: AtomicBool,
+    /// A policy has `scaleDown`, so scaling policies matter.
+    shrinking: AtomicBool,
     last: Mutex<Option<Reading>>,
 }
 
@@ -44,15 +46,34 @@ struct Reading {
     failure: Option<String>,
 }
 
+/// What a group's description leaves out.
+struct Extras {
+    asked: Instant,
+    shrinking: bool,
+    refreshing: bool,
+    has_scaling_policy: Option<bool>,
+}
+
+impl Extras {
+    async fn read(context: &Context, group: &str, shrinking: bool) -> Answer<Self> {
+        let unless_refused = |answer: Answer<bool>| answer.map(Some).or_else(|failure| if failure.is_refusal() { Ok(None) } else { Err(failure) });
+        let refreshing = unless_refused(context.aws.is_refreshing(group).await)?.unwrap_or_default();
+        let has_scaling_policy = if shrinking { unless_refused(context.aws.has_scaling_policy(group).await)? } else { None };
+        Ok(Self { asked: Instant::now(), shrinking, refreshing, has_scaling_policy })
+    }
+}
+
 impl Groups {
     pub fn new(interval: Duration) -> Self {
-        Self { interval, selectors: watch::Sender::default(), busy: AtomicBool::new(false), last: Mutex::default() }
+        Self { interval, selectors: watch::Sender::default(), busy: AtomicBool::new(false), shrinking: AtomicBool::new(false), last: Mutex::default() }
     }
 
     pub fn select(&self, policies: Option<&[Policy]>) {
         let Some(policies) = policies else { return };
         let selectors: Vec<_> = policies.iter().map(|policy| policy.groups.clone()).collect();
-        self.selectors.send_if_modified(|known| std::mem::replace(known, selectors) != *known);
+        let shrinking = policies.iter().any(|policy| policy.spec.as_ref().is_ok_and(|spec| spec.scale_down.is_some()));
+        let begins = !self.shrinking.swap(shrinking, Relaxed) && shrinking;
+        self.selectors.send_if_modified(|known| std::mem::replace(known, selectors) != *known || begins);
     }
 
     pub fn set_busy(&self, busy: bool) {
@@ -78,10 +99,10 @@ impl Groups {
     pub async fn follow(&self, context: &Context, news: &Notify) {
         context.inventory.filled().await;
         let mut selected = self.selectors.subscribe();
-        let (mut backoff, mut refreshes) = (FIRST_BACKOFF, HashMap::new());
+        let (mut backoff, mut extras) = (FIRST_BACKOFF, HashMap::new());
         loop {
             let selectors = selected.borrow_and_update().clone();
-            match self.read(context, selectors, &mut refreshes).await {
+            match self.read(context, selectors, &mut extras).await {
                 Ok(reading) => {
                     (*self.last.lock(), backoff) = (Some(reading), FIRST_BACKOFF);
                     news.notify_one();
@@ -105,21 +126,18 @@ impl Groups {
         &self,
         context: &Context,
         selectors: Vec<GroupSelector>,
-        refreshes: &mut HashMap<String, (Instant, bool)>,
+        extras: &mut HashMap<String, Extras>,
     ) -> Answer<Reading> {
         let mut groups = context.aws.groups(&selectors, context.settings.cluster_name.as_deref()).await?;
-        // This takes a call for each group, so it is not repeated at the busy pace.
-        refreshes.retain(|_, (asked, _)| asked.elapsed() < self.interval);
+        // These take a call for each group, so they are not repeated at the busy pace.
+        let shrinking = self.shrinking.load(Relaxed);
+        extras.retain(|_, known| known.asked.elapsed() < self.interval && known.shrinking == shrinking);
         for group in &mut groups {
-            if !refreshes.contains_key(&group.name) {
-                let refreshing = context
-                    .aws
-                    .is_refreshing(&group.name)
-                    .await
-                    .or_else(|failure| if failure.is_refusal() { Ok(false) } else { Err(failure) })?;
-                refreshes.insert(group.name.clone(), (Instant::now(), refreshing));
-            }
-            group.refreshing = refreshes.get(&group.name).is_some_and(|(_, refreshing)| *refreshing);
+            let known = match extras.entry(group.name.clone()) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(unknown) => unknown.insert(Extras::read(context, &group.name, shrinking).await?),
+            };
+            (group.refreshing, group.has_scaling_policy) = (known.refreshing, known.has_scaling_policy);
         }
         let members = groups.iter().flat_map(|group| &group.members).map(|member| &member.instance);
         let unknown: Vec<_> = members.filter(|instance| context.inventory.get(instance).is_none()).cloned().collect();

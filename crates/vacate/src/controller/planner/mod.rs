@@ -4,6 +4,7 @@
 
 mod checks;
 mod groups;
+mod occupancy;
 mod statuses;
 
 use std::{
@@ -20,9 +21,10 @@ use tokio::{
     sync::{Notify, watch},
     time::{sleep, timeout},
 };
+use tracing::info;
 use vacate_core::{
     Answer, Cause, Event, Failure, FailureKind, InstanceId, Node, Notice, Stage,
-    policy::{Check, Directive, GateCall, Limits, Plan, Policy, World, plan},
+    policy::{Check, Directive, GateCall, Inquiry, Limits, Occupancy, Plan, Policy, World, plan},
 };
 
 use self::{groups::Groups, statuses::Statuses};
@@ -44,6 +46,8 @@ struct Planner<'a> {
     statuses: Statuses,
     checks: Mutex<HashMap<InstanceId, Check>>,
     to_check: watch::Sender<Vec<(InstanceId, Arc<Node>)>>,
+    inquiry: watch::Sender<Option<Inquiry>>,
+    occupancy: Mutex<Arc<Occupancy>>,
     gates: Mutex<Vec<GateCall>>,
     gates_passed: Mutex<HashSet<InstanceId>>,
     /// Something that a pass goes by has changed.
@@ -62,6 +66,8 @@ pub async fn run(context: &Context, cases: &Arc<Cases>) {
         statuses: Statuses::new(context),
         checks: Mutex::default(),
         to_check: watch::Sender::default(),
+        inquiry: watch::Sender::default(),
+        occupancy: Mutex::default(),
         gates: Mutex::default(),
         gates_passed: Mutex::default(),
         news: Notify::new(),
@@ -76,6 +82,7 @@ pub async fn run(context: &Context, cases: &Arc<Cases>) {
         planner.groups.follow(context, &planner.news),
         planner.statuses.keep_writing(context),
         planner.keep_checking(),
+        planner.keep_surveying(settings.group_poll_interval),
         planner.keep_asking_gates(),
         planner.keep_planning(),
     );
@@ -105,27 +112,34 @@ impl Planner<'_> {
         let stale =
             stale.or_else(|| (!self.context.index.is_current()).then(|| "the Node index is not current".to_owned()));
         let (checks, gates_passed) = (self.checks.lock(), self.gates_passed.lock());
+        let occupancy = Arc::clone(&self.occupancy.lock());
         let (limits, now) = (self.limits, Timestamp::now());
         let world = World {
             policies: &policies,
             groups: &groups,
             stale: stale.as_deref(),
-            checks: &checks,
+            checks: &checks, occupancy: &occupancy,
             gates_passed: &gates_passed,
             limits,
             now,
         };
         let plan = plan(&world);
+        for (name, why) in &plan.called_off {
+            info!(policy = name, why, "Called off a removal");
+            let policy = policies.iter().find(|policy| policy.name == *name);
+            policy.inspect(|policy| self.context.audience.events.about_policy(policy, "RemovalCalledOff", why.clone()));
+        }
         self.statuses.update(self.context, policies, &plan.statuses);
         Some(plan)
     }
 
     fn carry_out(&self, plan: Plan, directed: &mut BTreeSet<InstanceId>) {
-        let Plan { notices, directives, mut shielded, handling, to_check, gates, groups, .. } = plan;
+        let Plan { notices, directives, mut shielded, handling, to_check, inquiry, gates, groups, .. } = plan;
         self.groups.set_busy(!directives.is_empty());
         *self.context.policy_groups.lock() = groups;
         self.cases.set_handling(handling);
         *self.gates.lock() = gates;
+        self.inquiry.send_if_modified(|known| std::mem::replace(known, inquiry) != *known);
         if !to_check.is_empty() {
             self.to_check.send_replace(to_check);
         }

@@ -1,0 +1,240 @@
+//! Admitting nodes for removal, and backing out of removals that no longer make sense.
+//!
+//! One batch is removed at a time in the whole cluster, so that no two count on the same room.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::{
+    Pass, Plan, Usage,
+    census::{Census, Seen},
+    report::Note,
+};
+use crate::{
+    TimeExt, Why,
+    policy::{
+        Candidate, Check, Entry, Finding, Lifecycle, Phase, budget,
+        spec::{ScaleDown, When},
+        status::Kept,
+    },
+};
+
+/// The most nodes that are tried together.
+const LONGEST_LINEUP: usize = 100;
+
+/// A member, by the places of its group and itself.
+type Place = (usize, usize);
+
+impl Pass<'_> {
+    /// Asks about every node that the policy might remove, and notes what keeps the others.
+    pub(super) fn inquire(&mut self, plan: &mut Plan) {
+        let Some(terms) = &self.spec.scale_down else { return };
+        let inquiry = plan.inquiry.get_or_insert_default();
+        for census in &self.groups {
+            if let Some(note) = other_scaler(census, terms) {
+                self.notes.wait(note);
+                continue;
+            }
+            for seen in census.members.iter().filter(|seen| seen.covered && seen.is_available()) {
+                let Some(node) = seen.node.filter(|_| self.entries.iter().all(|entry| entry.instance != seen.member.instance)) else { continue };
+                let found = match self.world.occupancy.findings.get(&seen.member.instance) {
+                    Some(Finding::Kept(why)) => Some(why.clone()),
+                    _ => None,
+                };
+                let protection = protection(seen).or(node.unschedulable.then_some("it is cordoned"));
+                inquiry.candidates.extend(protection.is_none().then(|| candidate(seen, terms.when == When::Underutilized)));
+                self.notes.kept.extend(protection.map(str::to_owned).or(found).map(|reason| Kept { node: node.name.clone(), reason }));
+            }
+        }
+    }
+
+    /// Lines up the nodes that are spare for this reason, and admits those that were found to fit together. Returns
+    /// how many are lined up and still await that finding.
+    pub(super) fn shrink(&mut self, why: Why, usage: &mut Usage, plan: &mut Plan) -> usize {
+        let Some(terms) = &self.spec.scale_down else { return 0 };
+        let limit = budget::limit(&self.spec.budgets, why, self.total(), self.world.now);
+        self.notes.limit = self.notes.limit.max(limit);
+        let qualified = self.qualified(why, terms);
+        let room = limit.saturating_sub(self.disrupted()).min(LONGEST_LINEUP);
+        let obstacle = match self.standstill() {
+            _ if qualified.is_empty() => return 0,
+            None if usage.removing => Some(("Removing", "other nodes are being removed".to_owned())),
+            None if room == 0 => Some(("Budget", "the budget allows no more disruption".to_owned())),
+            standstill => standstill,
+        };
+        if let Some(note) = obstacle {
+            self.notes.wait(note);
+            return 0;
+        }
+
+        let (lineup, left_out) = self.line_up(qualified.clone(), room);
+        self.notes.kept.extend(left_out);
+        let together = self.world.occupancy.together.get(&self.policy.name).map(Vec::as_slice).unwrap_or_default();
+        let fitting = together.iter().filter_map(|instance| qualified.iter().find(|place| self.at(**place).member.instance == *instance));
+        // What was found is from an earlier pass, and must still be allowed.
+        for place in self.line_up(fitting.copied().collect(), room).0 {
+            let entry = self.at(place).entry(self.groups[place.0].group, why, false, self.world.now);
+            usage.add(&entry);
+            self.entries.push(entry);
+        }
+        let lineup: Vec<_> = lineup.into_iter().map(|place| candidate(self.at(place), why == Why::Underutilized)).collect();
+        let awaiting = if usage.removing { 0 } else { lineup.len() };
+        if !lineup.is_empty() {
+            plan.inquiry.get_or_insert_default().lineups.entry(self.policy.name.clone()).or_insert(lineup);
+        }
+        awaiting
+    }
+
+    /// The nodes that have been spare for long enough, cheapest first.
+    fn qualified(&mut self, why: Why, terms: &ScaleDown) -> Vec<Place> {
+        let mut qualified = Vec::new();
+        for (group, census) in self.groups.iter().enumerate().filter(|(_, census)| other_scaler(census, terms).is_none()) {
+            for (member, seen) in census.members.iter().enumerate() {
+                let Some(Finding::Spare { why: found, cost, since }) = self.world.occupancy.findings.get(&seen.member.instance) else { continue };
+                let allowed = why == Why::Empty || terms.when == When::Underutilized;
+                let free = seen.covered && seen.is_available() && protection(seen).is_none();
+                if *found != why || !allowed || !free || self.entries.iter().any(|entry| entry.instance == seen.member.instance) {
+                    continue;
+                }
+                let from = since.plus(terms.after.0);
+                // A node that was launched to take another's pods is empty until it gets them.
+                let replacing = self.entries.iter().any(|entry| entry.launch_first && entry.group == census.group.name);
+                match census.obstacle() {
+                    Some(note) => self.notes.wait(note),
+                    None if from > self.world.occupancy.time => self.notes.wait(("Qualifying", format!("{} can go from {from:.0}", seen.name()))),
+                    None if replacing || census.awaited() > 0 => {
+                        self.notes.wait(("AwaitingReplacements", format!("group {} lacks Ready replacements", census.group.name)));
+                    }
+                    None => qualified.push((*cost, seen.born, (group, member))),
+                }
+            }
+        }
+        qualified.sort_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
+        qualified.into_iter().map(|(_, _, place)| place).collect()
+    }
+
+    /// Picks up to `room` nodes, as early in `order` as can be, such that the groups can spare any first few of them.
+    /// Also returns those that their groups cannot spare.
+    fn line_up(&self, mut order: Vec<Place>, room: usize) -> (Vec<Place>, Vec<Kept>) {
+        let mut sizes: Vec<_> = self.groups.iter().map(Size::of).collect();
+        let mut lineup = Vec::new();
+        while lineup.len() < room {
+            let Some(next) = order.iter().position(|place| sizes[place.0].objection(self.at(*place)).is_none()) else { break };
+            let place = order.remove(next);
+            sizes[place.0].remove(self.at(place));
+            lineup.push(place);
+        }
+        let kept = order.into_iter().filter(|_| lineup.is_empty()).filter_map(|place| {
+            Some(Kept { node: self.at(place).name().to_owned(), reason: sizes[place.0].objection(self.at(place))?.to_owned() })
+        });
+        let kept = kept.collect();
+        (lineup, kept)
+    }
+
+    fn at(&self, (group, member): Place) -> &Seen<'_> {
+        &self.groups[group].members[member]
+    }
+
+    /// Why a removal under way must be called off, if it must. Until the instance is told to go, that costs nothing.
+    pub(super) fn second_thoughts(&self, census: &Census<'_>, seen: &Seen<'_>, entry: &Entry) -> Option<String> {
+        let terms = self.spec.scale_down.as_ref()?;
+        let going = self.entries.iter().filter(|other| other.reason.is_removal()).filter_map(|other| census.find(other));
+        let going = going.chain([seen]).filter(|seen| seen.member.lifecycle == Lifecycle::InService);
+        if census.group.desired < census.group.min + going.map(|seen| seen.member.weight).sum::<usize>() {
+            return Some(AT_MINIMUM.to_owned());
+        }
+        let overdrawn = || census.disrupted(&self.policy.status.in_progress) > budget::limit(&self.spec.budgets, entry.reason, self.total(), self.world.now);
+        let stalled = |grace| entry.since.plus(grace).plus(terms.drain_timeout.0) <= self.world.now;
+        let found = match entry.phase {
+            Phase::Terminating => return None,
+            Phase::Admitted | Phase::Settling if overdrawn() => Some("the budget allows no more disruption".to_owned()),
+            Phase::Settling if stalled(terms.settle_time.0) => Some("it could not be checked again".to_owned()),
+            Phase::Settling => self.recheck(entry).and_then(|check| check.obstacle.clone()),
+            Phase::Draining if stalled(Duration::ZERO) => Some("its drain has stalled".to_owned()),
+            _ => None,
+        };
+        found.or_else(|| protection(seen).map(str::to_owned)).or_else(|| other_scaler(census, terms).or_else(|| census.obstacle()).map(|(_, why)| why))
+    }
+
+    /// The second look at a tainted node, once bindings that were under way have had time to land.
+    pub(super) fn recheck(&self, entry: &Entry) -> Option<&Check> {
+        let settled = entry.since.plus(self.spec.scale_down.as_ref()?.settle_time.0);
+        self.world.occupancy.rechecks.get(&entry.instance).filter(|check| entry.phase == Phase::Settling && check.time >= settled)
+    }
+
+    /// Says whose pods need room, and asks for the second looks that are due.
+    pub(super) fn name_leavers(&self, plan: &mut Plan) {
+        let Some(inquiry) = &mut plan.inquiry else { return };
+        for entry in &self.entries {
+            let Some(node) = entry.node.clone() else { continue };
+            let settled = self.spec.scale_down.as_ref().is_some_and(|terms| entry.since.plus(terms.settle_time.0) <= self.world.now);
+            if entry.phase == Phase::Settling && settled {
+                inquiry.rechecks.push(Candidate { instance: entry.instance.clone(), node, may_move_pods: entry.reason == Why::Underutilized });
+            } else {
+                inquiry.leaving.push(node);
+            }
+        }
+    }
+}
+
+const AT_MINIMUM: &str = "its group would fall below its minimum size";
+
+/// A group's capacity, as removals would leave it.
+struct Size<'a> {
+    above_minimum: usize,
+    /// None if the group does not rebalance.
+    zones: Option<BTreeMap<&'a str, usize>>,
+}
+
+impl<'a> Size<'a> {
+    fn of(census: &Census<'a>) -> Self {
+        let mut zones = BTreeMap::new();
+        for member in census.group.members.iter().filter(|member| matches!(member.lifecycle, Lifecycle::InService | Lifecycle::Pending)) {
+            *zones.entry(member.zone.as_str()).or_default() += member.weight;
+        }
+        let above_minimum = census.group.desired.saturating_sub(census.group.min);
+        Self { above_minimum, zones: Some(zones).filter(|_| !census.group.rebalance_suspended) }
+    }
+
+    fn objection(&self, seen: &Seen<'_>) -> Option<&'static str> {
+        // The group would even the zones out by launching one instance and terminating another.
+        let unbalances = |zones: &BTreeMap<_, usize>| zones.get(seen.member.zone.as_str()) < zones.values().max();
+        if seen.member.weight > self.above_minimum {
+            Some(AT_MINIMUM)
+        } else {
+            self.zones.as_ref().is_some_and(unbalances).then_some("its group has more instances in another zone")
+        }
+    }
+
+    fn remove(&mut self, seen: &Seen<'_>) {
+        self.above_minimum = self.above_minimum.saturating_sub(seen.member.weight);
+        if let Some(size) = self.zones.as_mut().and_then(|zones| zones.get_mut(seen.member.zone.as_str())) {
+            *size = size.saturating_sub(seen.member.weight);
+        }
+    }
+}
+
+fn candidate(seen: &Seen<'_>, may_move_pods: bool) -> Candidate {
+    Candidate { instance: seen.member.instance.clone(), node: seen.name().to_owned(), may_move_pods }
+}
+
+fn protection(seen: &Seen<'_>) -> Option<&'static str> {
+    if seen.member.protected {
+        Some("its instance is protected from scale-in")
+    } else if seen.node.is_some_and(|node| node.scale_down_disabled) {
+        Some("it is annotated scale-down-disabled")
+    } else {
+        seen.details().is_some_and(|details| details.protected).then_some("it is annotated do-not-disrupt")
+    }
+}
+
+/// Two scalers would each undo the other's work.
+fn other_scaler(census: &Census<'_>, terms: &ScaleDown) -> Option<Note> {
+    let scaler = match census.group.has_scaling_policy {
+        _ if terms.ignore_other_scalers => return None,
+        _ if census.group.is_autoscaled() => "cluster-autoscaler manages it",
+        Some(true) => "it has a scaling policy",
+        Some(false) => return None,
+        None => "its scaling policies cannot be read",
+    };
+    Some(("OtherScaler", format!("group {} is not scaled down: {scaler}", census.group.name)))
+}
