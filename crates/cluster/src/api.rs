@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokio_util::task::TaskTracker;
 use vacate_core::{Answer, CallObserver, Failure, FailureKind, case::Priority};
 
-use crate::{ConnectError, Connection, connect, gate::Gate};
+use crate::{ConnectError, Connection, RateLimit, connect, gate::Gate};
 
 /// Pings catch a dead connection; this catches a request that the server sits on.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(15);
@@ -77,8 +77,12 @@ impl<T> Reply<T> {
 impl Cluster {
     /// Sets up the clients. The server is not contacted yet, so that its outage cannot end the process.
     pub async fn connect(connection: &Connection, observer: CallObserver) -> Result<Self, ConnectError> {
-        let config = connection.config().await?;
-        let (client, gate) = (connect::client(&config)?, Gate::new(connection.rate_limit));
+        Self::new(connection.config().await?, connection.rate_limit, observer)
+    }
+
+    /// Like [`connect`](Self::connect), with a configuration that does not come from the environment.
+    pub fn new(config: Config, rate_limit: Option<RateLimit>, observer: CallObserver) -> Result<Self, ConnectError> {
+        let (client, gate) = (connect::client(&config)?, Gate::new(rate_limit));
         Ok(Self(Arc::new(Inner {
             config,
             client,

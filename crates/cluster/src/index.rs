@@ -17,11 +17,11 @@ use vacate_core::{FailureKind, InstanceId, Node};
 
 use crate::{Cluster, api::watch_failure, nodes::PAGE, wire::Slim};
 
-const RETRY_PAUSE: Duration = Duration::from_millis(500);
+pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(500);
 /// kube hides the `Retry-After` of a watch, and a list of Nodes is the dearest request there is.
-const THROTTLED_PAUSE: Duration = Duration::from_secs(3);
+pub(crate) const THROTTLED_PAUSE: Duration = Duration::from_secs(3);
 /// A watch that recovers says nothing. While it is broken, its errors come more often than this.
-const RECOVERED_AFTER: Duration = Duration::from_secs(5);
+pub(crate) const RECOVERED_AFTER: Duration = Duration::from_secs(5);
 
 /// The cluster's Nodes.
 #[derive(Clone)]

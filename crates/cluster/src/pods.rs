@@ -156,6 +156,6 @@ fn removal(reply: Answer<Reply<IgnoredAny>>) -> Eviction {
     }
 }
 
-fn on_node(node: &str) -> String {
+pub(crate) fn on_node(node: &str) -> String {
     format!("spec.nodeName={node}")
 }

@@ -19,6 +19,7 @@ use vacate_core::{
 
 /// Where a detached pod keeps its [`Detached`](vacate_core::Detached) note.
 pub(crate) const DETACHED_ANNOTATION: &str = "vacate.dev/detached";
+pub(crate) const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
 /// That of `system-cluster-critical`; `system-node-critical` is higher, and no other class can reach it.
 const SYSTEM_CRITICAL_PRIORITY: i64 = 2_000_000_000;
 
@@ -49,12 +50,13 @@ pub(crate) struct Metadata {
     pub name: String,
     pub namespace: String,
     pub uid: String,
-    resource_version: Option<String>,
+    pub resource_version: Option<String>,
     creation_timestamp: Option<Timestamp>,
-    deletion_timestamp: Option<Timestamp>,
-    labels: BTreeMap<String, String>,
+    pub deletion_timestamp: Option<Timestamp>,
+    pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     owner_references: Vec<OwnerReference>,
+    pub managed_fields: Vec<crate::layout::Manager>,
 }
 
 impl Metadata {
@@ -76,7 +78,7 @@ struct OwnerReference {
 /// A slimmed object, with the metadata that kube's watcher needs to keep its place.
 #[derive(Clone, Debug)]
 pub(crate) struct Slim<T> {
-    meta: ObjectMeta,
+    pub meta: ObjectMeta,
     pub object: T,
 }
 
@@ -117,6 +119,8 @@ macro_rules! resource {
     };
 }
 
+pub(crate) use resource;
+
 resource!(Node, v1::Node, ClusterResourceScope, node);
 resource!(Pod, v1::Pod, NamespaceResourceScope, pod);
 
@@ -140,9 +144,9 @@ struct NodeStatus {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Condition {
-    r#type: String,
-    status: String,
+pub(crate) struct Condition {
+    pub r#type: String,
+    pub status: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -239,7 +243,7 @@ fn pod(Object { metadata, spec, status }: Object<PodSpec, PodStatus>) -> Pod {
         ready: status.conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True"),
         protection: Protection::of(&metadata.annotations, status.start_time),
         detached: metadata.annotations.get(DETACHED_ANNOTATION).and_then(|note| serde_json::from_str(note).ok()),
-        mirror: metadata.annotations.contains_key("kubernetes.io/config.mirror"),
+        mirror: metadata.annotations.contains_key(MIRROR_ANNOTATION),
         finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
         local_data: spec.volumes.iter().any(|volume| volume.empty_dir.is_some()),
         namespace: metadata.namespace,

@@ -8,6 +8,7 @@ mod call;
 pub mod case;
 mod config;
 mod decode;
+pub mod fit;
 mod instance;
 mod marks;
 mod node;

@@ -16,6 +16,7 @@ mod values;
 use jiff::Timestamp;
 use serde_json::Value;
 
+pub(crate) use self::obstacle::Evictee;
 pub use self::{
     directive::{Directive, GateCall, GateStage, Handling, Mandate},
     group::{Group, Launch, Lifecycle, Member, TypeOverride},

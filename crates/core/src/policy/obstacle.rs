@@ -1,9 +1,11 @@
 //! Whether a drain that nobody is forced to start would get stuck.
 
+use std::{collections::BTreeMap, fmt::Display};
+
 use jiff::Timestamp;
 
 use super::LabelSelector;
-use crate::Pod;
+use crate::{Pod, Protection};
 
 /// A `PodDisruptionBudget`.
 #[derive(Clone, Debug)]
@@ -20,21 +22,49 @@ pub struct DisruptionBudget {
     pub allows_unready: bool,
 }
 
+/// What decides whether a running pod may be evicted.
+pub(crate) struct Evictee<'a> {
+    pub name: &'a dyn Display,
+    pub namespace: &'a str,
+    pub labels: &'a BTreeMap<String, String>,
+    pub protection: Option<&'a Protection>,
+    /// A drain leaves it where it is.
+    pub stays: bool,
+    pub ready: bool,
+    pub is_replaced_first: bool,
+}
+
 /// What would keep a pod from being evicted. One that `is_replaced_first` makes its own room in a budget.
 pub fn obstacle(pod: &Pod, budgets: &[DisruptionBudget], is_replaced_first: bool, now: Timestamp) -> Option<String> {
     if pod.finished || pod.deletion.is_some() {
         return None;
     }
-    if let Some(protection) = pod.protection.as_ref().filter(|protection| protection.until > now) {
-        return Some(format!("pod {pod} is protected by {}", protection.annotation));
-    }
-    let mut covering = budgets.iter().filter(|budget| {
-        let selects = budget.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels));
-        !pod.stays() && budget.namespace == pod.namespace && selects
-    });
-    match (covering.next()?, covering.next()) {
-        (first, Some(second)) => Some(format!("pod {pod} is under two budgets, {} and {}", first.name, second.name)),
-        (budget, None) if budget.allows || is_replaced_first || (budget.allows_unready && !pod.ready) => None,
-        (budget, None) => Some(format!("budget {} allows no disruption of pod {pod}", budget.name)),
+    let Pod { namespace, labels, protection, ready, .. } = pod;
+    let (protection, stays) = (protection.as_ref(), pod.stays());
+    Evictee { name: pod, namespace, labels, protection, stays, ready: *ready, is_replaced_first }.obstacle(budgets, now)
+}
+
+impl Evictee<'_> {
+    pub fn obstacle<'b>(
+        &self,
+        budgets: impl IntoIterator<Item = &'b DisruptionBudget>,
+        now: Timestamp,
+    ) -> Option<String> {
+        let pod = self.name;
+        if let Some(protection) = self.protection.filter(|protection| protection.until > now) {
+            return Some(format!("pod {pod} is protected by {}", protection.annotation));
+        }
+        let mut covering = budgets.into_iter().filter(|budget| {
+            !self.stays
+                && budget.namespace == self.namespace
+                && budget.selector.as_ref().is_some_and(|selector| selector.matches(self.labels))
+        });
+        match (covering.next()?, covering.next()) {
+            (first, Some(second)) => {
+                Some(format!("pod {pod} is under two budgets, {} and {}", first.name, second.name))
+            }
+            (budget, None) if budget.allows || self.is_replaced_first || (budget.allows_unready && !self.ready) => None,
+            (budget, None) => Some(format!("budget {} allows no disruption of pod {pod}", budget.name)),
+        }
     }
 }

@@ -1,12 +1,12 @@
 //! Kubernetes label selectors.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, slice};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Selects by labels. All of its terms must hold, so an empty one selects everything.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LabelSelector {
     /// Labels that must have these values.
@@ -18,7 +18,7 @@ pub struct LabelSelector {
     match_expressions: Vec<Requirement>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
     "message": "In and NotIn need values, and the other operators take none",
@@ -33,7 +33,7 @@ struct Requirement {
     values: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 enum Operator {
     In,
     NotIn,
@@ -42,7 +42,22 @@ enum Operator {
 }
 
 impl LabelSelector {
-    pub(super) fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
+    /// Narrows it to what has this label.
+    pub fn require(&mut self, key: &str, value: &str) {
+        self.match_expressions.push(Requirement {
+            key: key.into(),
+            operator: Operator::In,
+            values: vec![value.into()],
+        });
+    }
+
+    /// Lists of label values. Whatever it selects has one from each, so an index by value can narrow a search.
+    pub(crate) fn required_values(&self) -> impl Iterator<Item = &[String]> {
+        let listed = self.match_expressions.iter().filter(|requirement| requirement.operator == Operator::In);
+        self.match_labels.values().map(slice::from_ref).chain(listed.map(|requirement| &*requirement.values))
+    }
+
+    pub(crate) fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
         let holds = |Requirement { key, operator, values }: &Requirement| match operator {
             Operator::In => labels.get(key).is_some_and(|value| values.contains(value)),
             Operator::NotIn => labels.get(key).is_none_or(|value| !values.contains(value)),

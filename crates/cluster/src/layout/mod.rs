@@ -1,0 +1,158 @@
+//! The cluster-wide cache that the scheduling simulation reads. It exists only while a policy needs it.
+
+mod objects;
+mod pod;
+mod quantity;
+mod store;
+
+use std::{fmt::Debug, sync::Arc, time::Instant};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use kube::{
+    Api, Client, Resource,
+    api::ListParams,
+    runtime::watcher::{self, Event, watcher},
+};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use vacate_core::{
+    Answer, FailureKind,
+    case::Lane,
+    fit::{AttachLimits, Claim, Labels, Layout, Machine, Volume},
+};
+
+pub(crate) use self::pod::Manager;
+pub use self::store::LayoutReader;
+use self::{
+    objects::Named,
+    pod::Listed,
+    store::{Part, Store},
+};
+use crate::{
+    Cluster,
+    api::{Call, watch_failure},
+    index::{RECOVERED_AFTER, RETRY_PAUSE, THROTTLED_PAUSE},
+    nodes::{PAGE, list_path},
+    pods::on_node,
+    wire::{List, Slim},
+};
+
+/// Finished pods take no room, and a cluster that runs Jobs can have more of them than of all others.
+const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
+const WATCHES: usize = 6;
+const FRESH_READS_AT_ONCE: usize = 8;
+
+/// Every Node, pod, claim, volume, attach limit and namespace, slimmed down to what the scheduler looks at.
+#[derive(Clone, Default)]
+pub struct LayoutCache(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    store: Store,
+    /// The watches whose list is complete.
+    synced: Vec<&'static str>,
+    failed: Option<Instant>,
+}
+
+/// Empties the cache when nothing keeps it current any more.
+struct Following<'a>(&'a LayoutCache);
+
+impl Drop for Following<'_> {
+    fn drop(&mut self) {
+        *self.0.0.lock() = State::default();
+    }
+}
+
+impl LayoutCache {
+    /// Follows the cluster for ever. Dropping the future stops its watches and frees the memory.
+    pub async fn follow(&self, cluster: &Cluster) {
+        let _following = Following(self);
+        tokio::join!(
+            self.watch::<Named<Machine>>(cluster, "watch nodes", None),
+            self.watch::<Listed>(cluster, "watch pods", Some(UNFINISHED)),
+            self.watch::<Named<Claim>>(cluster, "watch persistentvolumeclaims", None),
+            self.watch::<Named<Volume>>(cluster, "watch persistentvolumes", None),
+            self.watch::<Named<AttachLimits>>(cluster, "watch csinodes", None),
+            self.watch::<Named<Labels>>(cluster, "watch namespaces", None),
+        );
+    }
+
+    async fn watch<T: Part>(&self, cluster: &Cluster, action: &'static str, fields: Option<&str>)
+    where
+        Slim<T>: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+    {
+        let client = cluster.watch_client();
+        let config = watcher::Config { field_selector: fields.map(Into::into), ..watcher::Config::default() };
+        let mut events = watcher(Api::<Slim<T>>::all(Client::clone(&client)), config.page_size(PAGE)).boxed();
+        let mut listed = 0;
+        while let Some(event) = events.next().await {
+            match event {
+                Ok(Event::Init) => {
+                    let mut state = self.0.lock();
+                    state.synced.retain(|synced| *synced != action);
+                    T::clear(&mut state.store);
+                    listed = 0;
+                }
+                Ok(Event::InitApply(item)) => {
+                    item.object.put(&mut self.0.lock().store);
+                    listed += 1;
+                    if listed % PAGE == 0 {
+                        // The next page waits until no other request does.
+                        drop(cluster.0.gate.enter(Lane::Background.into()).await);
+                    }
+                }
+                Ok(Event::InitDone) => {
+                    drop(cluster.observe(action, Ok(())));
+                    self.0.lock().synced.push(action);
+                }
+                Ok(Event::Apply(item)) => item.object.put(&mut self.0.lock().store),
+                Ok(Event::Delete(item)) => item.object.remove(&mut self.0.lock().store),
+                Err(error) => {
+                    if let Some(failure) = watch_failure(&error) {
+                        let pause =
+                            if failure.kind == FailureKind::Unavailable { RETRY_PAUSE } else { THROTTLED_PAUSE };
+                        drop(cluster.observe::<()>(action, Err(failure)));
+                        self.0.lock().failed = Some(Instant::now());
+                        tokio::time::sleep(pause).await;
+                    }
+                }
+            }
+            // A backlog of events is ready at once, and would otherwise keep the thread to itself.
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    /// The cluster as it is now; none until all of it has been listed, and while a watch is broken.
+    pub fn snapshot(&self) -> Option<Layout> {
+        let state = self.0.lock();
+        let is_current = state.synced.len() == WATCHES && state.failed.is_none_or(|at| at.elapsed() > RECOVERED_AFTER);
+        is_current.then(|| state.store.layout.clone())
+    }
+
+    /// A snapshot in which these nodes and their pods are from a consistent read made now.
+    pub async fn fresh(&self, cluster: &Cluster, nodes: &[String]) -> Answer<Option<Layout>> {
+        let reads: Vec<_> = nodes.iter().map(|node| read(cluster, node)).collect();
+        let reads: Vec<_> = stream::iter(reads).buffered(FRESH_READS_AT_ONCE).try_collect().await?;
+        Ok(self.snapshot().map(|layout| {
+            let mut store = Store::from(layout);
+            for (name, (node, pods)) in nodes.iter().zip(reads) {
+                store.forget_node(name);
+                if let Some(node) = node {
+                    node.object.put(&mut store);
+                }
+                for pod in pods {
+                    pod.object.put(&mut store);
+                }
+            }
+            store.layout
+        }))
+    }
+}
+
+async fn read(cluster: &Cluster, node: &str) -> Answer<(Option<Slim<Named<Machine>>>, Vec<Slim<Listed>>)> {
+    let (priority, path) = (Lane::Patient.into(), format!("/api/v1/nodes/{node}"));
+    let machine = cluster.call(priority, Call::get("get nodes", &path)).await?.found();
+    let path = list_path("/api/v1/pods", &ListParams::default().fields(&on_node(node)))?;
+    let pods: List<_> = cluster.call(priority, Call::get("list pods", &path)).await?.required()?;
+    Ok((machine, pods.items))
+}

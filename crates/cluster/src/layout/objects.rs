@@ -1,0 +1,141 @@
+//! What the scheduler reads of Nodes, claims, volumes and namespaces.
+
+use std::borrow::Cow;
+
+use k8s_openapi::{
+    ClusterResourceScope, NamespaceResourceScope,
+    api::{core::v1, storage},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
+use serde::{Deserialize, de::IgnoredAny};
+use vacate_core::{
+    Taint,
+    fit::{AttachLimits, Claim, Labels, Machine, NodeSelector, Volume},
+};
+
+use super::quantity::{Quantities, amount};
+use crate::wire::{Condition, Object, Slim, resource};
+
+/// The driver that has taken over the volumes of the `awsElasticBlockStore` kind.
+pub(super) const EBS_DRIVER: &str = "ebs.csi.aws.com";
+
+/// An object under its name, or `namespace/name`.
+#[derive(Clone, Debug)]
+pub(super) struct Named<T> {
+    pub name: String,
+    pub value: T,
+}
+
+resource!(Named<Machine>, v1::Node, ClusterResourceScope, machine);
+resource!(Named<Claim>, v1::PersistentVolumeClaim, NamespaceResourceScope, claim);
+resource!(Named<Volume>, v1::PersistentVolume, ClusterResourceScope, volume);
+resource!(Named<AttachLimits>, storage::v1::CSINode, ClusterResourceScope, attach_limits);
+resource!(Named<Labels>, v1::Namespace, ClusterResourceScope, namespace);
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeSpec {
+    unschedulable: bool,
+    taints: Vec<Taint>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeStatus {
+    conditions: Vec<Condition>,
+    allocatable: Quantities,
+}
+
+fn machine(Object { metadata, spec, status }: Object<NodeSpec, NodeStatus>) -> Named<Machine> {
+    let is_ready = status.conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True");
+    let allocatable =
+        status.allocatable.into_iter().filter_map(|(name, text)| amount(&name, &text).map(|it| (name, it)));
+    let value = Machine {
+        labels: metadata.labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),
+        taints: spec.taints,
+        allocatable: allocatable.collect(),
+        takes_pods: is_ready && !spec.unschedulable && metadata.deletion_timestamp.is_none(),
+    };
+    Named { name: metadata.name, value }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ClaimStatus {
+    phase: String,
+}
+
+fn claim(Object { metadata, spec, status }: Object<crate::Claim, ClaimStatus>) -> Named<Claim> {
+    let is_usable = status.phase == "Bound" && metadata.deletion_timestamp.is_none();
+    let value = Claim { is_shareable: spec.is_shareable(), volume: is_usable.then_some(spec.volume_name) };
+    Named { name: format!("{}/{}", metadata.namespace, metadata.name), value }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct VolumeSpec {
+    node_affinity: VolumeAffinity,
+    csi: Option<Csi>,
+    aws_elastic_block_store: Option<IgnoredAny>,
+    /// The kinds that are mounted without being attached.
+    #[serde(alias = "local", alias = "hostPath")]
+    nfs: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct VolumeAffinity {
+    required: Option<NodeSelector>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Csi {
+    driver: String,
+}
+
+fn volume(Object { metadata, spec, .. }: Object<VolumeSpec, IgnoredAny>) -> Named<Volume> {
+    // Older volumes name their zones in labels, some under keys that Nodes no longer have.
+    let zones = metadata.labels.iter().filter_map(|(key, values)| {
+        let level =
+            key.strip_prefix("topology.kubernetes.io/").or(key.strip_prefix("failure-domain.beta.kubernetes.io/"));
+        let key = format!("topology.kubernetes.io/{}", level.filter(|level| ["zone", "region"].contains(level))?);
+        Some(NodeSelector::label(key, values.split("__").map(Into::into).collect()))
+    });
+    let driver = spec.csi.map(|csi| csi.driver).or(spec.aws_elastic_block_store.map(|_| EBS_DRIVER.into()));
+    let value = Volume {
+        selectors: zones.chain(spec.node_affinity.required).collect(),
+        is_unmodelled: driver.is_none() && spec.nfs.is_none(),
+        driver,
+    };
+    Named { name: metadata.name, value }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CsiNodeSpec {
+    /// The API server writes `null` for none.
+    drivers: Option<Vec<Driver>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Driver {
+    name: String,
+    allocatable: Allocatable,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Allocatable {
+    count: Option<u64>,
+}
+
+fn attach_limits(Object { metadata, spec, .. }: Object<CsiNodeSpec, IgnoredAny>) -> Named<AttachLimits> {
+    let limits = spec.drivers.into_iter().flatten().map(|driver| (driver.name, driver.allocatable.count));
+    Named { name: metadata.name, value: limits.collect() }
+}
+
+fn namespace(Object { metadata, .. }: Object<IgnoredAny, IgnoredAny>) -> Named<Labels> {
+    Named { name: metadata.name, value: metadata.labels }
+}

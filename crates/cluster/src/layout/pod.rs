@@ -1,0 +1,304 @@
+//! What the scheduler reads of a pod.
+
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+use k8s_openapi::{NamespaceResourceScope, api::core::v1, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use serde::{Deserialize, de::IgnoredAny};
+use vacate_core::{
+    Protection,
+    fit::{
+        Amounts, Identity, Labels, Needs, NodeSelector, Placement, PodSelector, Progress, Role, Spread, Tenant, Term,
+        Toleration,
+    },
+    policy::LabelSelector,
+};
+
+use super::{
+    objects::EBS_DRIVER,
+    quantity::{Quantities, amount},
+};
+use crate::wire::{Condition, MIRROR_ANNOTATION, Metadata, Object, Slim, resource};
+
+const DELETION_COST_ANNOTATION: &str = "controller.kubernetes.io/pod-deletion-cost";
+
+/// A pod, and where it is filed.
+#[derive(Clone, Debug)]
+pub(super) struct Listed {
+    pub node: String,
+    /// As `namespace/name`.
+    pub name: String,
+    /// None once it has finished.
+    pub tenant: Option<Tenant>,
+}
+
+resource!(Listed, v1::Pod, NamespaceResourceScope, listed);
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    node_name: String,
+    scheduler_name: String,
+    priority: i32,
+    containers: Vec<Container>,
+    init_containers: Vec<Container>,
+    resources: Resources,
+    overhead: Quantities,
+    node_selector: Labels,
+    affinity: Affinity,
+    tolerations: Vec<Toleration>,
+    topology_spread_constraints: Vec<Constraint>,
+    volumes: Vec<Volume>,
+    resource_claims: Vec<IgnoredAny>,
+    scheduling_gates: Vec<IgnoredAny>,
+    /// Ties it to a group of pods that are scheduled together.
+    #[serde(alias = "schedulingGroup")]
+    workload_ref: Option<IgnoredAny>,
+}
+
+/// A container's spec or its status.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Container {
+    name: String,
+    restart_policy: String,
+    resources: Resources,
+    allocated_resources: Quantities,
+    ports: Vec<Port>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Resources {
+    requests: Quantities,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Port {
+    host_port: u16,
+    protocol: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Affinity {
+    #[serde(rename = "nodeAffinity")]
+    nodes: Hard<Option<NodeSelector>>,
+    #[serde(rename = "podAffinity")]
+    with: Hard<Vec<Term>>,
+    #[serde(rename = "podAntiAffinity")]
+    apart: Hard<Vec<Term>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Hard<T: Default> {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    required: T,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Constraint {
+    max_skew: usize,
+    min_domains: usize,
+    topology_key: String,
+    when_unsatisfiable: String,
+    label_selector: Option<LabelSelector>,
+    match_label_keys: Vec<String>,
+    node_affinity_policy: String,
+    node_taints_policy: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Volume {
+    name: String,
+    persistent_volume_claim: Option<ClaimSource>,
+    ephemeral: Option<IgnoredAny>,
+    aws_elastic_block_store: Option<IgnoredAny>,
+    /// The other kinds for which the scheduler has rules.
+    #[serde(alias = "rbd", alias = "gcePersistentDisk", alias = "azureDisk", alias = "azureFile", alias = "cinder")]
+    #[serde(alias = "portworxVolume", alias = "vsphereVolume")]
+    iscsi: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ClaimSource {
+    claim_name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    phase: String,
+    start_time: Option<Timestamp>,
+    nominated_node_name: String,
+    conditions: Vec<Condition>,
+    container_statuses: Vec<Container>,
+    init_container_statuses: Vec<Container>,
+}
+
+/// An entry of `managedFields`: who wrote what.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Manager {
+    #[serde(rename = "fieldsV1")]
+    fields: Fields,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Fields {
+    #[serde(rename = "f:metadata")]
+    metadata: Written,
+    #[serde(rename = "f:spec")]
+    spec: Written,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Written {
+    #[serde(rename = "f:ownerReferences")]
+    owner: Option<IgnoredAny>,
+    #[serde(rename = "f:nodeName")]
+    node_name: Option<IgnoredAny>,
+}
+
+fn listed(Object { metadata, mut spec, status }: Object<Spec, Status>) -> Listed {
+    let (node, name) = (spec.node_name.clone(), format!("{}/{}", metadata.namespace, metadata.name));
+    if matches!(status.phase.as_str(), "Succeeded" | "Failed") {
+        return Listed { node, name, tenant: None };
+    }
+    let role = match metadata.controller().as_ref().map(|owner| owner.kind.as_str()) {
+        _ if metadata.annotations.contains_key(MIRROR_ANNOTATION) => Role::Fixture,
+        Some("DaemonSet") => Role::Fixture,
+        Some("StatefulSet") => Role::Stateful,
+        Some(_) => Role::Replica,
+        None => Role::Bare,
+    };
+    if role == Role::Fixture && !node.is_empty() {
+        // It names the node, which is all that keeps the pods of a DaemonSet from sharing their needs.
+        spec.affinity.nodes.required = None;
+    }
+    let claim = |volume: &Volume| match (&volume.persistent_volume_claim, volume.ephemeral) {
+        (Some(source), _) => Some(format!("{}/{}", metadata.namespace, source.claim_name)),
+        (_, ephemeral) => ephemeral.map(|_| format!("{name}-{}", volume.name)),
+    };
+    let has = |kind: &str, value: &str| status.conditions.iter().any(|it| it.r#type == kind && it.status == value);
+    let tenant = Tenant {
+        role,
+        progress: match node.is_empty() {
+            _ if metadata.deletion_timestamp.is_some() => Progress::Terminating,
+            false if has("Ready", "True") => Progress::Ready,
+            false => Progress::Unready,
+            true if !status.nominated_node_name.is_empty() => Progress::Nominated,
+            true if has("PodScheduled", "False") => Progress::Refused,
+            true => Progress::New,
+        },
+        claims: spec.volumes.iter().filter_map(claim).collect(),
+        protection: Protection::of(&metadata.annotations, status.start_time).map(Box::new),
+        priority: spec.priority,
+        deletion_cost: metadata.annotations.get(DELETION_COST_ANNOTATION).and_then(|it| it.parse().ok()).unwrap_or(0),
+        needs: Arc::new(needs(&metadata, spec, &status)),
+        identity: Arc::new(Identity { namespace: metadata.namespace, labels: metadata.labels }),
+    };
+    Listed { node, name, tenant: Some(tenant) }
+}
+
+fn needs(metadata: &Metadata, spec: Spec, status: &Status) -> Needs {
+    let (requests, unmodelled) = (requests(&spec, status), unmodelled(metadata, &spec));
+    let ports = spec.containers.into_iter().chain(spec.init_containers).flat_map(|container| container.ports);
+    let labels = spec.node_selector.into_iter().map(|(key, value)| NodeSelector::label(key, vec![value]));
+    let scoped = |mut term: Term| {
+        if term.pods.namespaces.is_empty() && term.pods.namespace_selector.is_none() {
+            term.pods.namespaces.push(metadata.namespace.clone());
+        }
+        term
+    };
+    let hard = spec.topology_spread_constraints.into_iter().filter(|it| it.when_unsatisfiable != "ScheduleAnyway");
+    Needs {
+        requests,
+        placement: Placement {
+            selectors: labels.chain(spec.affinity.nodes.required).collect(),
+            tolerations: spec.tolerations,
+        },
+        ports: ports.filter(|port| port.host_port > 0).map(|port| (port.host_port, port.protocol)).collect(),
+        // The API server has already merged the `matchLabelKeys` of these terms into their selectors.
+        affinity: spec.affinity.with.required.into_iter().map(scoped).collect(),
+        anti_affinity: spec.affinity.apart.required.into_iter().map(scoped).collect(),
+        spreads: hard.map(|constraint| spread(metadata, constraint)).collect(),
+        inline_disks: spec.volumes.iter().filter_map(|it| it.aws_elastic_block_store.map(|_| EBS_DRIVER)).collect(),
+        unmodelled,
+    }
+}
+
+fn spread(metadata: &Metadata, constraint: Constraint) -> Spread {
+    let mut selector = constraint.label_selector;
+    for (key, value) in constraint.match_label_keys.iter().filter_map(|key| metadata.labels.get_key_value(key)) {
+        if let Some(selector) = &mut selector {
+            selector.require(key, value);
+        }
+    }
+    let pods = PodSelector {
+        // Here, and only here, the scheduler takes an empty selector to count nothing.
+        label_selector: selector.filter(|selector| *selector != LabelSelector::default()),
+        namespaces: vec![metadata.namespace.clone()],
+        namespace_selector: None,
+    };
+    Spread {
+        term: Term { pods, topology_key: constraint.topology_key },
+        max_skew: constraint.max_skew,
+        min_domains: constraint.min_domains,
+        honors_affinity: constraint.node_affinity_policy != "Ignore",
+        honors_taints: constraint.node_taints_policy == "Honor",
+    }
+}
+
+fn unmodelled(metadata: &Metadata, spec: &Spec) -> Option<&'static str> {
+    // A binding leaves no entry, so whoever wrote both the owner and the node took the node from a template.
+    let names_node = |Manager { fields }: &Manager| fields.metadata.owner.and(fields.spec.node_name).is_some();
+    let has_disk = |volume: &Volume| volume.aws_elastic_block_store.or(volume.iscsi).is_some();
+    let reasons = [
+        (!["", "default-scheduler"].contains(&spec.scheduler_name.as_str()), "has a scheduler of its own"),
+        (metadata.managed_fields.iter().any(names_node), "is given its node by its controller"),
+        (!spec.resource_claims.is_empty(), "has resource claims, which are not simulated"),
+        (!spec.scheduling_gates.is_empty(), "has scheduling gates"),
+        (spec.workload_ref.is_some(), "is scheduled as one of a group, which is not simulated"),
+        (spec.volumes.iter().any(|it| it.ephemeral.is_some()), "has an ephemeral volume, which is not simulated"),
+        (spec.volumes.iter().any(has_disk), "has a disk without a claim, which is not simulated"),
+    ];
+    reasons.into_iter().find_map(|(applies, why)| applies.then_some(why))
+}
+
+/// The most that the pod needs at any time. Init containers run one by one, beside the sidecars that came before.
+fn requests(spec: &Spec, status: &Status) -> Amounts {
+    let statuses = || status.container_statuses.iter().chain(&status.init_container_statuses);
+    let mut amounts = BTreeMap::from([("pods", 1)]);
+    let containers = spec.containers.iter().chain(&spec.init_containers).chain(statuses());
+    let lists = containers.map(|it| &it.resources.requests).chain([&spec.resources.requests, &spec.overhead]);
+    for resource in lists.flat_map(Quantities::keys) {
+        let read = |list: &Quantities| list.get(resource).map_or(0, |text| amount(resource, text).unwrap_or(u64::MAX));
+        // While a container is being resized, the larger size counts.
+        let request = |container: &Container| {
+            let actual = statuses().filter(|status| status.name == container.name);
+            let lists = actual.flat_map(|status| [&status.resources.requests, &status.allocated_resources]);
+            lists.map(read).fold(read(&container.resources.requests), u64::max)
+        };
+        amounts.entry(resource).or_insert_with(|| {
+            let (mut sidecars, mut peak) = (0_u64, read(&spec.resources.requests));
+            for container in &spec.init_containers {
+                let running = sidecars.saturating_add(request(container));
+                peak = peak.max(running);
+                if container.restart_policy == "Always" {
+                    sidecars = running;
+                }
+            }
+            let running = spec.containers.iter().map(request).fold(sidecars, u64::saturating_add);
+            peak.max(running).saturating_add(read(&spec.overhead))
+        });
+    }
+    amounts.into_iter().map(|(resource, amount)| (resource.to_owned(), amount)).collect()
+}

@@ -1,0 +1,66 @@
+//! What it takes to empty a node, and what keeps one.
+
+use jiff::Timestamp;
+use serde_json::json;
+use vacate_core::{fit::Load, policy::DisruptionBudget};
+
+use crate::{Object, layout, node, pod, stays};
+
+fn load(pods: &[Object], budgets: &[DisruptionBudget]) -> Load {
+    layout(&[&[node("a")], pods].concat()).load("a", budgets, Timestamp::UNIX_EPOCH).unwrap()
+}
+
+#[test]
+fn only_pods_that_a_drain_moves_count() {
+    let pods = [
+        pod("web", "a"),
+        pod("dear", "a").with("spec priority", 1 << 26),
+        pod("cheap", "a").with("metadata annotations controller.kubernetes.io/pod-deletion-cost", "-2000000000"),
+        pod("agent", "a").owner("DaemonSet"),
+        pod("static", "a").owner("Node").with("metadata annotations kubernetes.io/config.mirror", "hash"),
+        pod("done", "a").with("status phase", "Failed"),
+        pod("going", "a").terminating(),
+    ];
+    assert_eq!(load(&pods, &[]), Load { movable: 3, cost: 5.0, obstacle: None });
+    assert_eq!(layout(&pods).load("a", &[], Timestamp::UNIX_EPOCH), None);
+}
+
+#[test]
+fn annotations_and_budgets_keep_a_node() {
+    let agent = pod("agent", "a").owner("DaemonSet").with("metadata annotations karpenter.sh/do-not-disrupt", "true");
+    assert_eq!(load(&[agent], &[]).obstacle.unwrap(), "pod default/agent is protected by karpenter.sh/do-not-disrupt");
+    let budget = |selector, allows| DisruptionBudget {
+        namespace: "default".into(),
+        name: "guard".into(),
+        selector: serde_json::from_value(selector).unwrap(),
+        allows,
+        allows_unready: true,
+    };
+    let (web, of) = ([pod("web", "a")], |app| json!({"matchLabels": {"app": app}}));
+    assert_eq!(load(&web, &[budget(of("web"), true), budget(of("db"), false)]).obstacle, None);
+    for selector in [of("web"), json!({})] {
+        let obstacle = load(&web, &[budget(selector, false)]).obstacle;
+        assert_eq!(obstacle.unwrap(), "budget guard allows no disruption of pod default/web");
+    }
+    assert_eq!(load(&[pod("web", "a").with("status", json!({}))], &[budget(of("web"), false)]).obstacle, None);
+}
+
+#[test]
+fn what_cannot_be_simulated_keeps_a_node() {
+    let pinned = json!([{"fieldsV1": {"f:metadata": {"f:ownerReferences": {}}, "f:spec": {"f:nodeName": {}}}}]);
+    for (path, value, why) in [
+        ("metadata ownerReferences", json!([]), "has no controller"),
+        ("metadata managedFields", pinned, "is given its node by its controller"),
+        ("spec schedulerName", json!("volcano"), "has a scheduler of its own"),
+        ("spec resourceClaims", json!([{"name": "gpu"}]), "has resource claims"),
+        ("spec tolerations", json!([{"operator": "Exists"}]), "tolerates a cordon"),
+        ("spec volumes", json!([{"name": "scratch", "ephemeral": {}}]), "has an ephemeral volume"),
+        ("spec volumes", json!([{"name": "disk", "rbd": {}}]), "has a disk without a claim"),
+        ("spec volumes", json!([{"persistentVolumeClaim": {"claimName": "lost"}}]), "uses claim default/lost"),
+    ] {
+        let pods = [pod("web", "a").with(path, value)];
+        let obstacle = load(&pods, &[]).obstacle.unwrap_or_default();
+        assert!(obstacle.starts_with(&format!("pod default/web {why}")), "{why}: {obstacle}");
+        stays(why, &pods);
+    }
+}

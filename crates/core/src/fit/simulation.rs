@@ -1,0 +1,175 @@
+//! Which pods must move if some nodes go, and whether each is sure of a place.
+
+use std::{cmp::Reverse, ops::Range};
+
+use rustc_hash::FxHashSet;
+
+use super::{
+    Layout, Progress, Role, Tenant,
+    crowds::Crowds,
+    neighbours::{Neighbours, Upheaval},
+    pressure::Pressure,
+    terrain::{Demand, Nodes, Terrain},
+};
+
+/// Answers questions about removing nodes from one [`Layout`].
+pub struct Simulation<'a> {
+    layout: &'a Layout,
+    terrain: Terrain<'a>,
+    neighbours: Neighbours<'a>,
+    pods: Vec<Pod<'a>>,
+    /// By node, its part of `pods`.
+    residents: Vec<Range<usize>>,
+    leaving: Nodes,
+    /// The nodes that take pods.
+    hosts: Nodes,
+    /// The pods that need a place even if no further node goes, or why nobody can tell whether they will find one.
+    waiting: Result<Vec<usize>, String>,
+    /// That of those pods, and of others that may take room but are owed none.
+    pressure: Pressure,
+}
+
+struct Pod<'a> {
+    name: &'a str,
+    tenant: &'a Tenant,
+    family: usize,
+    demand: Demand,
+}
+
+impl<'a> Simulation<'a> {
+    pub(super) fn new(layout: &'a Layout, leaving: &[&str]) -> Self {
+        let (mut terrain, mut crowds, mut pods) = (Terrain::new(layout), Crowds::default(), Vec::new());
+        let names: FxHashSet<_> = leaving.iter().collect();
+        let leaving = terrain.filter(|node| names.contains(&terrain.nodes[node].0));
+        let hosts = terrain.filter(|node| terrain.nodes[node].1.takes_pods && !leaving.contains(node));
+        let mut add = |name: &str, node: Option<usize>| {
+            let start = pods.len();
+            pods.extend(layout.tenants(name).map(|(name, tenant)| Pod {
+                name,
+                tenant,
+                family: crowds.add(tenant, node),
+                demand: terrain.settle(tenant, node),
+            }));
+            start..pods.len()
+        };
+        let nodes = layout.nodes.keys().enumerate();
+        let residents = nodes.map(|(node, name)| add(name, (!leaving.contains(node)).then_some(node))).collect();
+        let pending = add(Layout::PENDING, None);
+        // The pods of a deleted Node are about to be deleted too, and replaced.
+        let deleted =
+            layout.pods.keys().filter(|name| &***name != Layout::PENDING && !layout.nodes.contains_key(*name));
+        let orphans: Vec<_> = deleted.flat_map(|name| add(name, None)).collect();
+        crowds.gather(layout);
+        let (neighbours, pressure) = (Neighbours::new(crowds, leaving.clone()), Pressure::new(terrain.free.len()));
+        let waiting = Ok(Vec::new());
+        let mut simulation = Self { layout, terrain, neighbours, pods, residents, leaving, hosts, waiting, pressure };
+        simulation.waiting = simulation.queue_up(pending, orphans);
+        simulation
+    }
+
+    /// Puts the pods that move anyway under way, and returns those that are owed a place.
+    fn queue_up(&mut self, pending: Range<usize>, mut displaced: Vec<usize>) -> Result<Vec<usize>, String> {
+        let (mut owed, mut others) = (Vec::new(), Vec::new());
+        for number in pending.filter(|pod| !self.pods[*pod].tenant.is_terminating()) {
+            let pod = &self.pods[number];
+            let is_unmodelled = self.layout.unmodelled(pod.name, pod.tenant).is_some();
+            match self.suitable(pod, &self.hosts) {
+                _ if pod.tenant.progress == Progress::Nominated => others.push(number),
+                _ if pod.tenant.progress == Progress::Refused && is_unmodelled => {}
+                Err(_) => {}
+                Ok(nodes) if pod.tenant.role != Role::Fixture && self.is_admitted(pod, &nodes) => owed.push(number),
+                // It has room, and the pods that keep it out may be among those that move.
+                Ok(_) => others.push(number),
+            }
+        }
+        displaced.extend(self.leaving.ones().flat_map(|node| self.residents[node].clone()));
+        for number in displaced {
+            let Pod { tenant, family, .. } = self.pods[number];
+            if tenant.comes_back() {
+                owed.push(number);
+            } else if !tenant.is_terminating() {
+                self.neighbours.set_roaming(family);
+            }
+        }
+        for pod in owed.iter().chain(&others).map(|pod| &self.pods[*pod]) {
+            self.pressure.add(&pod.demand);
+            self.neighbours.set_roaming(pod.family);
+        }
+        let unmodelled =
+            owed.iter().find_map(|pod| self.layout.unmodelled(self.pods[*pod].name, self.pods[*pod].tenant));
+        unmodelled.map_or_else(|| Ok(self.distinct(owed)), |why| Err(format!("{why}, and is waiting for a node")))
+    }
+
+    /// Whether every pod is sure of a place if these nodes go too; if not, which pod is not, and why. They may be
+    /// cordoned already. No answer depends on an earlier question.
+    pub fn without(&mut self, nodes: &[&str]) -> Result<(), String> {
+        let (mut hosts, mut pressure) = (self.hosts.clone(), self.pressure.clone());
+        let (mut upheaval, mut moving) = (Upheaval::default(), Vec::new());
+        for name in nodes {
+            let node = self.terrain.number(name).ok_or_else(|| format!("node {name} is not known"))?;
+            if self.leaving.contains(node) || upheaval.nodes.contains(&node) {
+                continue;
+            }
+            hosts.remove(node);
+            upheaval.nodes.push(node);
+            for number in self.residents[node].clone() {
+                let pod = &self.pods[number];
+                self.layout.anchor(name, pod.name, pod.tenant).map_or(Ok(()), Err)?;
+                upheaval.add(&self.neighbours.crowds.families[pod.family], node, pod.tenant);
+                if pod.tenant.comes_back() {
+                    pressure.add(&pod.demand);
+                    moving.push(number);
+                }
+            }
+        }
+        let (moving, waiting) = (self.distinct(moving), self.waiting.as_ref()?);
+        moving.iter().chain(waiting).map(|pod| &self.pods[*pod]).try_for_each(|pod| {
+            self.check(pod, &hosts, &pressure, &upheaval)
+                .map_err(|why| format!("pod {} may find no node: {why}", pod.name))
+        })
+    }
+
+    /// One of each kind, with the largest first, as those are the likeliest to find no place.
+    fn distinct(&self, mut pods: Vec<usize>) -> Vec<usize> {
+        let kind = |pod: usize| (Reverse(&self.pods[pod].demand), self.pods[pod].family, &self.pods[pod].tenant.claims);
+        pods.sort_by_key(|pod| kind(*pod));
+        pods.dedup_by_key(|pod| kind(*pod));
+        pods
+    }
+
+    fn check(
+        &self,
+        pod: &Pod<'a>,
+        hosts: &Nodes,
+        pressure: &Pressure,
+        upheaval: &Upheaval,
+    ) -> Result<(), &'static str> {
+        let nodes = self.suitable(pod, hosts)?;
+        let outlook = self.neighbours.outlook(&self.terrain, &self.neighbours.crowds.families[pod.family], upheaval);
+        if outlook.is_sure_of(&nodes, |nodes, rivals| pressure.spares(&pod.demand, &self.terrain.free, nodes, rivals)) {
+            Ok(())
+        } else if nodes.ones().any(|node| outlook.admits(node)) {
+            Err("the other pods that move could take every place that it has")
+        } else {
+            Err("host ports, pod affinity, anti-affinity or topology spread keep it off every node with room")
+        }
+    }
+
+    /// The `hosts` that would take a pod now, were it not for its neighbours.
+    fn suitable(&self, pod: &Pod<'a>, hosts: &Nodes) -> Result<Nodes, &'static str> {
+        let mut nodes = Some(hosts.clone()).filter(|nodes| !nodes.is_clear()).ok_or("no other node takes pods")?;
+        for (filter, why) in self.terrain.filters(pod.tenant, &pod.demand) {
+            nodes.intersect_with(&filter);
+            if nodes.is_clear() {
+                return Err(why);
+            }
+        }
+        Ok(nodes)
+    }
+
+    fn is_admitted(&self, pod: &Pod<'a>, nodes: &Nodes) -> bool {
+        let family = &self.neighbours.crowds.families[pod.family];
+        let outlook = self.neighbours.outlook(&self.terrain, family, &Upheaval::default());
+        nodes.ones().any(|node| outlook.admits(node))
+    }
+}
