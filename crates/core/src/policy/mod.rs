@@ -17,6 +17,7 @@ mod values;
 use jiff::Timestamp;
 use serde_json::Value;
 
+pub(crate) use self::obstacle::Evictee;
 pub use self::{
     consolidate::{Candidate, Finding, Inquiry, Occupancy, consolidate},
     directive::{Directive, GateCall, GateStage, Handling, Mandate},
