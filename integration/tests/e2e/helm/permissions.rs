@@ -8,7 +8,7 @@ use std::{
 use anyhow::Result;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
-use vacate_sandbox::{Budget, Controller, Sandbox, aws::Transition, messages};
+use vacate_sandbox::{Budget, Controller, Output, Sandbox, aws::Transition, messages};
 
 use super::{
     chart::{everything, read},
@@ -25,6 +25,7 @@ async fn the_default_values_have_exactly_the_permissions_they_use() -> Result<()
     let values = json!({"clusterName": "sandbox", "sqsMsgVisibilityTimeoutSec": 2});
     let installation = Installation::start(&sandbox, values, &["base", "maintenance_polling"]).await?;
 
+    expect_check_passes(&sandbox).await?;
     scale_in_a_busy_node(&sandbox, Duration::ZERO).await?;
     scale_in_an_instance_that_never_joined(&sandbox).await?;
 
@@ -39,6 +40,7 @@ async fn every_feature_on_two_replicas_has_exactly_the_permissions_it_uses() -> 
     values["waitForLoadBalancers"] = false.into();
     let installation = Installation::start(&sandbox, values, &iam).await?;
 
+    expect_check_passes(&sandbox).await?;
     scale_in_a_busy_node(&sandbox, Duration::from_secs(40)).await?;
     scale_in_an_instance_that_never_joined(&sandbox).await?;
     interrupt_a_deployment_that_surges(&sandbox).await?;
@@ -46,6 +48,19 @@ async fn every_feature_on_two_replicas_has_exactly_the_permissions_it_uses() -> 
 
     assert_eq!((installation.replicas.len(), installation.count("vacate_leader", &[]).await?), (2, 1));
     installation.expect_all_used_and_none_denied(&sandbox).await
+}
+
+/// Runs a command as `kubectl exec deploy/vacate` would.
+async fn exec(sandbox: &Sandbox, command: &str) -> Result<Output> {
+    release::controller(sandbox, &release::pods(sandbox).await?[0]).await?.args([command]).run().await
+}
+
+async fn expect_check_passes(sandbox: &Sandbox) -> Result<()> {
+    let check = exec(sandbox, "check").await?;
+    let has_its_rbac = check.stdout.contains("system:serviceaccount:kube-system:vacate has all");
+    assert!(check.status.success() && has_its_rbac, "{}{}", check.stdout, check.stderr);
+    assert!(sandbox.aws.calls("sqs:GetQueueAttributes") > 0);
+    Ok(())
 }
 
 /// A hook of some `age` for a node with a volume, a `DaemonSet`, and a pod that outlasts the message's visibility.
@@ -62,6 +77,8 @@ async fn scale_in_a_busy_node(sandbox: &Sandbox, age: Duration) -> Result<()> {
     sandbox.wait_evicted("database").await?;
     let extended = async || Ok(sandbox.aws.calls("sqs:ChangeMessageVisibility") > 0);
     sandbox.eventually("the message is kept hidden", extended).await?;
+    let status = exec(sandbox, "status").await?;
+    assert!(status.stdout.contains(&node.name) && status.stderr.is_empty(), "{status:?}");
     sandbox.release("database").await?;
     sandbox.expect_vacated(&node).await
 }
