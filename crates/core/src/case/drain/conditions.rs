@@ -66,6 +66,11 @@ impl Conditions<'_> {
         self.config.pod_grace.unwrap_or(pod.grace)
     }
 
+    /// A node that may stay keeps its agents.
+    pub(super) fn stops_daemon_sets(&self) -> bool {
+        self.config.stop_daemon_sets && self.doomed
+    }
+
     /// Whether the pod must be told to stop now, if it is to have its grace period before `deadline`.
     pub(super) fn is_due_by(&self, deadline: Option<Deadline>, pod: &Pod, turn: &mut Turn) -> bool {
         deadline.is_some_and(|deadline| turn.due(deadline.less(self.grace(pod)).minus(MARGIN)))

@@ -71,11 +71,14 @@ impl Departure {
             return;
         }
         // Waiting for a pod only makes sense while it can be running.
-        let may_wait = !self.is_going() && !conditions.unreachable && !conditions.is_last_call(pod, turn);
-        if may_wait
-            && (is_protected(pod, conditions, survey, turn) || self.surge.holds_back(pod, conditions, survey, turn))
-        {
-            return;
+        if !self.is_going() && !conditions.unreachable {
+            if conditions.is_last_call(pod, turn) {
+                self.surge.give_up(pod, "the deadline is near", turn);
+            } else if is_protected(pod, conditions, survey, turn)
+                || self.surge.holds_back(pod, conditions, survey, turn)
+            {
+                return;
+            }
         }
         match &self.answer {
             Some(Eviction::Budget(why)) => survey.block(format!("pod {pod}: {}", excerpt(why, 200)), true),

@@ -59,8 +59,8 @@ impl Filter {
             _ if pod.is_inert() => Treatment::Stay,
             _ if config.own_pod.as_ref().is_some_and(|own| pod.is(own)) => Treatment::Last,
             Some(None) => Treatment::Undecided,
-            // A node that may stay keeps its agents. Those that replace the stopped ones have nothing to flush.
-            Some(Some(true)) if config.stop_daemon_sets && conditions.doomed => match pod.critical {
+            Some(Some(true)) if conditions.stops_daemon_sets() => match pod.critical {
+                // Those that replace the stopped ones have nothing to flush.
                 _ if pod.created > conditions.marked => Treatment::Stay,
                 true => Treatment::Go(Tier::CriticalDaemonSet),
                 false => Treatment::Go(Tier::DaemonSet),

@@ -1,4 +1,4 @@
-//! What a terminate hook waits for after the pods are gone.
+//! What a terminate hook, and the stop of `DaemonSet` pods, wait for after the other pods are gone.
 //!
 //! A volume that is still attached when its instance dies is stuck for six minutes, and so is the pod that needs it
 //! next. A load balancer that still has connections to the instance answers them with 502.
@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Conditions, conditions::MARGIN};
+use super::{Conditions, Survey, conditions::MARGIN};
 use crate::{
     Answer, Pod, TimeExt,
     case::{
@@ -15,6 +15,9 @@ use crate::{
         turn::{Attempt, Turn},
     },
 };
+
+/// A first look is routine, and holds nothing up unless it takes this long.
+const SLOW_LOOK: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Default)]
 pub(super) struct Holds {
@@ -25,36 +28,38 @@ pub(super) struct Holds {
 #[derive(Debug, Default)]
 struct Wait {
     attempt: Attempt,
+    first_look: Option<Timestamp>,
     /// What the last look found.
     pending: Option<String>,
+    failed: bool,
     over: bool,
 }
 
 impl Holds {
-    /// Returns what is still waited for.
     pub fn advance(
         &mut self,
         node: &str,
         staying: &[&Arc<Pod>],
         conditions: &Conditions<'_>,
+        survey: &mut Survey,
         turn: &mut Turn,
-    ) -> Vec<String> {
-        if !conditions.hook_owed || conditions.off {
-            return Vec::new();
+    ) {
+        let holds_something = conditions.hook_owed || conditions.stops_daemon_sets();
+        if !holds_something || conditions.off {
+            return;
         }
         // With no kubelet to unmount them, volumes come off soonest if the instance goes.
         let detaching = conditions.has_volumes && !conditions.unreachable;
-        let emptied = conditions.emptied.unwrap_or(turn.now);
-        let volumes = conditions.config.volume_timeout.filter(|_| detaching).and_then(|limit| {
+        if let Some(limit) = conditions.config.volume_timeout.filter(|_| detaching) {
+            let limit = conditions.emptied.unwrap_or(turn.now).plus(limit);
             let users = staying.iter().filter(|pod| !pod.claims.is_empty() && !pod.finished);
             let request = || DrainRequest::Volumes(node.to_owned(), users.copied().cloned().collect());
-            self.volumes.advance("the node's volumes", emptied.plus(limit), request, conditions, turn)
-        });
-        let load_balancers = conditions.config.load_balancer_timeout.and_then(|limit| {
-            let request = || DrainRequest::Targets(conditions.began);
-            self.load_balancers.advance("the load balancers", conditions.began.plus(limit), request, conditions, turn)
-        });
-        volumes.into_iter().chain(load_balancers).collect()
+            self.volumes.advance("the node's volumes", limit, request, conditions, survey, turn);
+        }
+        if let Some(limit) = conditions.config.load_balancer_timeout {
+            let (limit, request) = (conditions.began.plus(limit), || DrainRequest::Targets(conditions.began));
+            self.load_balancers.advance("the load balancers", limit, request, conditions, survey, turn);
+        }
     }
 
     pub fn answered(&mut self, hold: Hold, pending: Answer<Option<String>>) {
@@ -68,7 +73,8 @@ impl Holds {
             Ok(Some(name)) if hold == Hold::Volumes => wait.pending = Some(format!("volume {name} to detach")),
             Ok(Some(name)) => wait.pending = Some(format!("target group {name} to finish draining")),
             // A permission that is missing costs only its feature.
-            Err(failure) => wait.over |= failure.is_refusal(),
+            Err(failure) if failure.is_refusal() => wait.over = true,
+            Err(_) => wait.failed = true,
         }
     }
 }
@@ -80,20 +86,29 @@ impl Wait {
         limit: Timestamp,
         request: impl FnOnce() -> DrainRequest,
         conditions: &Conditions<'_>,
+        survey: &mut Survey,
         turn: &mut Turn,
-    ) -> Option<String> {
+    ) {
         if self.over {
-            return None;
+            return;
         }
-        let pending = self.pending.clone().unwrap_or_else(|| format!("a look at {subject}"));
+        let what = self.pending.clone().unwrap_or_else(|| format!("a look at {subject}"));
         if turn.due(conditions.loss.map_or(limit, |loss| limit.min(loss.at.minus(MARGIN)))) {
             self.over = true;
-            turn.report(Report::StoppedWaiting(pending));
-            return None;
+            // The limit may be long past when a hook comes for a drained node. Nothing was waited for then.
+            if self.first_look.is_some() {
+                turn.report(Report::StoppedWaiting(what));
+            }
+            return;
         }
         if self.attempt.start(turn) {
             turn.emit(Effect::Drain(request(), conditions.priority));
         }
-        Some(pending)
+        let first_look = *self.first_look.get_or_insert(turn.now);
+        if self.pending.is_some() || self.failed || turn.due(first_look.plus(SLOW_LOOK)) {
+            survey.afterwards.push(what);
+        } else {
+            survey.looking = true;
+        }
     }
 }

@@ -212,12 +212,12 @@ impl Drain {
         // Volumes need their driver to detach, and connections their proxy to drain, so DaemonSets come after.
         if survey.has_no_pods_to_wait_for() && self.view.is_fresh() {
             staying.extend(daemons.values().flatten().copied().chain(own));
-            survey.afterwards = self.holds.advance(&self.node.name, &staying, conditions, turn);
+            self.holds.advance(&self.node.name, &staying, conditions, survey, turn);
         }
         // The controller's pod may owe its name look-ups and credentials to them.
         let mut stopping = Survey::new(conditions.off);
         for pods in daemons.values().filter(|_| own.is_none()) {
-            let its_turn = survey.has_no_pods_to_wait_for() && self.view.is_fresh() && survey.afterwards.is_empty();
+            let its_turn = survey.has_no_pods_to_wait_for() && self.view.is_fresh() && !survey.is_held();
             self.send_off(pods, its_turn && stopping.has_no_pods_to_wait_for(), conditions, &mut stopping, turn);
         }
         survey.afterwards.extend(stopping.remainder().filter(|_| !stopping.has_no_pods_to_wait_for()));

@@ -3,7 +3,7 @@
 //! The pod is *detached*: it loses its `pod-template-hash` label, so its `ReplicaSet` lets go of it and starts another.
 //! Services and budgets select by the Deployment's labels, so they still count it, and `replicas` never changes.
 
-use std::{sync::Arc, time::Duration};
+use std::{mem, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
@@ -53,8 +53,7 @@ impl Surge {
         }
         let began = *self.began.get_or_insert(turn.now);
         if turn.due(pod.detached.as_ref().map_or(began, |detached| detached.since.min(began)).plus(limit)) {
-            self.step = Step::Over;
-            turn.report(Report::SurgeSkipped(Arc::clone(pod), "no replacement was Ready within surge-timeout".into()));
+            self.give_up(pod, "no replacement was Ready within surge-timeout", turn);
             return false;
         }
         let request = match self.step {
@@ -78,6 +77,18 @@ impl Surge {
             survey.block(format!("pod {pod}: its replacement is not Ready yet"), true);
         }
         true
+    }
+
+    /// Waits no longer, and says so if the pod is known to have asked for a replacement.
+    pub fn give_up(&mut self, pod: &Arc<Pod>, why: &str, turn: &mut Turn) {
+        let asked = match mem::replace(&mut self.step, Step::Over) {
+            Step::Unasked => pod.detached.is_some(),
+            Step::Wanted | Step::Detached => true,
+            Step::Over => false,
+        };
+        if asked {
+            turn.report(Report::SurgeSkipped(Arc::clone(pod), why.to_owned()));
+        }
     }
 
     pub fn reattach(&mut self, pod: &Arc<Pod>, priority: Priority, turn: &mut Turn) {

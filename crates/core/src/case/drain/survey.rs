@@ -17,6 +17,8 @@ pub(in crate::case) struct Survey {
     given_up: bool,
     /// What a hook waits for once the pods are gone.
     pub(super) afterwards: Vec<String>,
+    /// Whether there is more of that is not known yet.
+    pub(super) looking: bool,
     /// A pod that is to go has a volume that may need detaching.
     pub uses_volumes: bool,
     /// A pod is to be detached from its `ReplicaSet`.
@@ -48,7 +50,11 @@ impl Survey {
 
     /// Whether the instance can go.
     pub fn is_finished(&self) -> bool {
-        self.is_drained() && self.afterwards.is_empty()
+        self.is_drained() && !self.is_held()
+    }
+
+    pub(super) fn is_held(&self) -> bool {
+        self.looking || !self.afterwards.is_empty()
     }
 
     /// What holds the drain up. Pods that are merely stopping do not.
