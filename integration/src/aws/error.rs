@@ -52,7 +52,7 @@ impl Error {
             Service::Sqs => Self::new("RequestThrottled", "Request is throttled."),
             Service::Ec2 => Self::new("RequestLimitExceeded", "Request limit exceeded.")
                 .with_status(StatusCode::SERVICE_UNAVAILABLE),
-            Service::AutoScaling => Self::new("Throttling", "Rate exceeded"),
+            Service::AutoScaling | Service::Elb => Self::new("Throttling", "Rate exceeded"),
         }
     }
 
@@ -81,7 +81,7 @@ impl Error {
             Service::Ec2 => {
                 element("Response", [element("Errors", [element("Error", [detail])]), text("RequestID", uuid())])
             }
-            Service::AutoScaling => {
+            Service::AutoScaling | Service::Elb => {
                 element("ErrorResponse", [element("Error", [text("Type", fault), detail]), text("RequestId", uuid())])
             }
         };

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt, time::Duration};
 
 use super::{
-    Aws, autoscaling, ec2,
+    Aws, autoscaling, ec2, elb,
     error::{Error, Result},
     sqs,
 };
@@ -40,16 +40,18 @@ pub(super) enum Service {
     Sqs,
     Ec2,
     AutoScaling,
+    Elb,
 }
 
 impl Service {
-    const ALL: [Self; 3] = [Self::Sqs, Self::Ec2, Self::AutoScaling];
+    const ALL: [Self; 4] = [Self::Sqs, Self::Ec2, Self::AutoScaling, Self::Elb];
 
     fn prefix(self) -> &'static str {
         match self {
             Self::Sqs => "sqs",
             Self::Ec2 => "ec2",
             Self::AutoScaling => "autoscaling",
+            Self::Elb => "elasticloadbalancing",
         }
     }
 
@@ -58,6 +60,7 @@ impl Service {
             Self::Sqs => sqs::ACTIONS,
             Self::Ec2 => ec2::ACTIONS,
             Self::AutoScaling => autoscaling::ACTIONS,
+            Self::Elb => elb::ACTIONS,
         };
         names.iter().map(move |name| Action { service: self, name })
     }
@@ -143,8 +146,8 @@ impl Rules {
     }
 }
 
-/// A `scope` is `*`, a service (`sqs`, `ec2`, `autoscaling`) or an action (`sqs:DeleteMessage`, which includes its
-/// batch form).
+/// A `scope` is `*`, a service (`sqs`, `ec2`, `autoscaling`, `elasticloadbalancing`) or an action
+/// (`sqs:DeleteMessage`, which includes its batch form).
 impl Aws {
     /// Makes calls go wrong until [`Aws::recover`]. Long polls that are already waiting fail too.
     pub fn inject(&self, scope: &str, fault: Fault) {

@@ -1,12 +1,14 @@
-//! A stateful stand-in for SQS, EC2 and Auto Scaling, which real SDKs reach over HTTP.
+//! A stateful stand-in for SQS, EC2, Auto Scaling and Elastic Load Balancing, which real SDKs reach over HTTP.
 //!
-//! `queue`, `instances` and `groups` hold the state and what a test can do to it. `sqs`, `ec2` and `autoscaling` speak
-//! the wire protocols. Every call passes `gate`, which counts it and applies IAM and faults.
+//! `queue`, `instances`, `groups` and `target_groups` hold the state and what a test can do to it. `sqs`, `ec2`,
+//! `autoscaling` and `elb` speak the wire protocols. Every call passes `gate`, which counts it and applies IAM and
+//! faults.
 //!
 //! A method panics if it is given an instance, group or action that does not exist, as that is a mistake in the test.
 
 mod autoscaling;
 mod ec2;
+mod elb;
 mod error;
 mod gate;
 mod groups;
@@ -15,6 +17,7 @@ mod query;
 mod queue;
 mod server;
 mod sqs;
+mod target_groups;
 
 use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc, time::Duration};
 
@@ -27,6 +30,7 @@ pub use self::{
     groups::{Group, Hook, LifecycleAction, Transition},
     instances::{Instance, ScheduledEvent},
     queue::{QueueSettings, QueuedMessage},
+    target_groups::TargetGroup,
 };
 use crate::{Journal, kubelet::Witness};
 
@@ -57,11 +61,12 @@ struct Shared {
     witness: Option<Arc<Witness>>,
 }
 
-/// What EC2 and Auto Scaling know.
+/// What the services other than SQS know.
 struct Fleet {
     instances: BTreeMap<String, Instance>,
     groups: BTreeMap<String, Group>,
     pending: Vec<groups::Pending>,
+    target_groups: BTreeMap<String, TargetGroup>,
     page_size: usize,
     journal: Journal,
 }
@@ -79,6 +84,7 @@ impl Aws {
                 instances: BTreeMap::new(),
                 groups: BTreeMap::from([(GROUP.to_owned(), Group::default())]),
                 pending: Vec::new(),
+                target_groups: BTreeMap::new(),
                 page_size: usize::MAX,
                 journal: journal.clone(),
             }),
@@ -92,7 +98,7 @@ impl Aws {
         Ok(aws)
     }
 
-    /// The URL of all three services.
+    /// The URL of all its services.
     pub fn endpoint(&self) -> &str {
         &self.0.endpoint
     }
@@ -109,7 +115,7 @@ impl Aws {
         ]
     }
 
-    /// Cuts every EC2 and Auto Scaling listing into pages of at most this size, whatever the caller asks for.
+    /// Cuts every listing into pages of at most this size, whatever the caller asks for.
     pub fn set_page_size(&self, items: usize) {
         self.0.fleet.lock().page_size = items.max(1);
     }

@@ -46,7 +46,12 @@ impl Params {
 
     /// The page of `items` that `NextToken` asks for, and the token of the next one.
     pub fn page<'a, T>(&self, items: &'a [T], size: usize) -> Result<(&'a [T], Option<String>)> {
-        let start = match self.get("NextToken") {
+        self.page_at("NextToken", items, size)
+    }
+
+    /// The same for a service that has another name for the token.
+    pub fn page_at<'a, T>(&self, token: &str, items: &'a [T], size: usize) -> Result<(&'a [T], Option<String>)> {
+        let start = match self.get(token) {
             None => Some(0),
             Some(token) => token.strip_prefix("from-").and_then(|start| start.parse().ok()),
         };

@@ -11,7 +11,7 @@ use axum::{
 use tokio::net::TcpListener;
 
 use super::{
-    Aws, autoscaling, ec2,
+    Aws, autoscaling, ec2, elb,
     error::{Error, Result},
     gate::{Call, Service},
     query::Params,
@@ -33,8 +33,9 @@ async fn handle(State(aws): State<Aws>, headers: HeaderMap, body: Bytes) -> Resp
         (Some(name), _) => (Service::Sqs, Some(name), "application/x-amz-json-1.0"),
         (None, Some(ec2::VERSION)) => (Service::Ec2, params.get("Action"), "text/xml"),
         (None, Some(autoscaling::VERSION)) => (Service::AutoScaling, params.get("Action"), "text/xml"),
+        (None, Some(elb::VERSION)) => (Service::Elb, params.get("Action"), "text/xml"),
         _ => {
-            let message = "The sandbox serves only SQS (in JSON), EC2 and Auto Scaling.";
+            let message = "The sandbox serves only SQS (in JSON), EC2, Auto Scaling and ELBv2.";
             return Error::new("InvalidAction", message).render(Service::AutoScaling);
         }
     };
@@ -46,6 +47,7 @@ async fn handle(State(aws): State<Aws>, headers: HeaderMap, body: Bytes) -> Resp
                 Service::Sqs => sqs::perform(&aws, name, &body).await,
                 Service::Ec2 => ec2::perform(&aws, name, &params),
                 Service::AutoScaling => autoscaling::perform(&aws, name, &params).await,
+                Service::Elb => elb::perform(&aws, name, &params),
             }
         })
         .await
