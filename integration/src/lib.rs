@@ -25,6 +25,7 @@
 //!
 //! `make tools` fetches the control plane, and `make build` builds the binary. `cargo test` alone does not rebuild it.
 
+mod availability;
 pub mod aws;
 pub mod bench;
 pub mod chaos;

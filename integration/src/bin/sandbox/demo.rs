@@ -1,56 +1,68 @@
-//! A spot warning and a scale-in, checked as they are shown.
-
-use std::collections::HashSet;
+//! A spot warning, a scale-in and the move of a single replica, checked as they are shown.
 
 use anyhow::{Result, ensure};
-use vacate_sandbox::{Entry, Event, Sandbox, Worker, messages};
+use vacate_sandbox::{Budget, Sandbox, Worker, messages};
 
-use crate::stage::{APP, REPLICAS, Stage};
+use crate::stage::{APP, REPLICAS, STARTS_IN, STOPS_IN, Stage};
+
+/// The app with one replica.
+const SINGLE: &str = "login";
 
 pub async fn run() -> Result<()> {
-    let stage = Stage::set().await?;
+    let mut stage = Stage::set().await?;
     let Stage { sandbox, workers, .. } = &stage;
-    let (spot, surplus) = (&workers[0], &workers[1]);
+    let (spot, surplus, replicas) = (&workers[0], &workers[1], usize::try_from(REPLICAS)?);
 
     println!("1. EC2 takes back the spot instance under {}, with two minutes' warning.\n", spot.name);
-    stage.narrate(lose(sandbox, spot, || drop(sandbox.aws.send(messages::spot(&spot.instance))))).await?;
+    stage.narrate(lose(sandbox, spot, (APP, replicas), || warn(sandbox, spot))).await?;
 
     println!("\n2. The group scales in. A lifecycle hook holds {} until vacate lets it go.\n", surplus.name);
-    stage.narrate(lose(sandbox, surplus, || drop(sandbox.aws.scale_in(&surplus.instance)))).await?;
+    stage.narrate(lose(sandbox, surplus, (APP, replicas), || drop(sandbox.aws.scale_in(&surplus.instance)))).await?;
 
-    let fewest = fewest_ready(sandbox);
-    ensure!(fewest >= REPLICAS - 1, "the budget was broken: only {fewest} pods were Ready\n{}", sandbox.report());
-    println!("\nBoth nodes were empty before their notices were answered.");
-    println!("{APP} never had fewer than {fewest} of its {REPLICAS} pods Ready.\n");
+    let [home, spare] = add_single_replica(sandbox).await?;
+    println!(
+        "\n3. A spot warning for {}, which runs the only pod of {SINGLE}. Its budget allows no eviction,",
+        home.name
+    );
+    println!("   but its Deployment has vacate.dev/surge: \"true\", so vacate starts the replacement first.\n");
+    stage.narrate(lose(sandbox, &home, (SINGLE, 1), || warn(sandbox, &home))).await?;
+
+    let fewest = sandbox.journal.fewest_ready(APP, replicas);
+    ensure!(fewest >= replicas - 1, "the budget was broken: only {fewest} pods were Ready\n{}", sandbox.report());
+    ensure!(sandbox.journal.fewest_ready(SINGLE, 1) == 1, "{SINGLE} was down\n{}", sandbox.report());
+    println!("\nAll three nodes were empty before their notices were answered.");
+    println!("{APP} never had fewer than {fewest} of its {REPLICAS} pods Ready, and {SINGLE} always had one.\n");
+    stage.workers.extend([home, spare]);
     stage.print_nodes().await
 }
 
-/// Gives notice of a worker's end, and sees its pods through to the other nodes.
-async fn lose(sandbox: &Sandbox, worker: &Worker, give_notice: impl FnOnce()) -> Result<()> {
+fn warn(sandbox: &Sandbox, worker: &Worker) {
+    sandbox.aws.send(messages::spot(&worker.instance));
+}
+
+/// Returns the node that it runs on, and one that it can move to.
+async fn add_single_replica(sandbox: &Sandbox) -> Result<[Worker; 2]> {
+    let home = sandbox.add_node().name("node-d").label("pool", SINGLE).await?;
+    (sandbox.add_deployment(SINGLE, 1).starts_in(STARTS_IN).stops_in(STOPS_IN))
+        .annotation("vacate.dev/surge", "true")
+        .spec(|spec| spec.node_selector = Some([("pool".to_owned(), SINGLE.to_owned())].into()))
+        .await?;
+    sandbox.add_budget(SINGLE, Budget::MinAvailable(1)).await?;
+    Ok([home, sandbox.add_node().name("node-e").label("pool", SINGLE).await?])
+}
+
+/// Gives notice of a worker's end, and sees an app's pods through to the other nodes.
+async fn lose(
+    sandbox: &Sandbox,
+    worker: &Worker,
+    (app, replicas): (&str, usize),
+    give_notice: impl FnOnce(),
+) -> Result<()> {
     let pods = sandbox.pods_left(worker).await?;
     ensure!(!pods.is_empty(), "the scheduler put no pod on {}", worker.name);
     give_notice();
     sandbox.expect_vacated(worker).await?;
     let evicted = sandbox.journal.evicted();
     ensure!(pods.iter().all(|pod| evicted.contains(pod)), "a pod left without an eviction\n{}", sandbox.report());
-    sandbox.eventually("the app is whole again", async || Ok(ready_counts(sandbox).last() == Some(&REPLICAS))).await
-}
-
-/// The fewest Ready pods that the app has had since it was first whole.
-fn fewest_ready(sandbox: &Sandbox) -> i32 {
-    ready_counts(sandbox).into_iter().skip_while(|&ready| ready < REPLICAS).min().unwrap_or_default()
-}
-
-/// The number of Ready pods after each entry of the journal.
-fn ready_counts(sandbox: &Sandbox) -> Vec<i32> {
-    let mut ready = HashSet::new();
-    let count = |entry: Entry| {
-        match entry.event {
-            Event::PodReady { pod, .. } => ready.insert(pod),
-            Event::PodEvicted { pod, .. } | Event::PodDeleted { pod, .. } => ready.remove(&pod),
-            _ => false,
-        };
-        i32::try_from(ready.len()).unwrap_or(i32::MAX)
-    };
-    sandbox.journal.since(0).into_iter().map(count).collect()
+    sandbox.eventually("the app is whole again", async || Ok(sandbox.journal.ready_now(app) == replicas)).await
 }

@@ -7,6 +7,9 @@ use vacate_sandbox::{Budget, Controller, Profile, Sandbox, Worker};
 
 pub const APP: &str = "web";
 pub const REPLICAS: i32 = 6;
+/// Pods are slow enough to watch.
+pub const STARTS_IN: Duration = Duration::from_millis(1400);
+pub const STOPS_IN: Duration = Duration::from_millis(700);
 
 pub struct Stage {
     pub workers: Vec<Worker>,
@@ -22,8 +25,7 @@ impl Stage {
         for name in ["node-a", "node-b", "node-c"] {
             workers.push(sandbox.add_node().name(name).await?);
         }
-        let moment = Duration::from_millis(700);
-        sandbox.add_deployment(APP, REPLICAS).starts_in(moment * 2).stops_in(moment).await?;
+        sandbox.add_deployment(APP, REPLICAS).starts_in(STARTS_IN).stops_in(STOPS_IN).await?;
         sandbox.add_budget(APP, Budget::MaxUnavailable(1)).await?;
         let controller = sandbox.controller().start().await?;
 
