@@ -77,6 +77,18 @@ async fn a_budget_is_not_overridden_for_a_loss_that_may_not_come() -> Result<()>
 }
 
 #[tokio::test]
+async fn a_budget_is_not_overridden_long_after_the_deadline() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    let node = add_blocked_node(&sandbox, "db", 30).await?;
+    let _vacate = controller(&sandbox, &[FLAG]).start().await?;
+
+    warn_late(&sandbox, &node, 180);
+
+    wait_blocked(&sandbox, &node, "budget").await?;
+    expect_running(&sandbox, &["db"]).await
+}
+
+#[tokio::test]
 async fn a_budget_is_not_overridden_by_default() -> Result<()> {
     let sandbox = Sandbox::start().await?;
     let node = add_blocked_node(&sandbox, "db", 30).await?;

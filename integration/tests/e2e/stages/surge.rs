@@ -150,9 +150,9 @@ async fn a_new_process_goes_on_waiting_for_replacements_and_does_not_renew_the_l
     wait_detached(&sandbox, "old", &old).await?;
 
     first.kill();
-    let mut note = serde_json::from_str(&sandbox.pods().get(&old).await?.annotations()[DETACHED])?;
-    backdate(&mut note, Duration::from_mins(5));
-    let patch = Patch::Merge(json!({"metadata": {"annotations": {DETACHED: note.to_string()}}}));
+    let mut detached = serde_json::from_str(&sandbox.pods().get(&old).await?.annotations()[DETACHED])?;
+    backdate(&mut detached, Duration::from_mins(5));
+    let patch = Patch::Merge(json!({"metadata": {"annotations": {DETACHED: detached.to_string()}}}));
     sandbox.pods().patch(&old, &PatchParams::default(), &patch).await?;
     let _second = controller(&sandbox, &[]).start().await?;
 

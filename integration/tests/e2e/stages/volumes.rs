@@ -62,14 +62,15 @@ async fn a_stuck_volume_is_given_up_at_the_limit() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_stuck_volume_is_given_up_before_the_hook_expires() -> Result<()> {
+async fn a_stuck_volume_is_given_up_in_time_to_complete_the_hook() -> Result<()> {
     let sandbox = Sandbox::start().await?;
     let node = add_node_with_volume(&sandbox, "db").await?;
-    let _vacate = controller(&sandbox, &["--volume-timeout=1h"]).start().await?;
+    let _vacate = controller(&sandbox, &["--complete-lifecycle-action-delay-seconds=60"]).start().await?;
 
-    scale_in_late(&sandbox, &node, 292);
+    // With the delay and the margin of 5 s, this leaves 7 s of the hook's 300 s.
+    scale_in_late(&sandbox, &node, 228);
 
-    sandbox.expect_vacated(&node).await
+    wait_event(&sandbox, &node, "WaitTimedOut", "volume").await
 }
 
 #[tokio::test]

@@ -17,6 +17,8 @@ use crate::{
 pub(super) const MAX_ROUNDS: u8 = 3;
 /// So many failures in a row are more than a passing overload, and worth telling.
 const PERSISTENT: u32 = 4;
+/// This long after a deadline there is no clean stop left to save, and an instance that only slept may be back.
+const TOO_LATE: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Default)]
 pub(super) struct Departure {
@@ -102,6 +104,7 @@ impl Departure {
         // The budget is about to be broken by the instance's loss. All that can be saved is the pod's clean stop.
         if let Some(loss) = conditions.loss.filter(|_| conditions.config.stop_before_deadline && self.budgeted)
             && conditions.is_due_by(Some(loss), pod, turn)
+            && turn.now < loss.at.plus(TOO_LATE)
             && self.deletion.start(turn)
         {
             let left = loss.at.elapsed_since(turn.now).saturating_sub(MARGIN / 2);

@@ -93,7 +93,8 @@ impl Wait {
             return;
         }
         let what = self.pending.clone().unwrap_or_else(|| format!("a look at {subject}"));
-        if turn.due(conditions.loss.map_or(limit, |loss| limit.min(loss.at.minus(MARGIN)))) {
+        let to_complete = MARGIN + conditions.config.completion_delay;
+        if turn.due(conditions.loss.map_or(limit, |loss| limit.min(loss.at.minus(to_complete)))) {
             self.over = true;
             // The limit may be long past when a hook comes for a drained node. Nothing was waited for then.
             if self.first_look.is_some() {
