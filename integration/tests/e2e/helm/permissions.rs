@@ -35,10 +35,9 @@ async fn the_default_values_have_exactly_the_permissions_they_use() -> Result<()
 #[tokio::test]
 async fn every_feature_on_two_replicas_has_exactly_the_permissions_it_uses() -> Result<()> {
     let sandbox = Sandbox::start().await?;
-    let iam = ["base", "maintenance_polling", "heartbeats"];
-    let mut values = everything()?;
-    values["waitForLoadBalancers"] = false.into();
-    let installation = Installation::start(&sandbox, values, &iam).await?;
+    let iam = ["base", "maintenance_polling", "heartbeats", "load_balancers"];
+    sandbox.aws.edit_target_group("ingress", |_| {});
+    let installation = Installation::start(&sandbox, everything()?, &iam).await?;
 
     expect_check_passes(&sandbox).await?;
     scale_in_a_busy_node(&sandbox, Duration::from_secs(40)).await?;
