@@ -3,7 +3,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use aws_sdk_sqs::types::QueueAttributeName;
-use vacate_core::Answer;
+use vacate_core::{Answer, InstanceId};
 
 use crate::{Aws, session::TIMEOUT};
 
@@ -54,6 +54,31 @@ impl Aws {
     pub async fn probe_target_health(&self) -> Answer<()> {
         let output = self.call("elasticloadbalancing:DescribeTargetHealth", TIMEOUT, |clients| {
             clients.elb.describe_target_health().target_group_arn("vacate-check").send()
+        });
+        output.await.map(drop)
+    }
+
+    /// Asks about a launch template that does not exist.
+    pub async fn probe_launch_templates(&self) -> Answer<()> {
+        let output = self.call("ec2:DescribeLaunchTemplates", TIMEOUT, |clients| {
+            clients.ec2.describe_launch_templates().launch_template_names("vacate-check").send()
+        });
+        output.await.map(drop)
+    }
+
+    /// Asks for an instance that does not exist to enter Standby.
+    pub async fn probe_enter_standby(&self, made_up: &InstanceId, group: &str) -> Answer<()> {
+        let output = self.call("autoscaling:EnterStandby", TIMEOUT, |clients| {
+            let request = clients.autoscaling.enter_standby().auto_scaling_group_name(group);
+            request.instance_ids(made_up.as_str()).should_decrement_desired_capacity(false).send()
+        });
+        output.await.map(drop)
+    }
+
+    /// Asks for an instance that does not exist to leave Standby.
+    pub async fn probe_exit_standby(&self, made_up: &InstanceId, group: &str) -> Answer<()> {
+        let output = self.call("autoscaling:ExitStandby", TIMEOUT, |clients| {
+            clients.autoscaling.exit_standby().auto_scaling_group_name(group).instance_ids(made_up.as_str()).send()
         });
         output.await.map(drop)
     }

@@ -4,7 +4,7 @@ use anyhow::anyhow;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::{
-    commands::{Check, Decode, Drill, Restore, Status},
+    commands::{Check, Decode, Drill, Restore, Roll, Status},
     settings::{Flags, go},
 };
 
@@ -34,6 +34,7 @@ pub enum Command {
     Status(Status),
     Drill(Box<Drill>),
     Restore(Restore),
+    Roll(Roll),
     Decode(Decode),
 }
 

@@ -34,6 +34,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
             Some(Command::Status(status)) => conclude(status.run().await),
             Some(Command::Drill(drill)) => conclude(drill.run().await),
             Some(Command::Restore(restore)) => conclude(restore.run().await),
+            Some(Command::Roll(roll)) => conclude(roll.run().await),
         }
     });
     // A name look-up that hangs must not hold up the exit.

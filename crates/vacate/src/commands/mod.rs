@@ -6,6 +6,8 @@ mod drill;
 mod output;
 mod progress;
 mod restore;
+mod roll;
+mod standing;
 mod status;
 
 use std::{process::ExitCode, sync::Arc, time::Duration};
@@ -15,7 +17,7 @@ use vacate_aws::Aws;
 use vacate_cluster::{Cluster, Connection};
 use vacate_core::{Answer, Node, case::Lane};
 
-pub use self::{check::Check, decode::Decode, drill::Drill, restore::Restore, status::Status};
+pub use self::{check::Check, decode::Decode, drill::Drill, restore::Restore, roll::Roll, status::Status};
 use crate::settings::Settings;
 
 /// How a command ends that could do its job. One that could not exits with 1, and one that was misspelt with 2.

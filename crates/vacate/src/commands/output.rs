@@ -3,7 +3,7 @@
 
 use std::{
     fmt::Write as _,
-    io::{self, Write as _},
+    io::{self, IsTerminal, Write as _},
     time::Duration,
 };
 
@@ -26,6 +26,18 @@ enum Format {
 impl Output {
     pub fn is_json(&self) -> bool {
         self.format == Format::Json
+    }
+
+    /// Whether a person is looking, so that what was printed can be drawn over.
+    pub fn is_screen(&self) -> bool {
+        !self.is_json() && io::stdout().is_terminal()
+    }
+
+    /// Draws over the screen's current line. Wrapping is off meanwhile, or a long line could not be taken back.
+    pub fn overwrite(line: &str) -> io::Result<()> {
+        let mut stdout = io::stdout().lock();
+        write!(stdout, "\r\x1b[2K\x1b[?7l{}\x1b[?7h", printable(line))?;
+        stdout.flush()
     }
 
     /// Prints `data` as one line of JSON, or else the `lines` that say the same.

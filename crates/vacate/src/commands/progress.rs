@@ -3,7 +3,9 @@
 use jiff::Timestamp;
 use serde::Serialize;
 use vacate_cluster::Cluster;
-use vacate_core::{InstanceId, Node, Outcome, Reason, Record, Stage, Stored, excerpt};
+use vacate_core::{
+    Cause, InstanceId, Node, Outcome, Reason, Record, Retirement, Stage, Stored, excerpt, policy::Phase,
+};
 
 use super::drill;
 
@@ -14,6 +16,8 @@ pub struct Progress {
     pub instance: Option<InstanceId>,
     /// The leading reason.
     pub reason: Option<&'static str>,
+    /// Set if a policy is retiring the node, whichever reason leads.
+    pub retirement: Option<Retirement>,
     pub phase: &'static str,
     pub deadline: Option<Timestamp>,
     /// None unless they were counted.
@@ -32,6 +36,7 @@ impl Progress {
             node: node.name.clone(),
             instance: node.instance(),
             reason: None,
+            retirement: None,
             phase: "unreadable",
             deadline: None,
             pods_left: None,
@@ -43,11 +48,18 @@ impl Progress {
             return Some(Self { error: Some(unreadable.1.to_string()), ..unknown });
         }
         let record = node.stored.record()?;
-        let leading = record.leading_reason().filter(|reason| reason.stage != Stage::Ended)?;
-        let phase = phase(node, record, leading.stage);
+        let retiring = record.reasons.iter().find(|reason| is_retiring(reason));
+        let leading = match record.leading_reason()? {
+            leading if leading.holds() => leading,
+            // One that merely stands ready for another's pods is not being vacated.
+            _ => retiring.or_else(|| record.at(Stage::Scheduled).find(|it| it.event.cause != Cause::Replacement))?,
+        };
+        let phase =
+            leading.event.cause.retirement().and_then(step).unwrap_or_else(|| phase(node, record, leading.stage));
         Some(Self {
             instance: Some(record.instance.clone()),
             reason: Some(name(leading)),
+            retirement: retiring.and_then(|reason| reason.event.cause.retirement()).cloned(),
             phase,
             deadline: record.at(leading.stage).filter_map(|reason| reason.event.deadline).min(),
             waiting_for: record.waiting_for.as_deref().map(|text| excerpt(text, 1000)),
@@ -58,7 +70,7 @@ impl Progress {
 
     /// Counts the pods that a drain removes, if there is to be a drain now.
     pub async fn with_pods(self, cluster: &Cluster) -> Self {
-        if matches!(self.phase, "scheduled" | "unreadable") {
+        if matches!(self.phase, "scheduled" | "queued" | "unreadable") {
             return self;
         }
         match cluster.cached_pods(&self.node).await {
@@ -71,6 +83,24 @@ impl Progress {
 /// What a reason is called.
 pub fn name(reason: &Reason) -> &'static str {
     if drill::is_drill(reason) { "drill" } else { reason.event.cause.kind() }
+}
+
+/// Whether it is a retirement that has not ended.
+pub fn is_retiring(reason: &Reason) -> bool {
+    reason.stage != Stage::Ended && reason.event.cause.retirement().is_some()
+}
+
+/// The step that a retirement is at, unless that is the drain, which is like any other.
+fn step(retirement: &Retirement) -> Option<&'static str> {
+    Some(match retirement.phase {
+        Phase::Queued => "queued",
+        Phase::Admitted => "admitted",
+        Phase::Launching => "launching",
+        Phase::BeforeDrain => "before-drain",
+        Phase::Draining => return None,
+        Phase::AfterDrain => "after-drain",
+        Phase::Terminating | Phase::AfterTermination => "terminating",
+    })
 }
 
 fn phase(node: &Node, record: &Record, stage: Stage) -> &'static str {

@@ -7,7 +7,9 @@ use clap::Args;
 use jiff::Timestamp;
 use serde_json::json;
 use vacate_cluster::Cluster;
-use vacate_core::{Node, Patch, RECORD_ANNOTATION, Reason, Stage, Stored, case::Lane};
+use vacate_core::{
+    Cause, Node, Patch, RECORD_ANNOTATION, Reason, Retirement, Stage, Stored, case::Lane, policy::Phase,
+};
 
 use super::{Exit, connect_cluster, existing_node, node_name, output::Output, progress, retried};
 use crate::settings::KubernetesFlags;
@@ -23,7 +25,7 @@ pub struct Restore {
     /// The Node's name
     #[arg(value_parser = node_name)]
     node: String,
-    /// Restore it even if its instance is going away
+    /// Restore it even if its instance is going away, or a policy is retiring it
     #[arg(long)]
     force: bool,
     #[command(flatten)]
@@ -53,11 +55,9 @@ impl Restore {
             return self.report("overtaken", &message, Exit::Trouble);
         }
         let names: Vec<_> = ended.iter().map(|reason| progress::name(reason)).collect();
-        self.report(
-            "restored",
-            &format!("{name} is restored from {}.{}", names.join(", "), remains(&after)),
-            Exit::Fine,
-        )
+        let caveats = retirement(&before).map(caveats).unwrap_or_default();
+        let message = format!("{name} is restored from {}.{}{caveats}", names.join(", "), remains(&after));
+        self.report("restored", &message, Exit::Fine)
     }
 
     fn objection(&self, node: &Node) -> Option<String> {
@@ -68,8 +68,19 @@ impl Restore {
                 unreadable.1
             ));
         }
-        let doom = holding(node).filter(|reason| reason.event.cause.is_unavoidable() && !self.force);
-        let reason = doom.max_by_key(|reason| reason.stage == Stage::Open)?;
+        if self.force {
+            return None;
+        }
+        let doom = holding(node).filter(|reason| reason.event.cause.is_unavoidable());
+        let Some(reason) = doom.max_by_key(|reason| reason.stage == Stage::Open) else {
+            // Only the controller can also take the instance out of Standby.
+            return retirement(node).map(|Retirement { policy, why, .. }| {
+                format!(
+                    "policy {policy} is retiring it ({why:?}), and would start over. Set the policy's mode to Observe, \
+                     and the controller puts its nodes back in service. Pass --force to lift the marks all the same."
+                )
+            });
+        };
         Some(match reason.event.cause.terminate_hook().filter(|_| reason.stage == Stage::Open) {
             Some(hook) => format!(
                 "group {} waits for the hook {}, and removes the instance when that expires, drained or not. \
@@ -101,14 +112,34 @@ pub async fn end_reasons(cluster: &Cluster, mut node: Arc<Node>, ends: impl Fn(&
     bail!("the Node {} keeps changing; try again", node.name)
 }
 
-/// The reasons for which a node is kept empty.
+/// The reasons for which a node is kept empty, or is on its way to that.
 pub fn holding(node: &Node) -> impl Iterator<Item = &Reason> {
-    node.stored.record().into_iter().flat_map(|record| &record.reasons).filter(|reason| reason.holds())
+    let reasons = node.stored.record().into_iter().flat_map(|record| &record.reasons);
+    reasons.filter(|reason| reason.holds() || progress::is_retiring(reason))
+}
+
+fn retirement(node: &Node) -> Option<&Retirement> {
+    holding(node).find_map(|reason| reason.event.cause.retirement())
+}
+
+/// What lifting a retirement's marks does not undo.
+fn caveats(&Retirement { ref policy, phase, launch_first, .. }: &Retirement) -> String {
+    if phase >= Phase::Terminating {
+        " Its instance may already be terminating.".to_owned()
+    } else if launch_first && phase >= Phase::Launching {
+        format!(
+            " Its instance may be in Standby, and policy {policy} then retires it even while Paused. If the policy or \
+             the controller is gone, run `aws autoscaling exit-standby`."
+        )
+    } else {
+        format!(" Policy {policy} may start on it again, unless it is Paused.")
+    }
 }
 
 /// What is still to be said of a node that vacate no longer holds.
 pub fn remains(node: &Node) -> String {
-    let scheduled = node.stored.record().is_some_and(|record| record.any_at(Stage::Scheduled));
+    let mut ahead = node.stored.record().into_iter().flat_map(|record| record.at(Stage::Scheduled));
+    let scheduled = ahead.any(|reason| matches!(reason.event.cause, Cause::ScheduledChange(_)));
     let remarks = [
         (node.unschedulable, " It stays cordoned, which is not vacate's doing."),
         (scheduled, " It will still be drained ahead of its scheduled maintenance."),

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    io::{self, IsTerminal, Write},
+    io::{self, Write},
     time::Duration,
 };
 
@@ -13,22 +13,24 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::json;
 use vacate_cluster::{Cluster, NodeChange, NodeIndex};
-use vacate_core::{Stored, TimeExt};
+use vacate_core::{Answer, FailureKind, Stored, TimeExt};
 
 use super::{
     Exit, connect_cluster,
     output::{Output, brief, table},
     progress::Progress,
     retried,
+    standing::Standing,
 };
 use crate::settings::KubernetesFlags;
 
 const REFRESH: Duration = Duration::from_secs(2);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
-/// Show the nodes that are being vacated, and what they wait for; needs only a kubeconfig
+/// Show the nodes that are being vacated, what they wait for, and the policies; needs only a kubeconfig
 ///
-/// Exits with 3 if a drain is overdue or has missed its deadline, or if a record is unreadable.
+/// Exits with 3 if a drain is overdue or has missed its deadline, if a record is unreadable, or if a policy needs
+/// attention.
 #[derive(Args)]
 pub struct Status {
     /// Go on showing changes until interrupted
@@ -40,21 +42,30 @@ pub struct Status {
     kubernetes: KubernetesFlags,
 }
 
+/// All that is shown.
+#[derive(Clone, PartialEq)]
+struct Survey {
+    nodes: Vec<Progress>,
+    /// Or why they cannot be read.
+    policies: Result<Vec<Standing>, String>,
+}
+
 impl Status {
     pub async fn run(&self) -> Result<Exit> {
         let cluster = connect_cluster(&self.kubernetes.connection()?).await?;
         // Also ahead of a watch, which would try for ever where this fails and says why.
         let nodes = retried(|| cluster.find_nodes(|node| node.stored != Stored::Nothing)).await?;
-        let rows = survey(&cluster, nodes.iter().filter_map(|node| Progress::of(node)).collect()).await;
-        self.show(&rows, true)?;
+        let survey = survey(&cluster, nodes.iter().filter_map(|node| Progress::of(node)).collect()).await;
+        self.show(&survey, true)?;
         if self.watch {
-            self.follow(&cluster, rows).await
-        } else {
-            Ok(if rows.iter().any(|row| row.needs_attention) { Exit::Trouble } else { Exit::Fine })
+            return self.follow(&cluster, survey).await;
         }
+        let troubled = survey.nodes.iter().any(|row| row.needs_attention)
+            || survey.policies.iter().flatten().any(|policy| !policy.troubles.is_empty());
+        Ok(if troubled { Exit::Trouble } else { Exit::Fine })
     }
 
-    async fn follow(&self, cluster: &Cluster, first: Vec<Progress>) -> Result<Exit> {
+    async fn follow(&self, cluster: &Cluster, first: Survey) -> Result<Exit> {
         let (index, known) = (NodeIndex::new(false), Mutex::new(BTreeMap::new()));
         let note = |NodeChange { before, after, .. }| {
             let mut known = known.lock();
@@ -84,17 +95,21 @@ impl Status {
     }
 
     fn redraws(&self) -> bool {
-        self.watch && !self.output.is_json() && io::stdout().is_terminal()
+        self.watch && self.output.is_screen()
     }
 
-    fn show(&self, rows: &[Progress], current: bool) -> io::Result<()> {
+    fn show(&self, Survey { nodes, policies }: &Survey, current: bool) -> io::Result<()> {
         let now = Timestamp::now();
-        let mut lines = if rows.is_empty() {
+        let mut lines = if nodes.is_empty() {
             vec!["No node is being vacated.".to_owned()]
         } else {
             let header = ["NODE", "REASON", "PHASE", "TIME LEFT", "PODS LEFT", "WAITING FOR"];
-            table(header, rows.iter().map(|row| cells(row, now)))
+            table(header, nodes.iter().map(|row| cells(row, now)))
         };
+        match policies {
+            Ok(policies) => lines.extend(policy_lines(policies)),
+            Err(why) => lines.push(format!("The policies cannot be read: {why}")),
+        }
         if !current {
             lines.push("This may be out of date: the Nodes cannot be watched at the moment.".to_owned());
         }
@@ -103,22 +118,52 @@ impl Status {
         } else if self.watch {
             lines.push(String::new());
         }
-        self.output.print(&json!({"time": format!("{now:.0}"), "current": current, "nodes": rows}), lines)
+        let (time, policies) = (format!("{now:.0}"), policies.as_ref().ok());
+        self.output.print(&json!({"time": time, "current": current, "nodes": nodes, "policies": policies}), lines)
     }
 }
 
-/// Counts the pods, and puts the most pressing node first.
-async fn survey(cluster: &Cluster, rows: Vec<Progress>) -> Vec<Progress> {
-    let mut rows = join_all(rows.into_iter().map(|row| row.with_pods(cluster))).await;
-    rows.sort_by_cached_key(|row| (!row.needs_attention, row.deadline.unwrap_or(Timestamp::MAX), row.node.clone()));
-    rows
+/// Counts the pods, puts the most pressing node first, and reads the policies.
+async fn survey(cluster: &Cluster, rows: Vec<Progress>) -> Survey {
+    let mut nodes = join_all(rows.into_iter().map(|row| row.with_pods(cluster))).await;
+    nodes.sort_by_cached_key(|row| (!row.needs_attention, row.deadline.unwrap_or(Timestamp::MAX), row.node.clone()));
+    let policies = match standings(cluster).await {
+        // The chart installs the resource even where policies are off, and then grants nothing on it.
+        Err(failure) if failure.kind == FailureKind::Denied && nodes.iter().all(|row| row.retirement.is_none()) => {
+            Ok(Vec::new())
+        }
+        answer => answer.map_err(|failure| failure.message),
+    };
+    Survey { nodes, policies }
+}
+
+async fn standings(cluster: &Cluster) -> Answer<Vec<Standing>> {
+    Ok(retried(|| cluster.policies()).await?.iter().flatten().map(Standing::of).collect())
+}
+
+fn policy_lines(policies: &[Standing]) -> Vec<String> {
+    if policies.is_empty() {
+        return Vec::new();
+    }
+    let rows = policies.iter().map(|policy| {
+        let counts = [policy.nodes, policy.unhealthy, policy.outdated, policy.allowed_disruptions];
+        let [nodes, unhealthy, outdated, allowed] = counts.map(|count| count.to_string());
+        [policy.name.clone(), nodes, unhealthy, outdated, allowed, policy.state.clone(), policy.message.clone()]
+    });
+    let mut lines = vec![String::new()];
+    lines.extend(table(["POLICY", "NODES", "UNHEALTHY", "OUTDATED", "ALLOWED", "STATE", "DETAIL"], rows));
+    for Standing { name, troubles, .. } in policies {
+        lines.extend(troubles.iter().map(|trouble| format!("Policy {name} needs attention: {trouble}")));
+    }
+    lines
 }
 
 fn cells(row: &Progress, now: Timestamp) -> [String; 6] {
     let remarks: Vec<_> = row.waiting_for.iter().cloned().chain(row.error.iter().map(|it| format!("({it})"))).collect();
+    let grounds = row.retirement.as_ref().map(|it| format!(" ({:?}, policy {})", it.why, it.policy));
     [
         Some(row.node.clone()),
-        row.reason.map(str::to_owned),
+        row.reason.map(|reason| format!("{reason}{}", grounds.unwrap_or_default())),
         Some(row.phase.to_owned()),
         row.deadline.map(|deadline| brief(deadline.elapsed_since(now))),
         row.pods_left.map(|count| count.to_string()),

@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, slice, time::Duration};
 
 use futures::future::join_all;
 use vacate_aws::Aws;
-use vacate_core::{Answer, Failure, FailureKind, Hook, InstanceId};
+use vacate_core::{Answer, Failure, FailureKind, Hook, InstanceId, policy::GroupSelector};
 
 use super::{
     finding::{Finding, Topic},
@@ -42,13 +42,26 @@ pub enum Action {
     RecordLifecycleActionHeartbeat,
     DescribeTargetGroups,
     DescribeTargetHealth,
+    DescribeAutoScalingGroups,
+    DescribeInstanceRefreshes,
+    DescribeLaunchTemplates,
+    EnterStandby,
+    ExitStandby,
+    TerminateInstanceInAutoScalingGroup,
+}
+
+/// The groups that the controller acts on.
+#[derive(Clone, Copy)]
+pub struct Groups<'a> {
+    pub with_nodes: &'a [&'a str],
+    pub under_policies: &'a [&'a str],
 }
 
 impl Action {
     fn service(self) -> &'static str {
         match self {
             Self::ReceiveMessage | Self::DeleteMessage | Self::ChangeMessageVisibility => "sqs",
-            Self::DescribeInstances | Self::DescribeInstanceStatus => "ec2",
+            Self::DescribeInstances | Self::DescribeInstanceStatus | Self::DescribeLaunchTemplates => "ec2",
             Self::DescribeTargetGroups | Self::DescribeTargetHealth => "elasticloadbalancing",
             _ => "autoscaling",
         }
@@ -58,9 +71,15 @@ impl Action {
         format!("{}:{self:?}", self.service())
     }
 
-    /// Whether a policy can allow it for some groups and not for others.
-    fn is_by_group(self) -> bool {
-        matches!(self, Self::CompleteLifecycleAction | Self::RecordLifecycleActionHeartbeat)
+    /// The groups to try it for, if IAM can allow it for some and not for others.
+    fn scope(self, groups: Groups<'_>) -> Option<&[&str]> {
+        match self {
+            Self::CompleteLifecycleAction | Self::RecordLifecycleActionHeartbeat => Some(groups.with_nodes),
+            Self::EnterStandby | Self::ExitStandby => Some(groups.under_policies),
+            // It names no group, so only a real instance would show whether it is allowed for that one's.
+            Self::TerminateInstanceInAutoScalingGroup => Some(&[]),
+            _ => None,
+        }
     }
 
     async fn probe(self, aws: &Aws, settings: &Settings, group: &str) -> Answer<()> {
@@ -83,14 +102,28 @@ impl Action {
             Self::RecordLifecycleActionHeartbeat => aws.heartbeat(&instance, &hook, token).await.map(drop),
             Self::DescribeTargetGroups => aws.target_groups().await.map(drop),
             Self::DescribeTargetHealth => aws.probe_target_health().await,
+            Self::DescribeAutoScalingGroups => aws
+                .groups(&[GroupSelector { names: vec![group.to_owned()], ..GroupSelector::default() }], None)
+                .await
+                .map(drop),
+            Self::DescribeInstanceRefreshes => aws.is_refreshing(group).await.map(drop),
+            Self::DescribeLaunchTemplates => aws.probe_launch_templates().await,
+            Self::EnterStandby => aws.probe_enter_standby(&instance, group).await,
+            Self::ExitStandby => aws.probe_exit_standby(&instance, group).await,
+            Self::TerminateInstanceInAutoScalingGroup => Err(Failure::new(FailureKind::Rejected, "it is never tried")),
         }
     }
 }
 
 /// Whether a failure is the fault that a probe has on purpose. Any other rejection tells nothing.
 pub fn is_expected(failure: &Failure) -> bool {
-    const CODES: [&str; 4] =
-        ["InvalidParameterValue", "ReceiptHandleIsInvalid", "ValidationError", "TargetGroupNotFound"];
+    const CODES: [&str; 5] = [
+        "InvalidLaunchTemplateName",
+        "InvalidParameterValue",
+        "ReceiptHandleIsInvalid",
+        "ValidationError",
+        "TargetGroupNotFound",
+    ];
     failure.kind == FailureKind::Rejected && CODES.iter().any(|code| failure.message.contains(code))
 }
 
@@ -107,12 +140,13 @@ struct Trial<'a> {
 }
 
 impl<'a> Trial<'a> {
-    async fn make(need: Need, action: Action, aws: &Aws, settings: &Settings, groups: &[&'a str]) -> Self {
-        let groups = if action.is_by_group() { groups } else { &[MADE_UP] };
+    async fn make(need: Need, action: Action, aws: &Aws, settings: &Settings, groups: Groups<'a>) -> Self {
+        let scope = action.scope(groups);
+        let groups = scope.unwrap_or(&[MADE_UP]);
         let answers = join_all(groups.iter().map(|group| retried(|| action.probe(aws, settings, group)))).await;
         let is_denied = |failure: &Failure| failure.kind == FailureKind::Denied;
         let denied = groups.iter().zip(&answers).filter(|(_, answer)| answer.as_ref().is_err_and(is_denied));
-        let denied_for = denied.map(|(group, _)| *group).filter(|_| action.is_by_group()).collect();
+        let denied_for = denied.map(|(group, _)| *group).filter(|_| scope.is_some()).collect();
         let failures = answers.into_iter().filter_map(Result::err);
         let failure = failures.filter(|failure| !is_expected(failure)).max_by_key(is_denied);
         Self { need, action, denied_for, failure, untried: groups.is_empty() }
@@ -131,8 +165,8 @@ impl<'a> Trial<'a> {
     }
 }
 
-/// Probes every action that the settings take. `groups` are those that have Nodes here.
-pub async fn check(aws: &Aws, settings: &Settings, groups: &[&str]) -> Vec<Finding> {
+/// Probes every action that the settings take.
+pub async fn check(aws: &Aws, settings: &Settings, groups: Groups<'_>) -> Vec<Finding> {
     let trials = needs(settings).into_iter().filter_map(|need| match need.permission {
         Permission::Iam(action) => Some(Trial::make(need, action, aws, settings, groups)),
         _ => None,

@@ -5,6 +5,7 @@ mod hooks;
 mod iam;
 mod needs;
 mod nodes;
+mod policies;
 mod queue;
 mod rbac;
 mod surge;
@@ -16,7 +17,7 @@ use clap::Args;
 use serde_json::json;
 use vacate_aws::Aws;
 use vacate_cluster::{Cluster, ServiceAccount};
-use vacate_core::{Answer, Node};
+use vacate_core::{Answer, Node, policy::Policy};
 use vacate_webhook::Webhook;
 
 use self::finding::{Finding, Topic, Verdict};
@@ -31,7 +32,7 @@ const SETTINGS: Topic = Topic("settings");
 const KUBERNETES: Topic = Topic("kubernetes");
 const ROUTING: Topic = Topic("event-rules");
 
-/// Verify the settings, the queue, permissions, nodes and hooks; changes nothing
+/// Verify the settings, the queue, permissions, nodes, hooks and policies; changes nothing
 ///
 /// Takes the controller's settings, and is best run in its pod: `kubectl exec deploy/vacate -- /vacate check`. It
 /// receives no message. Exits with 3 if a check fails.
@@ -44,6 +45,14 @@ pub struct Check {
     output: Output,
     #[command(flatten)]
     flags: Flags,
+}
+
+/// What the cluster has, for the checks in AWS to go by.
+#[derive(Default)]
+struct Contents {
+    /// None if there is no API server to ask.
+    nodes: Option<Answer<Vec<Arc<Node>>>>,
+    policies: Vec<Policy>,
 }
 
 impl Check {
@@ -59,27 +68,28 @@ impl Check {
 
     async fn examine(&self, settings: &Settings) -> Vec<Finding> {
         let aws = connect_aws(settings).await;
-        let ((in_cluster, nodes), of_queue) =
+        let ((in_cluster, contents), of_queue) =
             tokio::join!(self.examine_cluster(settings), queue::check(&aws, &settings.queue));
-        let of_fleet = examine_fleet(&aws, settings, nodes).await;
+        let of_fleet = examine_fleet(&aws, settings, contents).await;
         let routing = ROUTING.unknown("whether EventBridge sends events to the queue is not visible from here");
         [examine_settings(settings), in_cluster, of_queue, vec![routing], of_fleet].into_iter().flatten().collect()
     }
 
-    /// Also returns the Nodes, unless there is no API server to ask.
-    async fn examine_cluster(&self, settings: &Settings) -> (Vec<Finding>, Option<Answer<Vec<Arc<Node>>>>) {
+    async fn examine_cluster(&self, settings: &Settings) -> (Vec<Finding>, Contents) {
         let (cluster, caller) = match reach(settings).await {
             Ok(reached) => reached,
             Err(error) => {
                 let fix = "Check the kubeconfig or the pod's ServiceAccount token, and the way to the API server.";
                 let rbac = rbac::RBAC.unknown("the API server cannot be asked");
-                return (vec![KUBERNETES.fail(format!("{error:#}"), fix), rbac], None);
+                return (vec![KUBERNETES.fail(format!("{error:#}"), fix), rbac], Contents::default());
             }
         };
         let mut findings = vec![KUBERNETES.ok("the API server answers")];
         findings.extend(rbac::check(&cluster, settings, &caller, self.service_account.as_ref()).await);
         findings.extend(surge::check(&cluster, settings).await);
-        (findings, Some(retried(|| cluster.find_nodes(|_| true)).await))
+        let (of_policies, policies) = policies::check(&cluster, settings).await;
+        findings.extend(of_policies);
+        (findings, Contents { nodes: Some(retried(|| cluster.find_nodes(|_| true)).await), policies })
     }
 }
 
@@ -110,7 +120,10 @@ fn examine_settings(settings: &Settings) -> Vec<Finding> {
 }
 
 /// From the Nodes to their instances, and from those to their groups.
-async fn examine_fleet(aws: &Aws, settings: &Settings, nodes: Option<Answer<Vec<Arc<Node>>>>) -> Vec<Finding> {
+async fn examine_fleet(aws: &Aws, settings: &Settings, Contents { nodes, policies }: Contents) -> Vec<Finding> {
+    let listed = nodes.as_ref().and_then(|nodes| nodes.as_deref().ok());
+    let (of_policies, covered) = policies::check_groups(aws, settings, &policies, listed).await;
+    let covered: Vec<_> = covered.iter().map(String::as_str).collect();
     let (of_nodes, groups) = match nodes {
         Some(Ok(nodes)) => nodes::check(aws, settings, &nodes).await,
         unlisted => {
@@ -125,8 +138,9 @@ async fn examine_fleet(aws: &Aws, settings: &Settings, nodes: Option<Answer<Vec<
             None => vec![hooks::HOOKS.unknown("the nodes' groups are not known")],
         }
     };
-    let (of_iam, of_hooks) = tokio::join!(iam::check(aws, settings, &names), of_hooks);
-    [of_iam, of_nodes, of_hooks].into_iter().flatten().collect()
+    let (of_iam, of_hooks) =
+        tokio::join!(iam::check(aws, settings, iam::Groups { with_nodes: &names, under_policies: &covered }), of_hooks);
+    [of_iam, of_nodes, of_hooks, of_policies].into_iter().flatten().collect()
 }
 
 fn lines(findings: &[Finding]) -> Vec<String> {

@@ -1,0 +1,51 @@
+//! How a policy stands, as its status tells.
+
+use serde::Serialize;
+use vacate_core::policy::{Entry, Policy};
+
+/// The conditions that call for attention, each with the status at which it does.
+const TROUBLES: [(&str, bool); 4] = [("Valid", false), ("Halted", true), ("RepairAllowed", false), ("Conflict", true)];
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Standing {
+    pub name: String,
+    /// Whether the status is about the present spec.
+    pub current: bool,
+    /// What it is doing, or why nothing, in one word.
+    pub state: String,
+    pub message: String,
+    pub nodes: usize,
+    pub unhealthy: usize,
+    pub outdated: usize,
+    pub allowed_disruptions: usize,
+    pub in_progress: Vec<Entry>,
+    /// What someone should look at.
+    pub troubles: Vec<String>,
+}
+
+impl Standing {
+    pub fn of(policy: &Policy) -> Self {
+        let status = &policy.status;
+        let progressing = status.condition("Progressing").filter(|_| status.observed_generation == policy.generation);
+        let (state, message) = progressing
+            .map_or(("Unseen", "no controller has answered for this spec"), |condition| {
+                (&condition.reason, &condition.message)
+            });
+        let troubles = TROUBLES.into_iter().filter_map(|(r#type, holds)| {
+            status.condition(r#type).filter(|condition| condition.holds() == holds).map(|it| it.message.clone())
+        });
+        Self {
+            name: policy.name.clone(),
+            current: progressing.is_some(),
+            state: state.to_owned(),
+            message: message.to_owned(),
+            nodes: status.nodes,
+            unhealthy: status.unhealthy,
+            outdated: status.outdated,
+            allowed_disruptions: status.allowed_disruptions,
+            in_progress: status.in_progress.clone(),
+            troubles: troubles.collect(),
+        }
+    }
+}
