@@ -48,11 +48,15 @@ pub(super) struct Seen<'a> {
     pub retirement: Option<(&'a Reason, &'a Retirement)>,
 }
 
+/// What the policy's last status says of a group.
+pub(super) fn remembered(policy: &Policy, group: &Group) -> GroupStatus {
+    let known = policy.status.groups.iter().find(|memory| memory.name == group.name);
+    known.cloned().unwrap_or_else(|| GroupStatus { name: group.name.clone(), ..GroupStatus::default() })
+}
+
 impl<'a> Census<'a> {
     pub fn take(world: &World<'_>, policy: &Policy, spec: &PolicySpec, terms: &Replacement, group: &'a Group) -> Self {
-        let remembered = policy.status.groups.iter().find(|memory| memory.name == group.name);
-        let memory =
-            remembered.cloned().unwrap_or_else(|| GroupStatus { name: group.name.clone(), ..GroupStatus::default() });
+        let memory = remembered(policy, group);
         let members = group.members.iter().filter(|member| member.lifecycle != Lifecycle::Out).map(|member| {
             let mut seen = Seen::new(world, spec, terms, member, memory.roll_started);
             if seen.covered && member.lifecycle != Lifecycle::Terminating {
@@ -78,9 +82,7 @@ impl<'a> Census<'a> {
     /// The capacity that replacements have yet to bring. Nodes from before the roll count whatever their state, or
     /// one broken node would stop it for good.
     pub fn awaited(&self) -> usize {
-        self.lacking(|seen| {
-            seen.serving || (seen.member.lifecycle == Lifecycle::InService && seen.node.is_some() && !seen.newcomer)
-        })
+        self.lacking(|seen| if seen.newcomer { seen.serving && !seen.doomed } else { seen.has_joined() })
     }
 
     /// The nodes that count against a budget. One that waits for its replacement and that replacement count as one.
@@ -94,15 +96,11 @@ impl<'a> Census<'a> {
             seen.member.lifecycle == Lifecycle::Terminating && seen.node.is_some() && !is_retiring(seen)
         });
         // A group above its desired capacity lacks nothing, whatever is taken from it.
-        let leaving = self.members.iter().filter(|seen| {
-            seen.member.lifecycle == Lifecycle::InService
-                && seen.node.is_some()
-                && !seen.newcomer
-                && !seen.is_available()
-                && !is_retiring(seen)
-        });
-        let failed = entries.iter().filter(|entry| self.find(entry).is_some_and(|seen| seen.newcomer && !seen.serving));
-        (missing + replaced).max(entries.len() - failed.count() + leaving.count()) + scaling_in.count()
+        let leaving = self
+            .members
+            .iter()
+            .filter(|seen| seen.has_joined() && !seen.is_idle_newcomer() && !seen.is_available() && !is_retiring(seen));
+        (missing + replaced).max(entries.len() + leaving.count()) + scaling_in.count()
     }
 
     fn lacking(&self, counts: impl Fn(&Seen<'_>) -> bool) -> usize {
@@ -170,7 +168,28 @@ impl<'a> Seen<'a> {
     }
 
     pub fn is_available(&self) -> bool {
-        self.serving && !self.leaving
+        self.serving && !self.leaving && !self.is_recorded_as_retiring()
+    }
+
+    /// This may outlast its entry: one that is called off has yet to be undone, and may be past undoing.
+    pub fn is_recorded_as_retiring(&self) -> bool {
+        self.retirement.is_some_and(|(reason, it)| reason.stage != Stage::Ended && it.phase > Phase::Queued)
+    }
+
+    /// Whether it is a replacement that is not serving, whether yet or for good.
+    pub fn is_idle_newcomer(&self) -> bool {
+        self.newcomer && !self.serving && self.member.lifecycle != Lifecycle::Standby
+    }
+
+    fn has_joined(&self) -> bool {
+        self.member.lifecycle == Lifecycle::InService && self.node.is_some()
+    }
+
+    /// Whether it is not serving, and may yet: it is new, or has not been down for long.
+    pub fn may_come_up(&self, patience: Duration, now: Timestamp) -> bool {
+        let ready = self.details().and_then(|details| details.conditions.iter().find(|held| held.r#type == "Ready"));
+        let since = ready.and_then(|ready| ready.since).map_or(self.born, |since| since.max(self.born));
+        !self.serving && since.plus(patience) > now
     }
 
     pub fn details(&self) -> Option<&NodeDetails> {

@@ -5,30 +5,24 @@ use super::{
     census::{Census, Seen},
 };
 use crate::{
-    Cause, Event, Notice, Retirement, Stage,
-    policy::{Action, Directive, Entry, Handling, Lifecycle, Mandate, Phase, spec::OnTimeout},
+    Cause, Event, Notice, Retirement, Stage, TimeExt,
+    policy::{Action, Directive, Entry, Handling, Lifecycle, Mandate, Mode, Phase, spec::OnTimeout},
 };
 
 impl Pass<'_> {
     pub(super) fn direct(&self, plan: &mut Plan) {
         for census in &self.groups {
             let entries = || self.entries.iter().filter(|entry| entry.group == census.group.name);
-            let moving = self.standstill().is_none() && self.notes.halts.is_empty() && census.obstacle().is_none();
-            // Between two batches too, but not while a budget's window or a blocked node keeps the roll waiting.
-            let rolling = entries().any(|entry| entry.reason.is_budgeted())
-                || (census.memory.roll_started.is_some() && self.notes.is_between_batches());
+            let cordoning = self.cordons_early(census);
             let replacing = entries().any(|entry| entry.launch_first);
-            let handling = self.handling(census);
             for seen in &census.members {
-                let instance = &seen.member.instance;
+                let (instance, handling) = (&seen.member.instance, self.handling(census, seen));
                 if seen.covered && handling != Handling::default() {
                     plan.handling.insert(instance.clone(), handling);
                 }
                 if let Some(entry) = entries().find(|entry| entry.instance == *instance) {
                     self.order(seen, entry, Directive::Proceed(self.mandate(census, seen, entry)), plan);
-                } else if let Some(why) =
-                    seen.outdated.first().filter(|_| self.terms.early_cordon && moving && rolling && seen.serving)
-                {
+                } else if let Some(why) = seen.outdated.first().filter(|_| cordoning && seen.serving) {
                     let entry = Entry { phase: Phase::Queued, ..seen.entry(census.group, *why, false, self.world.now) };
                     self.order(seen, &entry, Directive::Queue, plan);
                 } else if replacing
@@ -44,9 +38,23 @@ impl Pass<'_> {
         }
     }
 
-    fn handling(&self, census: &Census<'_>) -> Handling {
+    /// Whether outdated nodes are kept cordoned: also between batches, but not while nothing is likely to move.
+    fn cordons_early(&self, census: &Census<'_>) -> bool {
+        let stopped = self.mode == Mode::Paused || !self.notes.halts.is_empty() || census.obstacle().is_some();
+        let busy = self.entries.iter().any(|entry| entry.group == census.group.name && entry.reason.is_budgeted());
+        // After each drain, the pods that moved commonly block the next node until they are Ready.
+        let settling = census
+            .memory
+            .last_replacement
+            .is_some_and(|last| self.notes.limit > 0 && last.plus(self.terms.ready_timeout.0) > self.world.now);
+        let rolling = census.memory.roll_started.is_some() && (settling || self.notes.is_between_batches());
+        self.terms.early_cordon && !stopped && (busy || rolling)
+    }
+
+    fn handling(&self, census: &Census<'_>, seen: &Seen<'_>) -> Handling {
         // A node that cannot be replaced must still be drained.
-        let can_replace = self.standstill().is_none() && census.obstacle().is_none() && self.notes.halts.is_empty();
+        let passed_over = seen.at_risk.is_some() || self.standstill().is_some() || census.obstacle().is_some();
+        let can_replace = self.notes.halts.is_empty() && (!passed_over || self.entry(&seen.member.instance).is_some());
         let or_drain = |action| if action == Action::Replace && !can_replace { Action::Drain } else { action };
         let maintenance = self.spec.maintenance.as_ref();
         Handling {

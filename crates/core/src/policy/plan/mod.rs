@@ -152,12 +152,16 @@ pub fn plan(world: &World<'_>) -> Plan {
     for pass in &mut passes {
         pass.track(&mut plan);
         pass.entries.iter().for_each(|entry| usage.add(entry));
+        // Or a bad image would take a batch from one group after another.
+        let short = pass.groups.iter().filter(|census| census.memory.roll_started.is_some() && census.awaited() > 0);
+        usage.rolling.extend(short.filter(|_| pass.mode != Mode::Observe).map(|census| census.group.name.clone()));
     }
     for mut pass in passes {
         // What is only observed takes no room from what is done.
         let mut imagined = Usage { rolling: usage.rolling.clone(), ..usage };
         pass.repair();
-        pass.roll(if pass.mode == Mode::Observe { &mut imagined } else { &mut usage }, &mut plan);
+        plan.to_check.extend(pass.roll(if pass.mode == Mode::Observe { &mut imagined } else { &mut usage }));
+        pass.note_standby();
         if pass.mode != Mode::Observe {
             pass.direct(&mut plan);
         }

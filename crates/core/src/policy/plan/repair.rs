@@ -40,9 +40,9 @@ impl Pass<'_> {
                 }
                 let repeat = repeat_after(&before, seen, repair);
                 if let Some(obstacle) = &obstacle {
-                    self.notes.waits.push(obstacle.clone());
+                    self.notes.wait(obstacle.clone());
                 } else if let Some(after) = repeat.filter(|after| *after > now) {
-                    self.notes.waits.push((
+                    self.notes.wait((
                         "RepairBackoff",
                         format!("{} replaced a repaired node, and waits until {after:.0}", seen.name()),
                     ));
@@ -57,12 +57,14 @@ impl Pass<'_> {
     }
 }
 
-/// If the instance came since the last repair, and so may be its replacement, when it may be repaired in turn.
+/// If the instance may be a repair's replacement, when it may be repaired in turn.
 fn repeat_after(memory: &GroupStatus, seen: &Seen<'_>, repair: &Repair) -> Option<Timestamp> {
     let (last, (_, due)) = memory.last_repair.zip(seen.sick)?;
     let longest = repair.backoff.0.saturating_mul(1 << MAX_DOUBLINGS);
     // One that served for long before it fell ill says nothing about the repair.
-    let is_repeat =
-        seen.born.as_second() >= last.as_second() && due < last.plus(longest).plus(repair.startup_timeout.0);
+    let soon_after = |time: Timestamp| due < time.plus(longest).plus(repair.startup_timeout.0);
+    // Of several replacements that fail together, only the first is younger than the last repair.
+    let follows = seen.born.as_second() >= last.as_second() || memory.repeated_repairs > 0;
+    let is_repeat = follows && soon_after(last) && soon_after(seen.born);
     is_repeat.then(|| due.plus(repair.backoff.0.saturating_mul(1 << memory.repeated_repairs.min(MAX_DOUBLINGS))))
 }

@@ -2,9 +2,12 @@
 
 use jiff::Timestamp;
 
-use super::{Pass, census::Census};
+use super::{
+    Pass,
+    census::{Census, remembered},
+};
 use crate::{
-    policy::{Condition, Entry, Mode, Policy, PolicyStatus, status::GroupStatus},
+    policy::{Condition, Entry, Mode, Policy, PolicyStatus},
     text::summary,
 };
 
@@ -104,9 +107,8 @@ impl Pass<'_> {
         };
         let would_disrupt = self.entries.extract_if(.., |_| observing).map(as_before).collect();
         let disrupted = self.disrupted();
-        let memory = |Census { memory, .. }| {
-            if observing { GroupStatus { name: memory.name, ..GroupStatus::default() } } else { memory }
-        };
+        // What is only imagined is not remembered, and a roll that was under way is not forgotten.
+        let memory = |census: Census<'_>| if observing { remembered(policy, census.group) } else { census.memory };
         PolicyStatus {
             observed_generation: policy.generation,
             replace_before: policy.replace_before.filter(|before| *before <= now),

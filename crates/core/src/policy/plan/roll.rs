@@ -3,57 +3,94 @@
 use std::{cmp::Reverse, collections::HashMap, sync::Arc, time::Duration};
 
 use super::{
-    Pass, Plan, Usage,
+    Pass, Usage,
     census::{Census, Seen},
     report::Note,
 };
 use crate::{
-    TimeExt, Why,
-    policy::{Lifecycle, budget, spec::Order},
+    InstanceId, Node, TimeExt, Why,
+    policy::{Condition, Lifecycle, Mode, budget, spec::Order},
 };
 
 /// How long a look at a node's pods is good for.
 const CHECK_LIFE: Duration = Duration::from_secs(5);
-/// Bounds the work of a pass.
+/// Bounds the work that a pass asks for, for each policy.
 const CHECKS_IN_A_PASS: usize = 10;
 
-enum Verdict {
-    Admit { why: Why, launch_first: bool },
-    Check,
-    Wait(Note),
+#[derive(Clone, Copy)]
+struct Admission {
+    why: Why,
+    launch_first: bool,
+}
+
+/// Each reason's limit, and what counts against it.
+struct Budgets {
+    limits: [(Why, usize); Why::BUDGETED.len()],
+    disrupted: usize,
+    /// The replacements that never served, and are being replaced in turn.
+    failed: usize,
+}
+
+impl Budgets {
+    fn reason_with_room(&self, seen: &Seen<'_>) -> Option<Why> {
+        let needed = if seen.is_idle_newcomer() {
+            // Replacing these is how a roll recovers from a bad image, and the nodes that wait for them fill the budget.
+            self.failed + 1
+        } else {
+            // One that is of no use counts as disrupted already.
+            (self.disrupted + usize::from(seen.is_available())).max(1)
+        };
+        self.limits.iter().find(|(why, limit)| seen.outdated.contains(why) && needed <= *limit).map(|(why, _)| *why)
+    }
+}
+
+/// Whether a node's drain would get stuck.
+enum Pods {
+    Movable,
+    Blocked(Note),
+    Unknown,
 }
 
 impl Pass<'_> {
-    pub(super) fn roll(&mut self, usage: &mut Usage, plan: &mut Plan) {
+    /// Returns the nodes to check before the next pass.
+    pub(super) fn roll(&mut self, usage: &mut Usage) -> Vec<(InstanceId, Arc<Node>)> {
         self.note_missing_replacements();
         let limits =
             Why::BUDGETED.map(|why| (why, budget::limit(&self.spec.budgets, why, self.total(), self.world.now)));
         self.notes.limit = limits.iter().map(|(_, limit)| *limit).max().unwrap_or_default();
 
-        let mut candidates = self.candidates();
+        let (mut candidates, mut to_check) = (self.candidates(), Vec::new());
         // Those that are being checked keep their places, so that others do not overtake them and spoil the spread.
         let mut reserved = Vec::new();
         'admitting: loop {
             self.rank(&mut candidates, &reserved);
-            let disrupted = self.disrupted() + reserved.len();
-            let room: Vec<_> =
-                limits.iter().map(|(why, limit)| (*why, limit.checked_sub(disrupted).filter(|_| *limit > 0))).collect();
+            let budgets = Budgets {
+                limits,
+                disrupted: self.disrupted() + reserved.len(),
+                failed: self.busy(&reserved).filter(|seen| seen.is_idle_newcomer()).count(),
+            };
             let obstacles: Vec<_> = self.groups.iter().map(|census| self.batch_obstacle(census)).collect();
             while let Some((group, member)) = candidates.pop() {
                 let (census, seen) = (&self.groups[group], &self.groups[group].members[member]);
-                match self.verdict(census, seen, &room, obstacles[group].as_ref(), usage) {
-                    Verdict::Wait(note) => self.notes.wait(note),
-                    Verdict::Check if plan.to_check.len() < CHECKS_IN_A_PASS => {
-                        plan.to_check.extend(
-                            seen.member.node.as_ref().map(|node| (seen.member.instance.clone(), Arc::clone(node))),
-                        );
+                let admission = match self.admission(census, seen, &budgets, obstacles[group].as_ref(), usage) {
+                    Ok(admission) => admission,
+                    Err(note) => {
+                        self.notes.wait(note);
+                        continue;
+                    }
+                };
+                match self.pods(seen, admission.why, &mut to_check) {
+                    Pods::Blocked(note) => self.notes.wait(note),
+                    Pods::Unknown => {
                         self.notes.wait(("Checking", "looking at the next nodes' pods".to_owned()));
                         reserved.push((group, member));
+                        if reserved.len() >= CHECKS_IN_A_PASS {
+                            return to_check;
+                        }
                         continue 'admitting;
                     }
-                    Verdict::Check => return,
-                    Verdict::Admit { why, launch_first } => {
-                        let entry = seen.entry(census.group, why, launch_first, self.world.now);
+                    Pods::Movable => {
+                        let entry = seen.entry(census.group, admission.why, admission.launch_first, self.world.now);
                         usage.add(&entry);
                         self.entries.push(entry);
                         self.groups[group].memory.roll_started.get_or_insert(self.world.now);
@@ -61,22 +98,39 @@ impl Pass<'_> {
                     }
                 }
             }
-            return;
+            return to_check;
+        }
+    }
+
+    /// Whoever put them there, people should know why they are passed over.
+    pub(super) fn note_standby(&mut self) {
+        for seen in self.groups.iter().flat_map(|census| &census.members) {
+            if seen.covered
+                && seen.member.lifecycle == Lifecycle::Standby
+                && self.entry(&seen.member.instance).is_none()
+            {
+                self.notes.wait(("InStandby", format!("{} is in Standby, and is not being retired", seen.name())));
+            }
         }
     }
 
     /// Ends the rolls that are done, and halts those whose replacements do not come.
     fn note_missing_replacements(&mut self) {
+        let (patience, now) = (self.terms.ready_timeout.0, self.world.now);
+        let halted = self.policy.status.condition("Halted").is_some_and(Condition::holds);
         for census in self.groups.iter_mut().filter(|census| census.memory.roll_started.is_some()) {
             let busy = self.entries.iter().any(|entry| entry.group == census.group.name);
             let more = census.members.iter().any(|seen| !seen.outdated.is_empty() || seen.at_risk.is_some());
-            let since = census.memory.last_replacement.max(census.memory.roll_started).unwrap_or(self.world.now);
+            let since = census.memory.last_replacement.max(census.memory.roll_started).unwrap_or(now);
             if census.awaited() == 0 && !busy && !more {
                 census.memory.roll_started = None;
             } else if census.awaited() > 0 && !busy {
                 let message = format!("group {} lacks Ready replacements", census.group.name);
-                let overdue = since.plus(self.terms.ready_timeout.0) <= self.world.now;
-                if overdue {
+                // A scale-out long after the last replacement gets its time too, but lifts no halt.
+                let starting = census.members.iter().any(|seen| {
+                    seen.newcomer && seen.member.lifecycle != Lifecycle::Terminating && seen.may_come_up(patience, now)
+                });
+                if since.plus(patience) <= now && (halted || !starting) {
                     self.notes.halts.push(("ReplacementNotReady", message));
                 } else {
                     self.notes.waits.push(("AwaitingReplacements", message));
@@ -91,7 +145,8 @@ impl Pass<'_> {
             census.members.iter().enumerate().map(move |(member, seen)| (group, member, seen))
         });
         let wanted = all.filter(|(_, _, seen)| {
-            let present = seen.member.lifecycle == Lifecycle::InService && !seen.doomed;
+            let present =
+                seen.member.lifecycle == Lifecycle::InService && !seen.doomed && !seen.is_recorded_as_retiring();
             present
                 && (seen.at_risk.is_some() || !seen.outdated.is_empty())
                 && self.entry(&seen.member.instance).is_none()
@@ -99,14 +154,17 @@ impl Pass<'_> {
         wanted.map(|(group, member, _)| (group, member)).collect()
     }
 
+    /// Those that are being retired, or hold a place.
+    fn busy(&self, reserved: &[(usize, usize)]) -> impl Iterator<Item = &Seen<'_>> {
+        let retiring = self.entries.iter().filter_map(|entry| self.groups.iter().find_map(|census| census.find(entry)));
+        retiring.chain(reserved.iter().map(|(group, member)| &self.groups[*group].members[*member]))
+    }
+
     /// Puts the best last: at risk, then of no use anyway, then from the zone least disrupted and with most to do.
     fn rank(&self, candidates: &mut [(usize, usize)], reserved: &[(usize, usize)]) {
         let at = |(group, member): (usize, usize)| &self.groups[group].members[member];
-        let retiring = self.entries.iter().filter_map(|entry| self.groups.iter().find_map(|census| census.find(entry)));
         let (mut busy, mut left) = (HashMap::<_, usize>::new(), HashMap::<_, usize>::new());
-        retiring
-            .chain(reserved.iter().copied().map(at))
-            .for_each(|seen| *busy.entry(&seen.member.zone).or_default() += 1);
+        self.busy(reserved).for_each(|seen| *busy.entry(&seen.member.zone).or_default() += 1);
         candidates.iter().copied().map(at).for_each(|seen| *left.entry(&seen.member.zone).or_default() += 1);
         candidates.sort_by_cached_key(|candidate| {
             let seen = at(*candidate);
@@ -144,18 +202,18 @@ impl Pass<'_> {
         }
     }
 
-    /// `room` is what each reason's budget has left, or none if it is overdrawn or shut.
-    fn verdict(
+    /// The terms on which a node may go, or why it must wait.
+    fn admission(
         &self,
         census: &Census<'_>,
         seen: &Seen<'_>,
-        room: &[(Why, Option<usize>)],
+        budgets: &Budgets,
         batch_obstacle: Option<&Note>,
         usage: &Usage,
-    ) -> Verdict {
+    ) -> Result<Admission, Note> {
         let (name, limits) = (seen.name(), self.world.limits);
         if let Some(note) = self.standstill().or_else(|| census.obstacle()) {
-            return Verdict::Wait(note);
+            return Err(note);
         }
         // Standby takes an instance out of the group's load balancers at once.
         let in_service = |other: &&Seen<'_>| other.serving && self.entry(&other.member.instance).is_none();
@@ -168,35 +226,47 @@ impl Pass<'_> {
             })
         };
         if let Some(why) = seen.at_risk {
-            return extra_obstacle.map_or(Verdict::Admit { why, launch_first: true }, Verdict::Wait);
+            let obstacle = self.notes.halts.first().cloned().or(extra_obstacle);
+            return obstacle.map_or(Ok(Admission { why, launch_first: true }), Err);
         }
 
-        // One that is of no use counts as disrupted already. Replacing it is how a roll recovers from a bad image.
         let available = seen.is_available();
-        let allowed = room
-            .iter()
-            .find(|(why, room)| seen.outdated.contains(why) && room.is_some_and(|room| room >= usize::from(available)));
+        if let Some(note) = batch_obstacle.filter(|_| available) {
+            return Err(note.clone());
+        }
+        if seen.may_come_up(self.terms.ready_timeout.0, self.world.now) {
+            return Err(("AwaitingReplacements", format!("{name} is not Ready, and may yet be")));
+        }
+        let why = budgets
+            .reason_with_room(seen)
+            .ok_or_else(|| ("Budget", "the budget allows no more disruption".to_owned()))?;
         let launch_first = available && self.terms.order == Order::LaunchFirst;
-        let rolls_full = !usage.rolling.contains(&census.group.name)
-            && limits.parallel_rolls.is_some_and(|most| usage.rolling.len() >= most);
-        let check =
-            self.world.checks.get(&seen.member.instance).filter(|check| check.time.plus(CHECK_LIFE) > self.world.now);
-        Verdict::Wait(match (batch_obstacle.filter(|_| available), allowed, extra_obstacle.filter(|_| launch_first)) {
-            (Some(note), _, _) => note.clone(),
-            _ if !seen.serving && seen.born.plus(self.terms.ready_timeout.0) > self.world.now => {
-                ("AwaitingReplacements", format!("{name} is still starting"))
-            }
-            (_, None, _) => ("Budget", "the budget allows no more disruption".to_owned()),
-            (_, _, Some(note)) => note,
-            _ if rolls_full => ("MaxParallelRolls", "max-parallel-rolls is reached".to_owned()),
-            _ if seen.details().is_some_and(|details| details.protected) => {
-                ("NodeBlocked", format!("{name} is annotated do-not-disrupt"))
-            }
-            (_, Some((why, _)), _) => match check.map(|check| &check.obstacle) {
-                None if seen.node.is_some() => return Verdict::Check,
-                Some(Some(obstacle)) => ("NodeBlocked", format!("{name}: {obstacle}")),
-                _ => return Verdict::Admit { why: *why, launch_first },
-            },
-        })
+        if let Some(note) = extra_obstacle.filter(|_| launch_first) {
+            return Err(note);
+        }
+        let rolls_full = limits.parallel_rolls.is_some_and(|most| usage.rolling.len() >= most);
+        if rolls_full && !usage.rolling.contains(&census.group.name) {
+            return Err(("MaxParallelRolls", "max-parallel-rolls is reached".to_owned()));
+        }
+        if seen.details().is_some_and(|details| details.protected) {
+            return Err(("NodeBlocked", format!("{name} is annotated do-not-disrupt")));
+        }
+        Ok(Admission { why, launch_first })
+    }
+
+    /// What the last look at a node's pods found. Asks for another if that is old.
+    fn pods(&self, seen: &Seen<'_>, why: Why, to_check: &mut Vec<(InstanceId, Arc<Node>)>) -> Pods {
+        let Some(node) = seen.member.node.as_ref().filter(|_| why.is_budgeted()) else { return Pods::Movable };
+        let check = self.world.checks.get(&seen.member.instance);
+        let fresh = check.is_some_and(|check| check.time.plus(CHECK_LIFE) > self.world.now);
+        if !fresh && to_check.len() < CHECKS_IN_A_PASS {
+            to_check.push((seen.member.instance.clone(), Arc::clone(node)));
+        }
+        // An old look is good enough to report, which keeps the status from flickering, but not to act on.
+        match check.map(|check| &check.obstacle) {
+            Some(Some(obstacle)) => Pods::Blocked(("NodeBlocked", format!("{}: {obstacle}", seen.name()))),
+            Some(None) if fresh || self.mode == Mode::Observe => Pods::Movable,
+            _ => Pods::Unknown,
+        }
     }
 }

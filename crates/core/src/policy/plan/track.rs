@@ -6,7 +6,7 @@
 use super::{Pass, Plan, census::Seen};
 use crate::{
     Stage, TimeExt,
-    policy::{Entry, GateCall, GateStage, Lifecycle, Mode, Phase, spec::OnTimeout},
+    policy::{Entry, Gate, GateCall, GateStage, Lifecycle, Mode, Phase, spec::OnTimeout},
 };
 
 impl Pass<'_> {
@@ -29,24 +29,28 @@ impl Pass<'_> {
                 ended
             };
             if let Some(entry) = kept {
+                // A crash may have lost this, and without it any new Node would pass for a Ready replacement.
+                if replacing {
+                    self.groups[at].memory.roll_started.get_or_insert(entry.admitted);
+                }
                 self.notes.halts.extend(self.halt(&entry));
                 self.entries.push(entry);
             }
         }
     }
 
-    /// Retirements that only a record knows of, because a crash came before the status was written.
+    /// Retirements that only a record knows of, because a crash came before the status was written, or the group
+    /// has passed from another policy to this one.
     fn unlisted(&self) -> Vec<Entry> {
         let members = self.groups.iter().flat_map(|census| census.members.iter().map(move |seen| (census.group, seen)));
         let recorded = members.filter_map(|(group, seen)| {
-            let (reason, retirement) = seen.retirement.filter(|(reason, _)| reason.stage != Stage::Ended)?;
+            let (reason, retirement) = seen.retirement.filter(|_| seen.is_recorded_as_retiring())?;
             let listed = self.policy.status.in_progress.iter().any(|entry| entry.instance == seen.member.instance);
             // The record may be forged, so it must be borne out.
             let borne_out =
                 seen.warrants(retirement.why, self.world.now) || seen.member.lifecycle != Lifecycle::InService;
             let entry = seen.entry(group, retirement.why, retirement.launch_first, reason.event.sent);
-            (!listed && retirement.phase > Phase::Queued && retirement.policy == self.policy.name && borne_out)
-                .then_some(entry)
+            (!listed && seen.covered && borne_out).then_some(entry)
         });
         recorded.collect()
     }
@@ -54,7 +58,7 @@ impl Pass<'_> {
     fn follow(&self, mut entry: Entry, seen: &Seen<'_>) -> Option<Entry> {
         let standby = seen.member.lifecycle == Lifecycle::Standby;
         match seen.retirement {
-            Some((reason, retirement)) if reason.stage != Stage::Ended && retirement.phase > Phase::Queued => {
+            Some((reason, retirement)) if seen.is_recorded_as_retiring() => {
                 (entry.phase, entry.since) = (retirement.phase, reason.since);
             }
             // Someone restored the node. Unless it is in Standby, that holds until the next admission.
@@ -66,6 +70,10 @@ impl Pass<'_> {
         }
         if seen.member.lifecycle == Lifecycle::Terminating {
             return (entry.phase >= Phase::Draining || entry.node.is_none() || entry.launch_first).then_some(entry);
+        }
+        // Without a Node there is no record to say so, and the wait must still be timed.
+        if standby && entry.launch_first && entry.phase < Phase::Launching {
+            (entry.phase, entry.since) = (Phase::Launching, self.world.now);
         }
         // Leaving Standby would raise the desired capacity, so a retirement that has entered it is seen through.
         let committed = entry.launch_first && (standby || entry.phase >= Phase::Launching);
@@ -106,11 +114,12 @@ impl Pass<'_> {
     /// Why a retirement that has outstayed its limit halts the roll.
     fn halt(&self, entry: &Entry) -> Option<(&'static str, String)> {
         let (terms, gates) = (&self.terms, &self.terms.gates);
-        let gate = |gate: Option<&crate::policy::Gate>, what| {
+        let gate = |gate: Option<&Gate>, what| {
             gate.filter(|gate| gate.patience().is_none()).map(|gate| (gate.timeout, "GateTimeout", what))
         };
         let (limit, reason, what) = match entry.phase {
             _ if entry.reason.is_repair() => return None,
+            Phase::Admitted => (terms.ready_timeout, "Stalled", "has made no recorded progress"),
             Phase::Launching => {
                 (terms.ready_timeout, "ReplacementNotReady", "waits in Standby, and no replacement is Ready")
             }
