@@ -1,0 +1,291 @@
+//! One Auto Scaling group, with its instances' Nodes and pods.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+use vacate_core::{
+    Answer, Facts, Failure, FailureKind, InstanceId, InstanceState, Node, NodeCondition, NodeDetails, Owner, Patch,
+    Pod, Readiness, Stored, TimeExt,
+    case::Eviction,
+    policy::{Group, Launch, Lifecycle, Member},
+};
+
+use crate::{
+    rules::History,
+    scenario::{GROUP, Image, WARM, pick},
+    world::{START, World, secs},
+};
+
+#[derive(Default)]
+pub struct Fleet {
+    pub desired: usize,
+    /// The version of the launch template. The second has the scenario's image, and all others a good one.
+    pub template: u64,
+    /// Every instance that there has been. Its place here is its name in the simulation.
+    pub machines: Vec<Machine>,
+    /// The API server's resource version.
+    pub version: u64,
+}
+
+pub struct Machine {
+    pub id: InstanceId,
+    pub lifecycle: Lifecycle,
+    pub template: u64,
+    pub image: Image,
+    pub facts: Arc<Facts>,
+    pub node: Option<Arc<Node>>,
+    pub pods: Vec<Pod>,
+    /// A budget refuses evictions until then.
+    pub held_until: Timestamp,
+    pub history: History,
+}
+
+impl Machine {
+    pub fn is_present(&self) -> bool {
+        !matches!(self.lifecycle, Lifecycle::Terminating | Lifecycle::Out)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.node.as_ref().is_some_and(|node| node.readiness == Readiness::Ready)
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.facts.state == InstanceState::Running
+    }
+}
+
+fn launch(version: u64) -> Launch {
+    Launch::Template { id: "lt".into(), version: Some(version) }
+}
+
+pub fn set_readiness(node: &mut Node, readiness: Readiness, now: Timestamp) {
+    let status = match readiness {
+        Readiness::Ready => "True",
+        Readiness::NotReady => "False",
+        Readiness::Unreachable => "Unknown",
+    };
+    node.readiness = readiness;
+    details(node).conditions = vec![NodeCondition { r#type: "Ready".into(), status: status.into(), since: Some(now) }];
+}
+
+fn details(node: &mut Node) -> &mut NodeDetails {
+    Arc::make_mut(node.details.get_or_insert_default())
+}
+
+impl Fleet {
+    /// The group as Auto Scaling describes it.
+    pub fn describe(&self) -> Group {
+        let members = self.machines.iter().filter(|it| it.lifecycle != Lifecycle::Out).map(|machine| Member {
+            instance: machine.id.clone(),
+            lifecycle: machine.lifecycle,
+            zone: machine.facts.zone.clone(),
+            instance_type: String::new(),
+            weight: 1,
+            launch: Some(launch(machine.template)),
+            node: None,
+            facts: Some(Arc::clone(&machine.facts)),
+        });
+        Group {
+            name: GROUP.into(),
+            tags: BTreeMap::from([("k8s.io/cluster-autoscaler/enabled".into(), "true".into())]),
+            desired: self.desired,
+            launch: Some(launch(self.template)),
+            members: members.collect(),
+            ..Group::default()
+        }
+    }
+
+    pub fn find(&self, id: &InstanceId) -> usize {
+        self.machines.iter().position(|machine| machine.id == *id).unwrap()
+    }
+
+    pub fn those(&self, wanted: impl Fn(&Machine) -> bool) -> Vec<usize> {
+        (0..self.machines.len()).filter(|at| wanted(&self.machines[*at])).collect()
+    }
+}
+
+impl World {
+    pub fn build_fleet(&mut self) {
+        (self.now, self.fleet.template) = (START.minus(secs(3600)), 1);
+        self.set_desired(self.scenario.size);
+        for _ in 0..self.scenario.size {
+            let at = self.add_machine(Lifecycle::InService);
+            self.join(at);
+            self.warm_up(at);
+            self.land_pod(at);
+        }
+        self.now = START;
+        self.tick();
+    }
+
+    /// What Auto Scaling and the scheduler do by themselves.
+    fn tick(&mut self) {
+        let counted = self.fleet.those(|it| matches!(it.lifecycle, Lifecycle::Pending | Lifecycle::InService));
+        for _ in counted.len()..self.fleet.desired {
+            self.launch();
+        }
+        if counted.len() > self.fleet.desired {
+            let victim = pick(&mut self.rng, &counted);
+            self.disturb(victim);
+            self.shut_down(victim);
+        }
+        for at in self.fleet.those(|it| it.is_ready() && it.pods.is_empty()) {
+            if !self.fleet.machines[at].node.as_ref().unwrap().unschedulable && self.chance(30) {
+                self.land_pod(at);
+            }
+        }
+        self.check_standby();
+        self.after(secs(1), Self::tick);
+    }
+
+    pub fn set_desired(&mut self, desired: usize) {
+        self.note(format_args!("the desired capacity is {desired}"));
+        self.fleet.desired = desired;
+        self.desired_changed();
+    }
+
+    fn add_machine(&mut self, lifecycle: Lifecycle) -> usize {
+        let (at, template) = (self.fleet.machines.len(), self.fleet.template);
+        let (launched, zone) = (Some(self.now), (at % 2).to_string());
+        self.fleet.machines.push(Machine {
+            id: InstanceId::parse(&format!("i-{at:08}")).unwrap(),
+            lifecycle,
+            template,
+            image: if template == 2 { self.scenario.image } else { Image::Good },
+            facts: Arc::new(Facts { managed: true, group: Some(GROUP.into()), launched, zone, ..Facts::default() }),
+            node: None,
+            pods: Vec::new(),
+            held_until: Timestamp::MIN,
+            history: History::default(),
+        });
+        at
+    }
+
+    fn launch(&mut self) {
+        let at = self.add_machine(Lifecycle::Pending);
+        self.note(format_args!("{at} is launched from version {}", self.fleet.template));
+        self.sometime(1..5, move |world| {
+            if world.fleet.machines[at].lifecycle == Lifecycle::Pending {
+                world.set_lifecycle(at, Lifecycle::InService);
+            }
+        });
+        self.sometime(2..7, move |world| {
+            world.join(at);
+            world.sometime(0..9, move |world| world.warm_up(at));
+        });
+    }
+
+    fn join(&mut self, at: usize) {
+        let (machine, now) = (&mut self.fleet.machines[at], self.now);
+        if machine.is_present() && machine.image != Image::NeverJoins {
+            let (name, provider_id) = (format!("node-{at}"), machine.id.to_string());
+            let created = Timestamp::from_second(now.as_second()).unwrap();
+            machine.node = Some(Arc::new(Node { uid: name.clone(), name, provider_id, created, ..Node::default() }));
+            self.edit_node(at, |node| set_readiness(node, Readiness::NotReady, now));
+        }
+    }
+
+    pub fn warm_up(&mut self, at: usize) {
+        let (machine, now) = (&mut self.fleet.machines[at], self.now);
+        let image = machine.image;
+        if machine.is_running() && image != Image::NeverReady {
+            machine.history.has_worked |= image == Image::Good;
+            self.note(format_args!("{at} is up"));
+            self.edit_node(at, |node| {
+                set_readiness(node, Readiness::Ready, now);
+                details(node).labels.insert(WARM.into(), (image == Image::Good).to_string());
+            });
+        }
+    }
+
+    pub fn set_lifecycle(&mut self, at: usize, lifecycle: Lifecycle) {
+        self.note(format_args!("{at} is {lifecycle:?}"));
+        self.fleet.machines[at].lifecycle = lifecycle;
+        self.lifecycle_changed(at);
+    }
+
+    pub fn shut_down(&mut self, at: usize) {
+        if self.fleet.machines[at].is_present() {
+            self.set_lifecycle(at, Lifecycle::Terminating);
+            self.sometime(1..4, move |world| world.power_off(at));
+            self.sometime(4..8, move |world| world.set_lifecycle(at, Lifecycle::Out));
+        }
+    }
+
+    pub fn power_off(&mut self, at: usize) {
+        Arc::make_mut(&mut self.fleet.machines[at].facts).state = InstanceState::Terminated;
+        self.sometime(0..6, move |world| {
+            let machine = &mut world.fleet.machines[at];
+            (machine.node, machine.pods) = (None, Vec::new());
+            world.fleet.version += 1;
+            world.feed_index(at);
+        });
+    }
+
+    pub fn enter_standby(&mut self, at: usize) -> Answer<bool> {
+        self.check_touch();
+        if self.fleet.machines[at].lifecycle != Lifecycle::InService {
+            return Err(Failure::new(FailureKind::Rejected, "it is not in service"));
+        }
+        self.set_lifecycle(at, Lifecycle::Standby);
+        Ok(true)
+    }
+
+    pub fn exit_standby(&mut self, at: usize) -> Answer<bool> {
+        if self.fleet.machines[at].lifecycle != Lifecycle::Standby || self.fleet.desired == self.scenario.max_size {
+            return Err(Failure::new(FailureKind::Rejected, "it is not in Standby, or the group is full"));
+        }
+        self.reach("an instance left Standby");
+        self.set_desired(self.fleet.desired + 1);
+        self.set_lifecycle(at, Lifecycle::InService);
+        Ok(true)
+    }
+
+    pub fn edit_node(&mut self, at: usize, edit: impl FnOnce(&mut Node)) {
+        let Some(node) = self.fleet.machines[at].node.as_mut().map(Arc::make_mut) else { return };
+        edit(node);
+        self.fleet.version += 1;
+        node.version = self.fleet.version;
+        self.evidence.last_write = self.now;
+        self.feed_index(at);
+    }
+
+    /// Returns the Node as it is afterwards, whether or not the patch applied.
+    pub fn patch_node(&mut self, at: usize, patch: &Patch) -> Option<Arc<Node>> {
+        if self.fleet.machines[at].node.as_ref()?.version == patch.base.version {
+            if patch.unschedulable == Some(true) && self.fleet.machines[at].is_ready() && self.chance(30) {
+                self.land_pod(at);
+            }
+            self.edit_node(at, |node| {
+                node.unschedulable = patch.unschedulable.unwrap_or(node.unschedulable);
+                node.scale_down_disabled = patch.scale_down_disabled.unwrap_or(node.scale_down_disabled);
+                node.stored = patch.record.clone().map_or(Stored::Nothing, |record| Stored::Record(Arc::new(record)));
+            });
+            self.check_patch(at, patch);
+        }
+        self.fleet.machines[at].node.clone()
+    }
+
+    fn land_pod(&mut self, at: usize) {
+        self.fleet.version += 1;
+        let (name, version) = (format!("pod-{}", self.fleet.version), self.fleet.version);
+        let owner = Some(Owner { uid: name.clone(), ..Owner::default() });
+        let pod = Pod { uid: name.clone(), name, version, owner, grace: secs(2), ..Pod::default() };
+        self.fleet.machines[at].pods.push(pod);
+    }
+
+    pub fn evict(&mut self, at: usize, uid: &str) -> Eviction {
+        if self.now < self.fleet.machines[at].held_until {
+            return Eviction::Budget("its budget allows no disruption".into());
+        }
+        self.delete_pod(at, uid)
+    }
+
+    pub fn delete_pod(&mut self, at: usize, uid: &str) -> Eviction {
+        let pods = &mut self.fleet.machines[at].pods;
+        let Some(place) = pods.iter().position(|pod| pod.uid == uid) else { return Eviction::Gone };
+        pods.remove(place);
+        self.fleet.version += 1;
+        Eviction::Accepted
+    }
+}

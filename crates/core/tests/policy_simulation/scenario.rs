@@ -1,0 +1,100 @@
+//! What a seed settles before the clock starts.
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+pub const GROUP: &str = "workers";
+/// The label that the readiness gate asks for.
+pub const WARM: &str = "warm";
+/// In seconds, like all times here: how long a node is down before it is repaired.
+pub const REPAIR_AFTER: u64 = 30;
+
+#[derive(Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "independent dimensions of the search")]
+pub struct Scenario {
+    pub size: usize,
+    pub max_size: usize,
+    pub budget_percent: usize,
+    pub observe: bool,
+    pub launch_first: bool,
+    pub forces_drains: bool,
+    pub early_cordon: bool,
+    pub http_gates: bool,
+    pub repairs: bool,
+    pub rebalance: &'static str,
+    /// The image that the group is rolled to. A bad one is mended when the storm ends.
+    pub image: Image,
+    /// For how long from the start things go wrong.
+    pub storm: u64,
+    pub fault_percent: u8,
+    /// The chance of a crash before each effect.
+    pub crash_percent: u8,
+    pub slow: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Image {
+    Good,
+    NeverJoins,
+    NeverReady,
+    FailsTheGate,
+}
+
+pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
+impl Scenario {
+    pub fn random(rng: &mut Rng) -> Self {
+        use Image::*;
+        let size = rng.usize(2..=5);
+        let image = pick(rng, &[Good, Good, Good, Good, Good, NeverJoins, NeverReady, FailsTheGate]);
+        Self {
+            size,
+            max_size: size + pick(rng, &[0, 2]),
+            budget_percent: pick(rng, &[10, 40, 40, 60]),
+            observe: rng.u8(..15) == 0,
+            launch_first: rng.u8(..3) > 0,
+            forces_drains: rng.u8(..3) == 0,
+            early_cordon: rng.u8(..4) == 0,
+            http_gates: rng.u8(..4) == 0,
+            repairs: rng.bool(),
+            rebalance: pick(rng, &["Replace", "Replace", "Drain", "Ignore"]),
+            image,
+            storm: if image == Good { pick(rng, &[30, 70, 120]) } else { 120 },
+            fault_percent: pick(rng, &[0, 5, 20]),
+            crash_percent: pick(rng, &[0, 1, 5]),
+            slow: rng.bool(),
+        }
+    }
+
+    pub fn budget(&self, nodes: usize) -> usize {
+        (nodes * self.budget_percent).div_ceil(100)
+    }
+
+    pub fn spec(&self) -> Value {
+        let gate = self.http_gates.then(|| json!({"url": "http://127.0.0.1/", "timeout": "30s"}));
+        let repair = self.repairs.then(|| {
+            let timeout = format!("{REPAIR_AFTER}s");
+            let conditions = ["False", "Unknown"].map(|it| json!({"type": "Ready", "status": it, "timeout": timeout}));
+            json!({"conditions": conditions, "startupTimeout": timeout, "drainTimeout": "10s", "backoff": "5s"})
+        });
+        json!({
+            "groups": {"names": [GROUP]},
+            "mode": if self.observe { "Observe" } else { "Act" },
+            "budgets": [{"nodes": format!("{}%", self.budget_percent)}],
+            "rebalance": {"action": self.rebalance},
+            "repair": repair,
+            "replacement": {
+                "onDrift": true,
+                "order": if self.launch_first { "LaunchFirst" } else { "TerminateFirst" },
+                "readinessGates": [{"matchLabels": {WARM: "true"}}],
+                "readyTimeout": "30s",
+                "earlyCordon": self.early_cordon,
+                "drainTimeout": "15s",
+                "onDrainTimeout": if self.forces_drains { "Continue" } else { "Halt" },
+                "gates": {"beforeDrain": gate, "afterDrain": gate, "afterTermination": gate},
+            },
+        })
+    }
+}
