@@ -17,6 +17,8 @@ use crate::error;
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(4);
 /// The shortest life of a set of clients.
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(2);
+/// A throttled call keeps its place this long, so that a storm's retries do not follow each other without a break.
+const THROTTLED_REST: Duration = Duration::from_millis(250);
 /// Rate limits are shared by everything in the account, so a storm must not use them up.
 const GROUP_CALLS_IN_FLIGHT: usize = 8;
 
@@ -113,6 +115,9 @@ impl Aws {
             }
         };
         (self.0.observer)(action, answer.as_ref().err().filter(|failure| !error::is_an_answer(failure)));
+        if answer.as_ref().is_err_and(|failure| failure.kind == FailureKind::Throttled) {
+            tokio::time::sleep(THROTTLED_REST).await;
+        }
         answer
     }
 

@@ -130,10 +130,16 @@ impl Cluster {
         if head.status.is_success() {
             return serde_json::from_slice(&body).map(Reply::Ok).map_err(|error| Failure::unavailable(&error));
         }
-        let reply = refusal(head.status, &body);
+        let reply = match refusal(head.status, &body) {
+            // Only an eviction can be held back. To any other call, such an answer is just a failure.
+            Ok(Reply::Budget(why)) if !call.path.ends_with("/eviction") => {
+                Err(Failure::new(FailureKind::Unavailable, &why))
+            }
+            reply => reply,
+        };
         if reply.as_ref().is_err_and(|failure| failure.kind == FailureKind::Throttled) {
             let seconds = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-            self.0.gate.pause(Duration::from_secs(seconds.unwrap_or(1)));
+            self.0.gate.pause(Duration::from_secs(seconds.unwrap_or_default()));
         }
         reply
     }
@@ -179,6 +185,10 @@ fn refusal<T>(code: StatusCode, body: &[u8]) -> Answer<Reply<T>> {
         // No permission is lacking, and the namespace's pods go by themselves.
         _ if causes.any(|cause| cause.reason == "NamespaceTerminating") => {
             Err(Failure::new(FailureKind::Unavailable, &status.message))
+        }
+        // A webhook's own kind of budget, which says nothing about the server's load.
+        StatusCode::TOO_MANY_REQUESTS if status.message.starts_with("admission webhook") => {
+            Ok(Reply::Budget(status.message))
         }
         StatusCode::NOT_FOUND => Ok(Reply::NotFound),
         StatusCode::CONFLICT => Ok(Reply::Conflict),
@@ -227,6 +237,8 @@ mod tests {
     fn a_budget_is_told_from_an_overload() {
         let causes = json!([{"reason": "DisruptionBudget", "message": "budget web needs 2"}]);
         assert!(matches!(status(429, "no", &causes), Ok(Reply::Budget(why)) if why == "budget web needs 2"));
+        let webhook = status(429, "admission webhook \"rollout\" denied the request", &json!([]));
+        assert!(matches!(webhook, Ok(Reply::Budget(_))));
         for overload in
             [status(429, "slow down", &json!([])), refusal(StatusCode::TOO_MANY_REQUESTS, b"Too many requests")]
         {

@@ -43,9 +43,9 @@ impl Election {
         Self { cluster, namespace, name, identity, observed: None, renewed: Instant::now() }
     }
 
-    /// Returns when this process leads.
-    pub async fn acquire(&mut self) {
-        while self.claim().await != Ok(true) {
+    /// Returns when this process leads. Until then `tell` learns whether the Lease can be read and written.
+    pub async fn acquire(&mut self, tell: impl Fn(bool)) {
+        while self.claim().await.inspect(|_| tell(true)).inspect_err(|_| tell(false)) != Ok(true) {
             sleep(STANDBY_INTERVAL).await;
         }
     }

@@ -48,7 +48,9 @@ impl Cluster {
     async fn open_watch(&self, node: &str) -> stream::BoxStream<'static, DrainInput> {
         let client = self.watch_client();
         // The server's cache has an index by node, whereas etcd would scan every pod.
-        let config = watcher::Config::default().fields(&on_node(node)).any_semantic().disable_bookmarks().timeout(60);
+        // With a page size, kube leaves out the resource version that asks for that cache.
+        let config = watcher::Config { page_size: None, ..watcher::Config::default() };
+        let config = config.fields(&on_node(node)).any_semantic().disable_bookmarks().timeout(60);
         let mut events = watcher(Api::<Slim<Pod>>::all(Client::clone(&client)), config).boxed();
         let listed = tokio::time::timeout(TIMEOUT, async {
             let mut pods = Vec::new();

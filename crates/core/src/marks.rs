@@ -60,8 +60,9 @@ pub(crate) struct Marks {
 }
 
 impl Marks {
-    /// The marks that a record calls for. With `cordon_alone` no other is added.
-    pub fn called_for(record: &Record, config: &Config, out_of_service: bool, cordon_alone: bool) -> Self {
+    /// The marks that a record calls for. With `cordon_alone` no other is added. While it is not known whether the
+    /// instance is off, the taint that says so stays as it is.
+    pub fn called_for(record: &Record, config: &Config, is_off: Option<bool>, cordon_alone: bool) -> Self {
         if !record.holds() {
             return Self::default();
         }
@@ -75,9 +76,9 @@ impl Marks {
             let needed = config.taint_effect.is_some() && reason.stage == Stage::Open && !cordon_alone;
             taints.push((taint(&format!("{NTH_TAINTS}{name}"), value, effect), present_if(needed)));
         }
-        if out_of_service {
+        if is_off != Some(false) {
             let taint = taint(OUT_OF_SERVICE_TAINT, "nodeshutdown".into(), "NoExecute".into());
-            taints.push((taint, present_if(!cordon_alone)));
+            taints.push((taint, present_if(is_off.is_some() && !cordon_alone)));
         }
         let exclude = config.exclude_from_load_balancers || config.load_balancer_timeout.is_some();
         let exclude = exclude && !config.cordon_only && !cordon_alone;
@@ -163,7 +164,7 @@ impl Patch {
             record.clear_progress();
         }
         // The controller's settings are not known here, so whatever a remaining reason may call for stays as it is.
-        let marks = Marks::called_for(&record, &Config::default(), true, true);
+        let marks = Marks::called_for(&record, &Config::default(), None, true);
         Self::towards(node, &marks, record)
     }
 

@@ -109,6 +109,14 @@ pub struct Maintenance {
     pub end: Option<Timestamp>,
 }
 
+impl Maintenance {
+    /// The end to go by if nobody announces one. EC2 says when its own events are over, and AWS Health gives a
+    /// retirement, which has no known end, one that equals its start.
+    pub(crate) fn presumed_end(&self, start: Option<Timestamp>) -> Option<Timestamp> {
+        self.end.filter(|end| self.ec2_event_id.is_none() && Some(*end) > start)
+    }
+}
+
 impl Cause {
     /// The name used in records, logs, metrics and `vacate decode`.
     pub fn kind(&self) -> &'static str {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Event, InstanceId, Reason, Stage, excerpt, marks::Changes};
+use crate::{Cause, Event, InstanceId, Reason, Stage, excerpt, marks::Changes};
 
 /// The annotation that holds the record.
 pub const RECORD_ANNOTATION: &str = "vacate.dev/record";
@@ -178,17 +178,29 @@ impl Record {
         for theirs in &stored.reasons {
             match self.find_mut(&theirs.event) {
                 Some(ours) if theirs.since > ours.since => ours.clone_from(theirs),
+                // Maintenance can be moved without changing its stage.
+                Some(ours) if matches!(ours.event.cause, Cause::ScheduledChange(_)) => {
+                    ours.update(theirs.event.clone());
+                }
                 Some(_) => {}
                 None => self.add(theirs.clone()),
             }
         }
+        let place = |ours: &Reason| stored.reasons.iter().position(|theirs| theirs.event.is_about(&ours.event));
+        self.reasons.sort_by_cached_key(|ours| place(ours).unwrap_or(usize::MAX));
         // Marks are written in one patch with the record, so the Node's copy is the truth about them.
         self.changes.clone_from(&stored.changes);
-        self.marked = self.marked.or(stored.marked);
-        self.emptied = self.emptied.or(stored.emptied);
-        self.volumes |= stored.volumes;
         self.detached_pods |= stored.detached_pods;
-        self.reported.extend(&stored.reported);
+        // Progress belongs to one marking of the node, and the later marking holds.
+        if stored.marked > self.marked {
+            self.clear_progress();
+            self.marked = stored.marked;
+        }
+        if stored.marked == self.marked {
+            self.emptied = self.emptied.into_iter().chain(stored.emptied).min();
+            self.volumes |= stored.volumes;
+            self.reported.extend(&stored.reported);
+        }
     }
 
     /// Forgets how the last drain went, so that the next starts afresh.

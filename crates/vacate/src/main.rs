@@ -28,7 +28,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start")?;
     let result = runtime.block_on(async {
         match cli.command {
-            None => controller::run(&cli.flags).await.map(|()| ExitCode::SUCCESS),
+            None => Box::pin(controller::run(&cli.flags)).await.map(|()| ExitCode::SUCCESS),
             Some(Command::Decode(decode)) => decode.run(),
             Some(Command::Check(check)) => conclude(check.run().await),
             Some(Command::Status(status)) => conclude(status.run().await),

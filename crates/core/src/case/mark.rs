@@ -1,14 +1,17 @@
 //! Keeping the Node's marks and record as the case wants them.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
 use super::{
     Case, Effect, Lane, Priority, Report, Step,
+    drain::Drain,
     turn::{Attempt, Turn},
 };
-use crate::{Answer, Node, Outcome, Patch, Record, Stage, marks::Marks};
+use crate::{Answer, Node, Outcome, Patch, Record, Stage, TimeExt, marks::Marks};
+
+const BOOKKEEPING_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 pub(super) struct Writer {
@@ -17,6 +20,7 @@ pub(super) struct Writer {
     sent: Option<(Lane, Arc<Node>)>,
     /// A patch was refused, perhaps by a policy on taints or labels. A cordon is enough to drain.
     cordon_alone: bool,
+    last_bookkeeping: Timestamp,
     pub error: Option<String>,
 }
 
@@ -36,7 +40,13 @@ impl Case {
         let priority = self.patch_priority(&patch, turn);
         // A patch that waits at the back of the queue must not hold up a more pressing one.
         let overtakes = self.writer.sent.as_ref().is_some_and(|(lane, _)| priority.lane < *lane);
+        // Two processes that disagree, as in a rolling update, must not take turns at full speed.
+        let bookkeeping = priority.lane == Lane::Background;
+        if bookkeeping && !turn.due(self.writer.last_bookkeeping.plus(BOOKKEEPING_INTERVAL)) {
+            return;
+        }
         if overtakes || self.writer.attempt.start(turn) {
+            self.writer.last_bookkeeping = if bookkeeping { turn.now } else { self.writer.last_bookkeeping };
             self.writer.sent = Some((priority.lane, Arc::clone(&patch.base)));
             turn.emit(Effect::Patch(patch, priority));
         }
@@ -78,9 +88,14 @@ impl Case {
     }
 
     fn patch(&self) -> Option<Patch> {
-        let out_of_service = self.config.out_of_service_taint && self.resolver.is_off();
+        let node = self.node.as_ref()?;
+        let out_of_service = match self.resolver.live_state() {
+            _ if !self.config.out_of_service_taint => Some(false),
+            Some((state, _)) => Some(state.is_off()),
+            None => node.is_ready().then_some(false),
+        };
         let marks = Marks::called_for(&self.record, &self.config, out_of_service, self.writer.cordon_alone);
-        Patch::towards(self.node.as_ref()?, &marks, self.record.clone())
+        Patch::towards(node, &marks, self.record.clone())
     }
 
     fn patch_priority(&self, patch: &Patch, turn: &mut Turn) -> Priority {
@@ -90,6 +105,8 @@ impl Case {
         });
         let detaching = self.record.detached_pods && stored.is_none_or(|stored| !stored.detached_pods);
         match self.priority(turn) {
+            // The controller leaves only once its successor can read all this, and a storm leaves no idle moment.
+            _ if self.drain.as_ref().is_some_and(Drain::hosts_controller) => Lane::Mark.into(),
             _ if !unrecorded && !detaching && !patch.changes_marks() => Lane::Background.into(),
             priority if priority.lane == Lane::Urgent => Priority { lane: Lane::Mark, ..priority },
             _ => Lane::Patient.into(),

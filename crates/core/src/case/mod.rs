@@ -97,7 +97,7 @@ impl Case {
             Input::GroupChecked(answer) => self.resolver.group_checked(answer),
             Input::Patched(answer) => self.patched(answer, now),
             Input::Hook(hook, answer) => self.hook_answered(&hook, answer, now),
-            Input::Worker => self.worker.granted(),
+            Input::Worker => self.worker.granted(now),
             Input::Drain(input) => {
                 if let Some(drain) = &mut self.drain {
                     self.reports.extend(drain.observe(input));

@@ -9,7 +9,7 @@ use super::{
     drain::{Conditions, Deadline, Drain, Purpose, Survey},
     turn::Turn,
 };
-use crate::{Cause, Outcome, Readiness, Reason, Stage, TimeExt};
+use crate::{Cause, Heartbeats, Outcome, Readiness, Reason, Stage, TimeExt};
 
 /// With less time than this left, no drain can wait.
 const LAST_CALL: Duration = Duration::from_secs(120);
@@ -22,15 +22,17 @@ pub(super) enum Worker {
     #[default]
     None,
     Awaited,
-    Held,
-    /// Given back early: the pods are gone, and the case only waits.
+    Held {
+        since: Timestamp,
+    },
+    /// Given back early, since the case only waits.
     Returned,
 }
 
 impl Worker {
-    pub fn granted(&mut self) {
+    pub fn granted(&mut self, now: Timestamp) {
         if *self == Self::Awaited {
-            *self = Self::Held;
+            *self = Self::Held { since: now };
         }
     }
 
@@ -45,8 +47,11 @@ impl Worker {
         *self != Self::Awaited
     }
 
-    fn give_back(&mut self, turn: &mut Turn) {
-        if *self == Self::Held {
+    /// A drain that is blocked keeps its worker only for a while, or a few such would starve all others for good.
+    fn give_back_if_idle(&mut self, survey: &Survey, limit: Duration, turn: &mut Turn) {
+        if let Self::Held { since } = *self
+            && (survey.is_drained() || (survey.obstacle().is_some() && turn.due(since.plus(limit))))
+        {
             turn.emit(Effect::FreeWorker);
             *self = Self::Returned;
         }
@@ -73,8 +78,8 @@ impl Case {
             turn.again();
         }
         let survey = draining.then(|| self.run_drain(priority, turn)).flatten();
-        if survey.as_ref().is_some_and(Survey::is_drained) {
-            self.worker.give_back(turn);
+        if let Some(survey) = &survey {
+            self.worker.give_back_if_idle(survey, self.config.overdue_after.unwrap_or(LAST_CALL), turn);
         }
 
         let without_drain = self.node.is_none() || (self.config.cordon_only && marked);
@@ -161,7 +166,10 @@ impl Case {
 
     fn can_wait(&self, reason: &Reason, turn: &mut Turn) -> bool {
         let patient = match &reason.event.cause {
-            Cause::TerminateHook(hook) => self.is_kept_alive(hook),
+            Cause::TerminateHook(hook) => {
+                let goes_on = |schedule: Heartbeats| !turn.due(reason.event.sent.plus(schedule.until));
+                self.is_kept_alive(hook) && self.config.heartbeats.is_some_and(goes_on)
+            }
             cause => !cause.is_unavoidable(),
         };
         let needed = self.config.overdue_after.unwrap_or_default().max(LAST_CALL);

@@ -87,6 +87,12 @@ impl Resolver {
     }
 
     pub fn described(&mut self, answer: Answer<Option<Arc<Facts>>>) {
+        // A terminated instance stays listed for about an hour, so a new one that goes missing is only EC2 lagging.
+        let is_new =
+            |facts: &Facts| facts.launched.is_some_and(|launched| self.exists.asked < launched.plus(CONSISTENCY * 5));
+        if matches!(answer, Ok(None)) && self.facts().is_some_and(|facts| is_new(facts) && !facts.state.is_final()) {
+            return self.exists.answered(None);
+        }
         if let Ok(Some(facts)) = &answer {
             self.facts = Some(Arc::new(facts.succeeding(self.facts())));
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{Case, Report, Ticket, turn::Turn};
-use crate::{Cause, Event, InstanceState, Node, Notice, Reason, Stage, TimeExt};
+use crate::{Cause, Event, InstanceState, Node, Notice, Outcome, Reason, Stage, TimeExt};
 
 /// An instance that still runs this long after its deadline is not going away.
 const FALSE_ALARM: Duration = Duration::from_mins(10);
@@ -135,6 +135,12 @@ impl Case {
             Stage::Ended => !turn.due(reason.forgotten_at()),
             Stage::Scheduled | Stage::Settled => true,
         });
+        // Someone put the drained node back to work, so this drain is a new one.
+        let done =
+            self.record.reported.contains(&Outcome::Drained) || self.record.reported.contains(&Outcome::Cordoned);
+        if done && self.record.any_at(Stage::Open) && self.node.as_ref().is_some_and(|node| !node.unschedulable) {
+            self.record.clear_progress();
+        }
         if self.record.holds() {
             self.record.marked.get_or_insert(turn.now);
         } else {
@@ -147,7 +153,7 @@ impl Case {
         let (opens, ends) = match &event.cause {
             Cause::ScheduledChange(maintenance) => (
                 event.deadline.zip(self.config.maintenance_lead_time).map(|(start, lead)| start.minus(lead)),
-                maintenance.end.map(|end| end.plus(MAINTENANCE_OVERRUN)),
+                maintenance.presumed_end(event.deadline).map(|end| end.plus(MAINTENANCE_OVERRUN)),
             ),
             Cause::Rebalance => (None, self.config.rebalance_restore_after.map(|after| event.sent.plus(after))),
             _ => (None, None),

@@ -47,13 +47,21 @@ impl World {
             Effect::Hook(hook, request) => self.call_hook(calls, hook, request),
             Effect::AwaitWorker => {
                 let scope = task.worker.handle();
+                self.timeline.awaits_worker = true;
                 let wait = secs(if self.chance(25) { 20 } else { 0 });
                 self.after_within(scope, wait, |world| {
                     world.timeline.resumed = world.now;
+                    world.timeline.awaits_worker = false;
                     world.observe(Input::Worker);
                 });
             }
-            Effect::FreeWorker => task.worker = Scope::default(),
+            Effect::FreeWorker => {
+                task.worker = Scope::default();
+                // A drain that turns urgent stops waiting for one.
+                if std::mem::take(&mut self.timeline.awaits_worker) {
+                    self.timeline.resumed = self.now;
+                }
+            }
             Effect::StartDrain(..) => self.start_watch(),
             Effect::Drain(request, _) => self.call_for_drain(request),
             Effect::EndDrain => (task.drain, task.watch) = (Scope::default(), None),

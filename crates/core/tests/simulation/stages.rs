@@ -21,7 +21,8 @@ const TWO_MINUTES: Duration = secs(120);
 pub struct Timeline {
     /// When the controller first heard of the instance. No limit can have started sooner.
     pub told: Option<Timestamp>,
-    /// When the controller last started, or got a worker.
+    pub awaits_worker: bool,
+    /// When the controller last started, or stopped waiting for a worker.
     pub resumed: Timestamp,
     pub pod_gone: Timestamp,
     pub volume_gone: Timestamp,

@@ -109,7 +109,7 @@ async fn serve(context: &Arc<Context>, stop: &CancellationToken) {
     }
     let Some(mut election) = context.election() else { return lead(context, stop.cancelled()).await };
     info!("Standing by");
-    while stop.run_until_cancelled(election.acquire()).await.is_some() {
+    while stop.run_until_cancelled(election.acquire(|works| context.health.lease_works(works))).await.is_some() {
         info!("Leading");
         lead(context, async { _ = stop.run_until_cancelled(election.hold()).await }).await;
         if !stop.is_cancelled() {

@@ -1,6 +1,6 @@
 //! Finding scale-ins whose message never came, and instances that are back from the warm pool without a hook.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -10,6 +10,9 @@ use vacate_core::{Answer, Cause, Event, Hook, InstanceId, Notice, Reason, Stage,
 use super::{Context, cases::Cases};
 
 const MAX_KNOWN_HOOKS: usize = 10_000;
+/// The instances in one call, and the pause after it, which leaves the account's rate limit to urgent calls.
+const BATCH: usize = 50;
+const PAUSE: Duration = Duration::from_millis(200);
 
 /// The terminate hooks seen on the queue, by group and name. A group's other hooks may be someone else's.
 #[derive(Default)]
@@ -35,15 +38,26 @@ pub async fn run(context: &Context, cases: &Arc<Cases>) -> Answer<()> {
             || context.inventory.get(instance).is_none_or(|facts| facts.managed && facts.group.is_some())
     };
     let instances: Vec<_> = context.index.instances().into_iter().filter(managed).collect();
-    for member in context.aws.group_members(&instances).await? {
-        let Some(node) = context.index.node(&member.instance) else { continue };
-        let reasons = node.stored.record().into_iter().flat_map(|record| &record.reasons);
-        let scale_ins = reasons.filter(|reason| matches!(reason.event.cause, Cause::TerminateHook(_) | Cause::ScaleIn));
-        for notice in notices(context, &member, &scale_ins.collect::<Vec<_>>(), asked) {
-            cases.notify(notice, None);
+    // In a large cluster, one throttled call must not cost the answers of all the others.
+    let mut result = Ok(());
+    for batch in instances.chunks(BATCH) {
+        match context.aws.group_members(batch).await {
+            Ok(members) => members.iter().for_each(|member| follow_up(context, cases, member, asked)),
+            Err(failure) if failure.is_refusal() => return Err(failure),
+            Err(failure) => result = Err(failure),
         }
+        tokio::time::sleep(PAUSE).await;
     }
-    Ok(())
+    result
+}
+
+fn follow_up(context: &Context, cases: &Arc<Cases>, member: &GroupMember, asked: Timestamp) {
+    let Some(node) = context.index.node(&member.instance) else { return };
+    let reasons = node.stored.record().into_iter().flat_map(|record| &record.reasons);
+    let scale_ins = reasons.filter(|reason| matches!(reason.event.cause, Cause::TerminateHook(_) | Cause::ScaleIn));
+    for notice in notices(context, member, &scale_ins.collect::<Vec<_>>(), asked) {
+        cases.notify(notice, None);
+    }
 }
 
 /// What a member's state adds to the scale-ins already `recorded` on its Node.

@@ -14,6 +14,8 @@ pub struct Health {
     index: NodeIndex,
     /// None on a standby, which does not poll.
     intake: Mutex<Option<Intake>>,
+    /// A standby that could never take over must not pass for one that can.
+    lease_works: Mutex<bool>,
 }
 
 struct Intake {
@@ -24,11 +26,15 @@ struct Intake {
 
 impl Health {
     pub fn new(index: NodeIndex) -> Self {
-        Self { index, intake: Mutex::new(None) }
+        Self { index, intake: Mutex::new(None), lease_works: Mutex::new(true) }
     }
 
     pub fn intake_turned(&self, polled: Option<Instant>) {
         *self.intake.lock() = Some(Intake { turned: Instant::now(), polled });
+    }
+
+    pub fn lease_works(&self, works: bool) {
+        *self.lease_works.lock() = works;
     }
 
     pub fn intake_stopped(&self) {
@@ -45,6 +51,8 @@ impl Health {
         let polling = |intake: &Intake| intake.polled.is_some_and(|at| at.elapsed() < POLL_EXPECTED_WITHIN);
         if !self.index.is_current() {
             Err("the Node index is not current")
+        } else if !*self.lease_works.lock() {
+            Err("the Lease cannot be used")
         } else if !self.intake.lock().as_ref().is_none_or(polling) {
             Err("the queue cannot be polled")
         } else {

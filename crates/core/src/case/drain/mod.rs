@@ -258,7 +258,8 @@ impl Drain {
         if let Some(pod) = own.filter(|_| conditions.leave_now)
             && (self.departures.contains_key(&pod.uid) || !self.departures.values().any(Departure::awaits_first_answer))
         {
-            self.departures.entry(pod.uid.clone()).or_default().evict(pod, conditions, turn);
+            let foremost = Conditions { priority: Lane::Mark.into(), ..*conditions };
+            self.departures.entry(pod.uid.clone()).or_default().evict(pod, &foremost, turn);
         }
     }
 }
