@@ -67,8 +67,9 @@ pub(crate) struct Marks {
 }
 
 impl Marks {
-    /// The marks that a record calls for. With `cordon_alone` no other is added.
-    pub fn called_for(record: &Record, config: &Config, out_of_service: bool, cordon_alone: bool) -> Self {
+    /// The marks that a record calls for. With `cordon_alone` no other is added. While it is not known whether the
+    /// instance is off, the taint that says so stays as it is.
+    pub fn called_for(record: &Record, config: &Config, is_off: Option<bool>, cordon_alone: bool) -> Self {
         // cluster-autoscaler would take either node for unneeded, and lower the desired capacity in removing it.
         let replacing = record.reasons.iter().filter(|reason| reason.stage != Stage::Ended).any(|reason| {
             reason.event.cause == Cause::Replacement
@@ -76,9 +77,12 @@ impl Marks {
         });
         let scale_down_disabled = if replacing && !cordon_alone { Want::Present } else { Want::Lifted };
         let removal = record.reasons.iter().find(|reason| {
-            reason.stage != Stage::Ended && reason.event.cause.retirement().is_some_and(|retirement| retirement.why.is_removal())
+            reason.stage != Stage::Ended
+                && reason.event.cause.retirement().is_some_and(|retirement| retirement.why.is_removal())
         });
-        let mut taints = Vec::from_iter(removal.map(|_| (taint(SCALE_DOWN_TAINT, String::new(), "NoSchedule".into()), Want::Present)));
+        let mut taints = Vec::from_iter(
+            removal.map(|_| (taint(SCALE_DOWN_TAINT, String::new(), "NoSchedule".into()), Want::Present)),
+        );
         taints.retain(|_| !cordon_alone);
         if !record.holds() {
             return Self { scale_down_disabled, taints, ..Self::default() };
@@ -92,9 +96,9 @@ impl Marks {
             let needed = config.taint_effect.is_some() && reason.stage == Stage::Open && !cordon_alone;
             taints.push((taint(&format!("{NTH_TAINTS}{name}"), value, effect), present_if(needed)));
         }
-        if out_of_service {
+        if is_off != Some(false) {
             let taint = taint(OUT_OF_SERVICE_TAINT, "nodeshutdown".into(), "NoExecute".into());
-            taints.push((taint, present_if(!cordon_alone)));
+            taints.push((taint, present_if(is_off.is_some() && !cordon_alone)));
         }
         let exclude = config.exclude_from_load_balancers || config.load_balancer_timeout.is_some();
         let exclude = exclude && !config.cordon_only && !cordon_alone;
@@ -116,7 +120,9 @@ impl Marks {
         let same = |a: &Taint, b: &Taint| a.key == b.key && a.value == b.value && a.effect == b.effect;
         let wanted = |key: &str| self.taints.iter().any(|(taint, _)| taint.key == key);
         // A kubelet can write its record but not its taints, so a record cannot claim just any taint.
-        ours.retain(|taint| taint.key.starts_with(NTH_TAINTS) || [OUT_OF_SERVICE_TAINT, SCALE_DOWN_TAINT].contains(&taint.key.as_str()));
+        ours.retain(|taint| {
+            taint.key.starts_with(NTH_TAINTS) || [OUT_OF_SERVICE_TAINT, SCALE_DOWN_TAINT].contains(&taint.key.as_str())
+        });
 
         let mut taints = present.to_vec();
         taints.retain(|taint| wanted(&taint.key) || !ours.iter().any(|our| same(our, taint)));
@@ -195,7 +201,7 @@ impl Patch {
             record.clear_progress();
         }
         // The controller's settings are not known here, so whatever a remaining reason may call for stays as it is.
-        let marks = Marks::called_for(&record, &Config::default(), true, true);
+        let marks = Marks::called_for(&record, &Config::default(), None, true);
         Self::towards(node, &marks, record)
     }
 

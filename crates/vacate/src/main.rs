@@ -28,12 +28,13 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start")?;
     let result = runtime.block_on(async {
         match cli.command {
-            None => controller::run(&cli.flags).await.map(|()| ExitCode::SUCCESS),
+            None => Box::pin(controller::run(&cli.flags)).await.map(|()| ExitCode::SUCCESS),
             Some(Command::Decode(decode)) => decode.run(),
             Some(Command::Check(check)) => conclude(check.run().await),
             Some(Command::Status(status)) => conclude(status.run().await),
             Some(Command::Drill(drill)) => conclude(drill.run().await),
             Some(Command::Restore(restore)) => conclude(restore.run().await),
+            Some(Command::Roll(roll)) => conclude(roll.run().await),
         }
     });
     // A name look-up that hangs must not hold up the exit.

@@ -111,7 +111,7 @@ impl Case {
             Input::Directive(directive) => self.retiring.directive = Some(*directive),
             Input::Handling(handling) => self.handling = Some(handling),
             Input::Retired(answer) => self.retirement_answered(answer, now),
-            Input::Worker => self.worker.granted(),
+            Input::Worker => self.worker.granted(now),
             Input::Drain(input) => {
                 if let Some(drain) = &mut self.drain {
                     self.reports.extend(drain.observe(input));

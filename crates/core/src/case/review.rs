@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{Case, Report, Ticket, turn::Turn};
 use crate::{
-    Cause, Event, InstanceState, Node, Notice, Reason, Stage, TimeExt,
+    Cause, Event, InstanceState, Node, Notice, Outcome, Reason, Stage, TimeExt,
     policy::{Action, Handling},
 };
 
@@ -147,6 +147,12 @@ impl Case {
             Stage::Ended => !turn.due(reason.forgotten_at()),
             Stage::Scheduled | Stage::Settled => true,
         });
+        // Someone put the drained node back to work, so this drain is a new one.
+        let done =
+            self.record.reported.contains(&Outcome::Drained) || self.record.reported.contains(&Outcome::Cordoned);
+        if done && self.record.any_at(Stage::Open) && self.node.as_ref().is_some_and(|node| !node.unschedulable) {
+            self.record.clear_progress();
+        }
         if self.record.holds() {
             self.record.marked.get_or_insert(turn.now);
         } else {
@@ -166,7 +172,7 @@ impl Case {
                 let opens = event.deadline.zip(lead_time).map(|(start, lead)| start.minus(lead));
                 let is_near = event.deadline.is_none_or(|start| turn.due(start.minus(REPLACE_BY)));
                 let action = if is_near { Some(Action::Drain) } else { self.handling.map(|known| known.maintenance) };
-                (opens, maintenance.end.map(|end| end.plus(MAINTENANCE_OVERRUN)), action)
+                (opens, maintenance.presumed_end(event.deadline).map(|end| end.plus(MAINTENANCE_OVERRUN)), action)
             }
             Cause::Rebalance => {
                 let ends = self.config.rebalance_restore_after.map(|after| event.sent.plus(after));

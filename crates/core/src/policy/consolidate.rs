@@ -69,7 +69,13 @@ pub enum Finding {
 }
 
 /// Answers an inquiry about the cluster as it was at `time`. `before` is the previous answer.
-pub fn consolidate(layout: &Layout, budgets: &[DisruptionBudget], inquiry: &Inquiry, before: &Occupancy, time: Timestamp) -> Occupancy {
+pub fn consolidate(
+    layout: &Layout,
+    budgets: &[DisruptionBudget],
+    inquiry: &Inquiry,
+    before: &Occupancy,
+    time: Timestamp,
+) -> Occupancy {
     let assess = |candidate: &Candidate| match layout.load(&candidate.node, budgets, time) {
         None => Finding::Kept("its pods are not known yet".to_owned()),
         Some(load) if load.movable > 0 && !candidate.may_move_pods => Finding::InUse,
@@ -102,13 +108,16 @@ pub fn consolidate(layout: &Layout, budgets: &[DisruptionBudget], inquiry: &Inqu
     for candidate in &inquiry.candidates {
         // Even an empty node may be the room that pending pods, or those of leaving nodes, are about to need.
         let finding = match assess(candidate) {
-            spare @ Finding::Spare { .. } => simulation.without(&[&candidate.node]).map_or_else(Finding::Kept, |()| spare),
+            spare @ Finding::Spare { .. } => {
+                simulation.without(&[&candidate.node]).map_or_else(Finding::Kept, |()| spare)
+            }
             other => other,
         };
         occupancy.findings.insert(candidate.instance.clone(), finding);
     }
     for (policy, lineup) in &inquiry.lineups {
-        let is_spare = |candidate: &&Candidate| matches!(occupancy.findings.get(&candidate.instance), Some(Finding::Spare { .. }));
+        let is_spare =
+            |candidate: &&Candidate| matches!(occupancy.findings.get(&candidate.instance), Some(Finding::Spare { .. }));
         let lineup: Vec<_> = lineup.iter().filter(is_spare).cloned().collect();
         let going = &lineup[..longest_that_fits(&mut simulation, &lineup)];
         occupancy.together.insert(policy.clone(), going.iter().map(|candidate| candidate.instance.clone()).collect());

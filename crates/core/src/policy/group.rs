@@ -158,7 +158,7 @@ mod tests {
             zone: String::new(),
             instance_type,
             weight: 1,
- protected: false,
+            protected: false,
             launch,
             node: None,
             facts: None,

@@ -25,7 +25,10 @@ use std::{
 use jiff::Timestamp;
 
 use self::{census::Census, report::Notes};
-use super::{Directive, Entry, GateCall, Group, Handling, Inquiry, Mode, Occupancy, Policy, PolicySpec, PolicyStatus, spec::Replacement};
+use super::{
+    Directive, Entry, GateCall, Group, Handling, Inquiry, Mode, Occupancy, Policy, PolicySpec, PolicyStatus,
+    spec::Replacement,
+};
 use crate::{InstanceId, Node, Notice, Why};
 
 /// All that a pass goes by.
@@ -162,11 +165,15 @@ pub fn plan(world: &World<'_>) -> Plan {
         pass.track(&mut plan);
         pass.inquire(&mut plan);
         pass.entries.iter().for_each(|entry| usage.add(entry));
+        // Or a bad image would take a batch from one group after another.
+        let short = pass.groups.iter().filter(|census| census.memory.roll_started.is_some() && census.awaited() > 0);
+        usage.rolling.extend(short.filter(|_| pass.mode != Mode::Observe).map(|census| census.group.name.clone()));
     }
     for mut pass in passes {
         // What is only observed takes no room from what is done.
         let mut imagined = Usage { rolling: usage.rolling.clone(), ..usage };
         pass.admit(if pass.mode == Mode::Observe { &mut imagined } else { &mut usage }, &mut plan);
+        pass.note_standby();
         if pass.mode != Mode::Observe {
             pass.name_leavers(&mut plan);
             pass.direct(&mut plan);
@@ -189,7 +196,7 @@ impl<'a> Pass<'a> {
     fn admit(&mut self, usage: &mut Usage, plan: &mut Plan) {
         self.repair();
         let spoken_for = self.shrink(Why::Empty, usage, plan);
-        self.roll(spoken_for, usage, plan);
+        plan.to_check.extend(self.roll(spoken_for, usage));
         let rolling = self.entries.iter().any(|entry| entry.reason.is_budgeted()) || self.notes.is_between_batches();
         if spoken_for == 0 && !rolling {
             self.shrink(Why::Underutilized, usage, plan);

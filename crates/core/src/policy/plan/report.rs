@@ -2,9 +2,12 @@
 
 use jiff::Timestamp;
 
-use super::{Pass, census::Census};
+use super::{
+    Pass,
+    census::{Census, remembered},
+};
 use crate::{
-    policy::{Condition, Entry, Kept, Mode, Policy, PolicyStatus, status::GroupStatus},
+    policy::{Condition, Entry, Kept, Mode, Policy, PolicyStatus},
     text::summary,
 };
 
@@ -109,9 +112,8 @@ impl Pass<'_> {
         let disrupted = self.disrupted();
         self.notes.kept.sort();
         self.notes.kept.truncate(MAX_KEPT);
-        let memory = |Census { memory, .. }| {
-            if observing { GroupStatus { name: memory.name, ..GroupStatus::default() } } else { memory }
-        };
+        // What is only imagined is not remembered, and a roll that was under way is not forgotten.
+        let memory = |census: Census<'_>| if observing { remembered(policy, census.group) } else { census.memory };
         PolicyStatus {
             observed_generation: policy.generation,
             replace_before: policy.replace_before.filter(|before| *before <= now),
@@ -150,7 +152,9 @@ impl Pass<'_> {
             None if members().next().is_some() && !members().any(|seen| seen.covered) => {
                 ("NoNodes", "no instance of the groups has the managed tag and matches nodeSelector".to_owned())
             }
-            None if !self.notes.kept.is_empty() => ("NodesKept", "no node can be removed; status.kept says why".to_owned()),
+            None if !self.notes.kept.is_empty() => {
+                ("NodesKept", "no node can be removed; status.kept says why".to_owned())
+            }
             None => ("NothingToDo", "no node is due to be retired".to_owned()),
         }
     }

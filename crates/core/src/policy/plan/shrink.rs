@@ -35,14 +35,22 @@ impl Pass<'_> {
                 continue;
             }
             for seen in census.members.iter().filter(|seen| seen.covered && seen.is_available()) {
-                let Some(node) = seen.node.filter(|_| self.entries.iter().all(|entry| entry.instance != seen.member.instance)) else { continue };
+                let Some(node) =
+                    seen.node.filter(|_| self.entries.iter().all(|entry| entry.instance != seen.member.instance))
+                else {
+                    continue;
+                };
                 let found = match self.world.occupancy.findings.get(&seen.member.instance) {
                     Some(Finding::Kept(why)) => Some(why.clone()),
                     _ => None,
                 };
                 let protection = protection(seen).or(node.unschedulable.then_some("it is cordoned"));
-                inquiry.candidates.extend(protection.is_none().then(|| candidate(seen, terms.when == When::Underutilized)));
-                self.notes.kept.extend(protection.map(str::to_owned).or(found).map(|reason| Kept { node: node.name.clone(), reason }));
+                inquiry
+                    .candidates
+                    .extend(protection.is_none().then(|| candidate(seen, terms.when == When::Underutilized)));
+                self.notes.kept.extend(
+                    protection.map(str::to_owned).or(found).map(|reason| Kept { node: node.name.clone(), reason }),
+                );
             }
         }
     }
@@ -69,14 +77,17 @@ impl Pass<'_> {
         let (lineup, left_out) = self.line_up(qualified.clone(), room);
         self.notes.kept.extend(left_out);
         let together = self.world.occupancy.together.get(&self.policy.name).map(Vec::as_slice).unwrap_or_default();
-        let fitting = together.iter().filter_map(|instance| qualified.iter().find(|place| self.at(**place).member.instance == *instance));
+        let fitting = together
+            .iter()
+            .filter_map(|instance| qualified.iter().find(|place| self.at(**place).member.instance == *instance));
         // What was found is from an earlier pass, and must still be allowed.
         for place in self.line_up(fitting.copied().collect(), room).0 {
             let entry = self.at(place).entry(self.groups[place.0].group, why, false, self.world.now);
             usage.add(&entry);
             self.entries.push(entry);
         }
-        let lineup: Vec<_> = lineup.into_iter().map(|place| candidate(self.at(place), why == Why::Underutilized)).collect();
+        let lineup: Vec<_> =
+            lineup.into_iter().map(|place| candidate(self.at(place), why == Why::Underutilized)).collect();
         let awaiting = if usage.removing { 0 } else { lineup.len() };
         if !lineup.is_empty() {
             plan.inquiry.get_or_insert_default().lineups.entry(self.policy.name.clone()).or_insert(lineup);
@@ -87,12 +98,22 @@ impl Pass<'_> {
     /// The nodes that have been spare for long enough, cheapest first.
     fn qualified(&mut self, why: Why, terms: &ScaleDown) -> Vec<Place> {
         let mut qualified = Vec::new();
-        for (group, census) in self.groups.iter().enumerate().filter(|(_, census)| other_scaler(census, terms).is_none()) {
+        for (group, census) in
+            self.groups.iter().enumerate().filter(|(_, census)| other_scaler(census, terms).is_none())
+        {
             for (member, seen) in census.members.iter().enumerate() {
-                let Some(Finding::Spare { why: found, cost, since }) = self.world.occupancy.findings.get(&seen.member.instance) else { continue };
+                let Some(Finding::Spare { why: found, cost, since }) =
+                    self.world.occupancy.findings.get(&seen.member.instance)
+                else {
+                    continue;
+                };
                 let allowed = why == Why::Empty || terms.when == When::Underutilized;
                 let free = seen.covered && seen.is_available() && protection(seen).is_none();
-                if *found != why || !allowed || !free || self.entries.iter().any(|entry| entry.instance == seen.member.instance) {
+                if *found != why
+                    || !allowed
+                    || !free
+                    || self.entries.iter().any(|entry| entry.instance == seen.member.instance)
+                {
                     continue;
                 }
                 let from = since.plus(terms.after.0);
@@ -100,9 +121,14 @@ impl Pass<'_> {
                 let replacing = self.entries.iter().any(|entry| entry.launch_first && entry.group == census.group.name);
                 match census.obstacle() {
                     Some(note) => self.notes.wait(note),
-                    None if from > self.world.occupancy.time => self.notes.wait(("Qualifying", format!("{} can go from {from:.0}", seen.name()))),
+                    None if from > self.world.occupancy.time => {
+                        self.notes.wait(("Qualifying", format!("{} can go from {from:.0}", seen.name())));
+                    }
                     None if replacing || census.awaited() > 0 => {
-                        self.notes.wait(("AwaitingReplacements", format!("group {} lacks Ready replacements", census.group.name)));
+                        self.notes.wait((
+                            "AwaitingReplacements",
+                            format!("group {} lacks Ready replacements", census.group.name),
+                        ));
                     }
                     None => qualified.push((*cost, seen.born, (group, member))),
                 }
@@ -118,13 +144,18 @@ impl Pass<'_> {
         let mut sizes: Vec<_> = self.groups.iter().map(Size::of).collect();
         let mut lineup = Vec::new();
         while lineup.len() < room {
-            let Some(next) = order.iter().position(|place| sizes[place.0].objection(self.at(*place)).is_none()) else { break };
+            let Some(next) = order.iter().position(|place| sizes[place.0].objection(self.at(*place)).is_none()) else {
+                break;
+            };
             let place = order.remove(next);
             sizes[place.0].remove(self.at(place));
             lineup.push(place);
         }
         let kept = order.into_iter().filter(|_| lineup.is_empty()).filter_map(|place| {
-            Some(Kept { node: self.at(place).name().to_owned(), reason: sizes[place.0].objection(self.at(place))?.to_owned() })
+            Some(Kept {
+                node: self.at(place).name().to_owned(),
+                reason: sizes[place.0].objection(self.at(place))?.to_owned(),
+            })
         });
         let kept = kept.collect();
         (lineup, kept)
@@ -137,12 +168,16 @@ impl Pass<'_> {
     /// Why a removal under way must be called off, if it must. Until the instance is told to go, that costs nothing.
     pub(super) fn second_thoughts(&self, census: &Census<'_>, seen: &Seen<'_>, entry: &Entry) -> Option<String> {
         let terms = self.spec.scale_down.as_ref()?;
-        let going = self.entries.iter().filter(|other| other.reason.is_removal()).filter_map(|other| census.find(other));
+        let going =
+            self.entries.iter().filter(|other| other.reason.is_removal()).filter_map(|other| census.find(other));
         let going = going.chain([seen]).filter(|seen| seen.member.lifecycle == Lifecycle::InService);
         if census.group.desired < census.group.min + going.map(|seen| seen.member.weight).sum::<usize>() {
             return Some(AT_MINIMUM.to_owned());
         }
-        let overdrawn = || census.disrupted(&self.policy.status.in_progress) > budget::limit(&self.spec.budgets, entry.reason, self.total(), self.world.now);
+        let overdrawn = || {
+            census.disrupted(&self.policy.status.in_progress)
+                > budget::limit(&self.spec.budgets, entry.reason, self.total(), self.world.now)
+        };
         let stalled = |grace| entry.since.plus(grace).plus(terms.drain_timeout.0) <= self.world.now;
         let found = match entry.phase {
             Phase::Terminating => return None,
@@ -152,13 +187,19 @@ impl Pass<'_> {
             Phase::Draining if stalled(Duration::ZERO) => Some("its drain has stalled".to_owned()),
             _ => None,
         };
-        found.or_else(|| protection(seen).map(str::to_owned)).or_else(|| other_scaler(census, terms).or_else(|| census.obstacle()).map(|(_, why)| why))
+        found
+            .or_else(|| protection(seen).map(str::to_owned))
+            .or_else(|| other_scaler(census, terms).or_else(|| census.obstacle()).map(|(_, why)| why))
     }
 
     /// The second look at a tainted node, once bindings that were under way have had time to land.
     pub(super) fn recheck(&self, entry: &Entry) -> Option<&Check> {
         let settled = entry.since.plus(self.spec.scale_down.as_ref()?.settle_time.0);
-        self.world.occupancy.rechecks.get(&entry.instance).filter(|check| entry.phase == Phase::Settling && check.time >= settled)
+        self.world
+            .occupancy
+            .rechecks
+            .get(&entry.instance)
+            .filter(|check| entry.phase == Phase::Settling && check.time >= settled)
     }
 
     /// Says whose pods need room, and asks for the second looks that are due.
@@ -166,9 +207,17 @@ impl Pass<'_> {
         let Some(inquiry) = &mut plan.inquiry else { return };
         for entry in &self.entries {
             let Some(node) = entry.node.clone() else { continue };
-            let settled = self.spec.scale_down.as_ref().is_some_and(|terms| entry.since.plus(terms.settle_time.0) <= self.world.now);
+            let settled = self
+                .spec
+                .scale_down
+                .as_ref()
+                .is_some_and(|terms| entry.since.plus(terms.settle_time.0) <= self.world.now);
             if entry.phase == Phase::Settling && settled {
-                inquiry.rechecks.push(Candidate { instance: entry.instance.clone(), node, may_move_pods: entry.reason == Why::Underutilized });
+                inquiry.rechecks.push(Candidate {
+                    instance: entry.instance.clone(),
+                    node,
+                    may_move_pods: entry.reason == Why::Underutilized,
+                });
             } else {
                 inquiry.leaving.push(node);
             }
@@ -188,7 +237,12 @@ struct Size<'a> {
 impl<'a> Size<'a> {
     fn of(census: &Census<'a>) -> Self {
         let mut zones = BTreeMap::new();
-        for member in census.group.members.iter().filter(|member| matches!(member.lifecycle, Lifecycle::InService | Lifecycle::Pending)) {
+        for member in census
+            .group
+            .members
+            .iter()
+            .filter(|member| matches!(member.lifecycle, Lifecycle::InService | Lifecycle::Pending))
+        {
             *zones.entry(member.zone.as_str()).or_default() += member.weight;
         }
         let above_minimum = census.group.desired.saturating_sub(census.group.min);

@@ -56,16 +56,25 @@ struct Extras {
 
 impl Extras {
     async fn read(context: &Context, group: &str, shrinking: bool) -> Answer<Self> {
-        let unless_refused = |answer: Answer<bool>| answer.map(Some).or_else(|failure| if failure.is_refusal() { Ok(None) } else { Err(failure) });
+        let unless_refused = |answer: Answer<bool>| {
+            answer.map(Some).or_else(|failure| if failure.is_refusal() { Ok(None) } else { Err(failure) })
+        };
         let refreshing = unless_refused(context.aws.is_refreshing(group).await)?.unwrap_or_default();
-        let has_scaling_policy = if shrinking { unless_refused(context.aws.has_scaling_policy(group).await)? } else { None };
+        let has_scaling_policy =
+            if shrinking { unless_refused(context.aws.has_scaling_policy(group).await)? } else { None };
         Ok(Self { asked: Instant::now(), shrinking, refreshing, has_scaling_policy })
     }
 }
 
 impl Groups {
     pub fn new(interval: Duration) -> Self {
-        Self { interval, selectors: watch::Sender::default(), busy: AtomicBool::new(false), shrinking: AtomicBool::new(false), last: Mutex::default() }
+        Self {
+            interval,
+            selectors: watch::Sender::default(),
+            busy: AtomicBool::new(false),
+            shrinking: AtomicBool::new(false),
+            last: Mutex::default(),
+        }
     }
 
     pub fn select(&self, policies: Option<&[Policy]>) {

@@ -51,10 +51,12 @@ impl Planner<'_> {
     async fn answer(&self, cache: &LayoutCache, mut inquiry: Inquiry) -> Option<Occupancy> {
         let (cluster, time) = (&self.context.cluster, Timestamp::now());
         let rechecked: Vec<_> = inquiry.rechecks.iter().map(|candidate| candidate.node.clone()).collect();
-        let layout = if rechecked.is_empty() { cache.snapshot()? } else { cache.fresh(cluster, &rechecked).await.ok()?? };
+        let layout =
+            if rechecked.is_empty() { cache.snapshot()? } else { cache.fresh(cluster, &rechecked).await.ok()?? };
         let budgets = cluster.disruption_budgets().await.ok()?;
         // Interruptions need room too, whether or not a policy covers their nodes.
-        let interrupted = self.context.index.recorded().into_iter().filter(|node| node.stored.record().is_some_and(Record::holds));
+        let interrupted =
+            self.context.index.recorded().into_iter().filter(|node| node.stored.record().is_some_and(Record::holds));
         inquiry.leaving.extend(interrupted.map(|node| node.name.clone()));
         inquiry.leaving.sort();
         inquiry.leaving.dedup();
