@@ -49,7 +49,7 @@ pub struct Evidence {
     /// The desired capacity was lowered.
     shrunk: bool,
     most_desired: usize,
-    /// The working nodes that were drained while the image was bad.
+    /// The working nodes that were terminated while the image was bad.
     spent: usize,
 }
 
@@ -62,7 +62,7 @@ pub struct History {
     pub doomed: bool,
     /// It has had more than a flap happen to it.
     troubled: bool,
-    drained: bool,
+
     terminated: bool,
     left_service: Option<Timestamp>,
     /// The lowest desired capacity since then.
@@ -184,20 +184,12 @@ impl World {
         self.check_touch();
         // From here on, nothing but a gate stands before the drain.
         let was_cleared = self::retirement(&patch.base).is_some_and(|it| it.phase >= Phase::BeforeDrain);
-        let machine = &mut self.fleet.machines[at];
+        let machine = &self.fleet.machines[at];
         if retirement.phase < Phase::BeforeDrain || was_cleared || machine.history.doomed || !machine.is_present() {
             return;
         }
-        let (sound, again) = (machine.is_sound(), mem::replace(&mut machine.history.drained, true));
-        if retirement.launch_first || (sound && self.scenario.launch_first) {
+        if retirement.launch_first || (machine.is_sound() && self.scenario.launch_first) {
             self.check_replacement(at);
-        }
-        if sound && !again && self.scenario.image != Image::Good && self.fleet.template == 2 {
-            self.evidence.spent += 1;
-            let within = self.evidence.spent <= self.scenario.budget(self.evidence.most_desired);
-            // A smaller group needs no replacement, and a policy that is new starts a roll of its own.
-            let excused = self.evidence.forgotten || self.evidence.shrunk;
-            self.require(Rule::OneBatch, within || excused, "a bad image takes a second batch");
         }
     }
 
@@ -233,6 +225,13 @@ impl World {
         self.require(Rule::TerminateOnce, !again, "an instance is terminated twice");
         if repaired {
             self.reach("a node was repaired");
+        }
+        if self.fleet.machines[at].is_sound() && self.scenario.image != Image::Good && self.fleet.template == 2 {
+            self.evidence.spent += 1;
+            let within = self.evidence.spent <= self.scenario.budget(self.evidence.most_desired);
+            // A smaller group needs no replacement, and a policy that is new starts a roll of its own.
+            let excused = self.evidence.shrunk || self.evidence.forgotten;
+            self.require(Rule::OneBatch, within || excused, "a bad image takes a second batch");
         }
     }
 

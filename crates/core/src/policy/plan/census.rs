@@ -54,9 +54,20 @@ pub(super) fn remembered(policy: &Policy, group: &Group) -> GroupStatus {
     known.cloned().unwrap_or_else(|| GroupStatus { name: group.name.clone(), ..GroupStatus::default() })
 }
 
+/// When the earliest of the replacements that Nodes' records show under way was admitted.
+fn first_recorded(group: &Group) -> Option<Timestamp> {
+    let records = group.members.iter().filter_map(|member| member.node.as_ref()?.stored.record());
+    let replacing = records.flat_map(|record| &record.reasons).filter(|reason| {
+        reason.stage != Stage::Ended && reason.event.cause.retirement().is_some_and(|it| !it.why.is_repair())
+    });
+    replacing.map(|reason| reason.event.sent).min()
+}
+
 impl<'a> Census<'a> {
     pub fn take(world: &World<'_>, policy: &Policy, spec: &PolicySpec, terms: &Replacement, group: &'a Group) -> Self {
-        let memory = remembered(policy, group);
+        let mut memory = remembered(policy, group);
+        // A crash may have lost this, and without it any new Node would pass for a Ready replacement.
+        memory.roll_started = memory.roll_started.or_else(|| first_recorded(group).map(|sent| sent.min(world.now)));
         let members = group.members.iter().filter(|member| member.lifecycle != Lifecycle::Out).map(|member| {
             let mut seen = Seen::new(world, spec, terms, member, memory.roll_started);
             if seen.covered && member.lifecycle != Lifecycle::Terminating {

@@ -29,10 +29,6 @@ impl Pass<'_> {
                 ended
             };
             if let Some(entry) = kept {
-                // A crash may have lost this, and without it any new Node would pass for a Ready replacement.
-                if replacing {
-                    self.groups[at].memory.roll_started.get_or_insert(entry.admitted);
-                }
                 self.notes.halts.extend(self.halt(&entry));
                 self.entries.push(entry);
             }
