@@ -1,0 +1,186 @@
+//! Policies and groups that hold still between passes, unless a test moves them.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use vacate_core::{
+    Facts, InstanceId, Node, NodeCondition, NodeDetails, Readiness, Stored, TimeExt,
+    policy::{Check, Group, Launch, Lifecycle, Limits, Member, Plan, Policy, PolicyStatus, World, plan},
+};
+
+/// A Tuesday.
+const START: &str = "2030-01-15T10:00:00Z";
+
+#[derive(Default)]
+pub struct Bench {
+    pub policies: Vec<Policy>,
+    pub groups: Vec<Group>,
+    pub limits: Limits,
+    pub stale: Option<&'static str>,
+    /// The nodes whose pods a budget holds.
+    pub blocked: Vec<&'static str>,
+    pub gates_passed: HashSet<InstanceId>,
+    pub now: Timestamp,
+    checks: HashMap<InstanceId, Check>,
+    launched: usize,
+}
+
+fn template(version: u64) -> Launch {
+    Launch::Template { id: "lt".into(), version: Some(version) }
+}
+
+impl Bench {
+    /// One policy for group `a`, whose nodes `a0`, `a1` and so on are a day old and have drifted.
+    pub fn new(size: usize, spec: Value) -> Self {
+        let mut bench = Self { now: START.parse().unwrap(), ..Self::default() };
+        bench.add_group("a", size);
+        bench.add_policy("first", spec);
+        bench
+    }
+
+    pub fn add_policy(&mut self, name: &str, mut spec: Value) {
+        spec.as_object_mut().unwrap().entry("groups").or_insert(json!({"names": ["a"]}));
+        self.policies
+            .push(Policy::read(&json!({"metadata": {"name": name, "creationTimestamp": self.now}, "spec": spec})));
+    }
+
+    /// Changes the first policy's spec.
+    pub fn edit(&mut self, spec: Value) {
+        self.add_policy("", spec);
+        self.policies[0].spec = self.policies.pop().unwrap().spec;
+    }
+
+    pub fn add_group(&mut self, name: &str, size: usize) {
+        let now = self.now;
+        self.now = now.minus(Duration::from_hours(24));
+        let members = (0..size).map(|at| self.new_member(&format!("{name}{at}"), 1)).collect();
+        self.now = now;
+        let launch = Some(template(2));
+        self.groups.push(Group { name: name.into(), desired: size, launch, members, ..Group::default() });
+    }
+
+    fn new_member(&mut self, name: &str, version: u64) -> Member {
+        self.launched += 1;
+        let instance = InstanceId::parse(&format!("i-{:08}", self.launched)).unwrap();
+        let node = Node { name: name.into(), created: self.now, readiness: Readiness::Ready, ..Node::default() };
+        Member {
+            instance,
+            lifecycle: Lifecycle::InService,
+            zone: String::new(),
+            instance_type: String::new(),
+            weight: 1,
+            launch: Some(template(version)),
+            node: Some(Arc::new(Node { details: Some(Arc::default()), ..node })),
+            facts: Some(Arc::new(Facts { managed: true, launched: Some(self.now), ..Facts::default() })),
+        }
+    }
+
+    /// Adds a Ready, up-to-date node to the first group.
+    pub fn launch(&mut self, name: &str) {
+        let member = self.new_member(name, 2);
+        self.groups[0].members.push(member);
+    }
+
+    /// Terminates a node, and launches another.
+    pub fn replace(&mut self, old: &str, new: &str) {
+        self.member(old).lifecycle = Lifecycle::Out;
+        self.launch(new);
+    }
+
+    pub fn member(&mut self, name: &str) -> &mut Member {
+        let mut members = self.groups.iter_mut().flat_map(|group| &mut group.members);
+        members.find(|member| member.node.as_ref().is_some_and(|node| node.name == name)).unwrap()
+    }
+
+    pub fn id(&mut self, name: &str) -> InstanceId {
+        self.member(name).instance.clone()
+    }
+
+    fn node(&mut self, name: &str) -> &mut Node {
+        Arc::make_mut(self.member(name).node.as_mut().unwrap())
+    }
+
+    pub fn details(&mut self, name: &str) -> &mut NodeDetails {
+        Arc::make_mut(self.node(name).details.as_mut().unwrap())
+    }
+
+    pub fn fail(&mut self, name: &str) {
+        let condition = NodeCondition { r#type: "Ready".into(), status: "Unknown".into(), since: Some(self.now) };
+        self.details(name).conditions = vec![condition];
+        self.node(name).readiness = Readiness::Unreachable;
+    }
+
+    /// Gives a Node a record with this one reason.
+    pub fn record(&mut self, name: &str, stage: &str, mut reason: Value) {
+        for (field, value) in [("id", "id"), ("stage", stage), ("sent", START), ("since", &self.now.to_string())] {
+            reason[field] = json!(value);
+        }
+        let record = json!({"version": 1, "instance": self.id(name), "reasons": [reason]});
+        self.node(name).stored = Stored::read(Some(record.to_string()), "");
+        assert!(self.node(name).stored.record().is_some());
+    }
+
+    pub fn record_phase(&mut self, name: &str, phase: &str) {
+        let reason =
+            json!({"kind": "retirement", "policy": "first", "why": "Drifted", "phase": phase, "launchFirst": true});
+        self.record(name, "scheduled", reason);
+    }
+
+    pub fn wait(&mut self, minutes: u64) -> Plan {
+        self.now = self.now.plus(Duration::from_mins(minutes));
+        self.settle()
+    }
+
+    /// Plans until no more pods need a look.
+    pub fn settle(&mut self) -> Plan {
+        (0..10).map(|_| self.pass()).find(|plan| plan.to_check.is_empty()).expect("the checks never end")
+    }
+
+    pub fn pass(&mut self) -> Plan {
+        let Self { policies, groups, checks, gates_passed, .. } = &*self;
+        let (stale, limits, now) = (self.stale, self.limits, self.now);
+        let plan = plan(&World { policies, groups, stale, checks, gates_passed, limits, now });
+        for policy in &mut self.policies {
+            policy.status = plan.statuses[&policy.name].clone();
+        }
+        for (instance, node) in &plan.to_check {
+            let obstacle = self.blocked.contains(&node.name.as_str()).then(|| "a budget holds a pod".to_owned());
+            self.checks.insert(instance.clone(), Check { time: now, obstacle });
+        }
+        plan
+    }
+
+    /// The first policy's.
+    pub fn status(&self) -> &PolicyStatus {
+        &self.policies[0].status
+    }
+
+    /// The nodes that any policy is retiring, in order of name.
+    pub fn retiring(&self) -> Vec<&str> {
+        let entries = self.policies.iter().flat_map(|policy| &policy.status.in_progress);
+        let mut names: Vec<_> = entries.map(|entry| entry.node.as_deref().unwrap_or("no Node")).collect();
+        names.sort_unstable();
+        names
+    }
+
+    /// What the first policy says is going on.
+    pub fn progress(&self) -> String {
+        let condition = self.status().condition("Progressing").unwrap();
+        format!("{}: {}", condition.reason, condition.message)
+    }
+
+    pub fn holds(&self, condition: &str) -> bool {
+        self.status().condition(condition).unwrap().holds()
+    }
+}
+
+/// A spec that replaces drifted nodes, so many at once, on these further terms.
+pub fn rolling(budget: usize, mut terms: Value) -> Value {
+    terms["onDrift"] = json!(true);
+    json!({"budgets": [{"nodes": budget}], "replacement": terms})
+}

@@ -1,0 +1,7 @@
+//! What one planning pass decides, in the situations that the simulation leaves to chance or does not model.
+
+mod bench;
+mod examples;
+mod policies;
+mod repair;
+mod roll;
