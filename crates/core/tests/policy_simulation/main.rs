@@ -19,7 +19,7 @@ use std::{collections::BTreeMap, env, ops::Range};
 
 use crate::{rules::Rule, world::World};
 
-const SEEDS: Range<u64> = 0..500;
+const SEEDS: Range<u64> = 0..800;
 
 /// States that the schedules must keep reaching, or the rules would hold for want of a challenge.
 const MILESTONES: &[&str] = &[

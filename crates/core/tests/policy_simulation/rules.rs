@@ -65,8 +65,8 @@ pub struct History {
 
     terminated: bool,
     left_service: Option<Timestamp>,
-    /// The lowest desired capacity since then.
-    least_desired: usize,
+    /// The lowest desired capacity since it first did.
+    least_desired: Option<usize>,
     unreported_for: u8,
 }
 
@@ -103,7 +103,7 @@ impl World {
         self.evidence.shrunk |= self.fleet.desired < self.evidence.most_desired;
         self.evidence.most_desired = self.evidence.most_desired.max(self.fleet.desired);
         for machine in &mut self.fleet.machines {
-            machine.history.least_desired = machine.history.least_desired.min(self.fleet.desired);
+            machine.history.least_desired = machine.history.least_desired.min(Some(self.fleet.desired));
         }
     }
 
@@ -113,7 +113,8 @@ impl World {
         if *lifecycle == Lifecycle::InService {
             history.left_service = None;
         } else if history.left_service.is_none() {
-            (history.left_service, history.least_desired) = (Some(self.now), self.fleet.desired);
+            history.left_service = Some(self.now);
+            history.least_desired.get_or_insert(self.fleet.desired);
         }
     }
 
@@ -148,7 +149,8 @@ impl World {
     fn check_budget(&mut self, status: &PolicyStatus) {
         let is_listed = |machine: &Machine| status.in_progress.iter().any(|entry| entry.instance == machine.id);
         let rolling = self.fleet.those(|it| {
-            let recorded = it.node.as_deref().and_then(retirement).is_some_and(|it| it.phase > Phase::Queued);
+            // One that is called off before its drain disrupts nothing while it is undone.
+            let recorded = it.node.as_deref().and_then(retirement).is_some_and(|it| it.phase >= Phase::Draining);
             it.is_present() && it.is_sound() && (is_listed(it) || recorded)
         });
         let within = rolling.len() <= self.scenario.budget(self.evidence.most_desired);
@@ -203,7 +205,8 @@ impl World {
             let served = it.history.left_service.is_none_or(|since| since.plus(NEWS) > self.now);
             it.id != *id && served && (it.history.has_worked || self.evidence.forgotten)
         });
-        self.require(Rule::ReplacementFirst, capacity.len() >= history.least_desired, "its replacement is not Ready");
+        let replaced = history.least_desired.is_some_and(|desired| capacity.len() >= desired);
+        self.require(Rule::ReplacementFirst, replaced, "its replacement is not Ready");
         self.reach("a node was drained after its replacement");
     }
 
