@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use vacate_core::{
     Facts, InstanceId, Node, NodeCondition, NodeDetails, Readiness, Stored, TimeExt,
-    policy::{Check, Group, Launch, Lifecycle, Limits, Member, Plan, Policy, PolicyStatus, World, plan},
+    policy::{Check, Group, Launch, Lifecycle, Limits, Member, Occupancy, Plan, Policy, PolicyStatus, World, plan},
 };
 
 /// A Tuesday.
@@ -26,6 +26,7 @@ pub struct Bench {
     pub blocked: Vec<&'static str>,
     pub gates_passed: HashSet<InstanceId>,
     pub now: Timestamp,
+    pub occupancy: Occupancy,
     checks: HashMap<InstanceId, Check>,
     launched: usize,
 }
@@ -74,6 +75,7 @@ impl Bench {
             zone: String::new(),
             instance_type: String::new(),
             weight: 1,
+            protected: false,
             launch: Some(template(version)),
             node: Some(Arc::new(Node { details: Some(Arc::default()), ..node })),
             facts: Some(Arc::new(Facts { managed: true, launched: Some(self.now), ..Facts::default() })),
@@ -142,9 +144,9 @@ impl Bench {
     }
 
     pub fn pass(&mut self) -> Plan {
-        let Self { policies, groups, checks, gates_passed, .. } = &*self;
+        let Self { policies, groups, checks, occupancy, gates_passed, .. } = &*self;
         let (stale, limits, now) = (self.stale, self.limits, self.now);
-        let plan = plan(&World { policies, groups, stale, checks, gates_passed, limits, now });
+        let plan = plan(&World { policies, groups, stale, checks, occupancy, gates_passed, limits, now });
         for policy in &mut self.policies {
             policy.status = plan.statuses[&policy.name].clone();
         }

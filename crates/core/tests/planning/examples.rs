@@ -1,9 +1,10 @@
-//! `docs/policies.md` against the code.
+//! The pages on policies against the code.
 
 use serde_json::{Value, json};
 use vacate_core::policy::{Policy, PolicySpec, PolicyStatus};
 
-const PAGE: &str = include_str!("../../../../docs/policies.md");
+const PAGES: &str =
+    concat!(include_str!("../../../../docs/policies.md"), include_str!("../../../../docs/scale-down.md"));
 
 /// Reading drops fields that it does not know, so a misspelt one is missing from what was read.
 fn assert_known(written: &Value, read: &Value) {
@@ -18,7 +19,7 @@ fn assert_known(written: &Value, read: &Value) {
 
 #[test]
 fn every_example_is_a_valid_policy() {
-    let examples: Vec<_> = PAGE.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
+    let examples: Vec<_> = PAGES.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
     assert!(examples.len() >= 3);
     for example in examples {
         let object: Value = serde_saphyr::from_str(example).unwrap();
@@ -35,13 +36,13 @@ fn fields(schema: &Value) -> Vec<&String> {
 
 #[test]
 fn every_field_is_documented() {
-    let code: Vec<_> = PAGE.split('`').skip(1).step_by(2).flat_map(|it| it.split(['.', '[', ' ', ':'])).collect();
+    let code: Vec<_> = PAGES.split('`').skip(1).step_by(2).flat_map(|it| it.split(['.', '[', ' ', ':'])).collect();
     for mut schema in [json!(schemars::schema_for!(PolicySpec)), json!(schemars::schema_for!(PolicyStatus))] {
         // These are Kubernetes' own.
         for standard in ["LabelSelector", "Requirement", "Condition"] {
             schema["$defs"][standard].take();
         }
         let missing: Vec<_> = fields(&schema).into_iter().filter(|field| !code.contains(&field.as_str())).collect();
-        assert!(missing.is_empty(), "docs/policies.md lacks {missing:?}");
+        assert!(missing.is_empty(), "the pages lack {missing:?}");
     }
 }

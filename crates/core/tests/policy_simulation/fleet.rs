@@ -81,6 +81,7 @@ impl Fleet {
             zone: machine.facts.zone.clone(),
             instance_type: String::new(),
             weight: 1,
+            protected: false,
             launch: Some(launch(machine.template)),
             node: None,
             facts: Some(Arc::clone(&machine.facts)),

@@ -103,6 +103,7 @@ impl World {
             groups: planner.group.as_slice(),
             stale: planner.stale.then_some("the groups cannot be read"),
             checks: &planner.checks,
+            occupancy: &policy::Occupancy::default(),
             gates_passed: &planner.gates_passed,
             limits: Limits::default(),
             now: self.now,

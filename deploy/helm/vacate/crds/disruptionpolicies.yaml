@@ -72,6 +72,8 @@ spec:
                         - Drifted
                         - Expired
                         - Requested
+                        - Empty
+                        - Underutilized
                         type: string
                       type: array
                     schedule:
@@ -457,6 +459,47 @@ spec:
                     pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
                     type: string
                 type: object
+              scaleDown:
+                description: Removes nodes that are not needed. vacate never scales up again.
+                nullable: true
+                properties:
+                  after:
+                    default: 10m
+                    description: How long a node must have been so.
+                    maxLength: 32
+                    minLength: 2
+                    pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
+                    type: string
+                  drainTimeout:
+                    default: 10m
+                    description: A drain that takes longer is called off.
+                    maxLength: 32
+                    minLength: 2
+                    pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
+                    type: string
+                  ignoreOtherScalers:
+                    default: false
+                    description: Also shrink groups that cluster-autoscaler or a scaling policy manages.
+                    type: boolean
+                  settleTime:
+                    default: 15s
+                    description: >-
+                      The time from tainting a node to checking it again, for pods that are being
+                      bound to it to land.
+                    maxLength: 32
+                    minLength: 2
+                    pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
+                    type: string
+                  when:
+                    default: Empty
+                    description: >-
+                      Empty removes nodes with no pods to move. Underutilized also removes those
+                      whose pods fit on the others.
+                    enum:
+                    - Empty
+                    - Underutilized
+                    type: string
+                type: object
             type: object
           status:
             description: What vacate sees and does under a policy.
@@ -563,6 +606,7 @@ spec:
                       enum:
                       - Queued
                       - Admitted
+                      - Settling
                       - Launching
                       - BeforeDrain
                       - Draining
@@ -580,6 +624,8 @@ spec:
                       - Requested
                       - Rebalance
                       - Maintenance
+                      - Empty
+                      - Underutilized
                       type: string
                     since:
                       description: When it got there.
@@ -592,6 +638,23 @@ spec:
                   - phase
                   - reason
                   - since
+                  type: object
+                type: array
+              kept:
+                default: []
+                description: Nodes that scale-down leaves for a reason other than having pods; at most 100.
+                items:
+                  description: A node that is not removed.
+                  properties:
+                    node:
+                      description: Its name.
+                      type: string
+                    reason:
+                      description: What keeps it.
+                      type: string
+                  required:
+                  - node
+                  - reason
                   type: object
                 type: array
               nodes:
@@ -650,6 +713,7 @@ spec:
                       enum:
                       - Queued
                       - Admitted
+                      - Settling
                       - Launching
                       - BeforeDrain
                       - Draining
@@ -667,6 +731,8 @@ spec:
                       - Requested
                       - Rebalance
                       - Maintenance
+                      - Empty
+                      - Underutilized
                       type: string
                     since:
                       description: When it got there.
