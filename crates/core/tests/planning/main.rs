@@ -5,3 +5,4 @@ mod examples;
 mod policies;
 mod repair;
 mod roll;
+mod scale_down;

@@ -1,0 +1,142 @@
+//! Which nodes scale-down takes, and in what order.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use serde_json::{Value, json};
+use vacate_core::{
+    TimeExt,
+    fit::{Layout, Machine, Needs, Progress, Role, Tenant},
+    policy::{Lifecycle, consolidate},
+};
+
+use crate::bench::Bench;
+
+/// A bench whose nodes have room for ten pods each.
+struct Cluster {
+    bench: Bench,
+    layout: Layout,
+}
+
+impl Cluster {
+    /// The nodes `a0`, `a1` and so on, with so many pods.
+    fn new(pods: &[usize], spec: Value) -> Self {
+        let mut cluster = Self { bench: Bench::new(pods.len(), spec), layout: Layout::default() };
+        cluster.bench.groups[0].has_scaling_policy = Some(false);
+        for (at, pods) in pods.iter().enumerate() {
+            let machine = Machine { allocatable: vec![("pods".into(), 10)], takes_pods: true, ..Machine::default() };
+            Arc::make_mut(&mut cluster.layout.nodes).insert(format!("a{at}").into(), Arc::new(machine));
+            cluster.set_pods(&format!("a{at}"), *pods, 0);
+        }
+        cluster
+    }
+
+    fn set_pods(&mut self, node: &str, count: usize, priority: i32) {
+        let pod = Tenant {
+            identity: Arc::default(),
+            needs: Arc::new(Needs { requests: vec![("pods".into(), 1)], ..Needs::default() }),
+            claims: Box::default(),
+            role: Role::Replica,
+            progress: if node == Layout::PENDING { Progress::New } else { Progress::Ready },
+            protection: None,
+            priority,
+            deletion_cost: 0,
+        };
+        let pods: BTreeMap<_, _> = (0..count).map(|at| (format!("default/{node}-{at}").into(), pod.clone())).collect();
+        Arc::make_mut(&mut self.layout.pods).insert(node.into(), Arc::new(pods));
+    }
+
+    /// Lets time pass, answers the planner's inquiries, and returns the nodes that are being retired, with the reasons.
+    fn wait(&mut self, minutes: u64) -> Vec<String> {
+        let bench = &mut self.bench;
+        bench.now = bench.now.plus(Duration::from_mins(minutes));
+        for _ in 0..5 {
+            let inquiry = bench.pass().inquiry.unwrap();
+            bench.occupancy = consolidate(&self.layout, &[], &inquiry, &bench.occupancy, bench.now);
+        }
+        let entries = bench.status().in_progress.iter();
+        entries.map(|entry| format!("{} {:?}", entry.node.as_ref().unwrap(), entry.reason)).collect()
+    }
+
+    fn terminate(&mut self, node: &str) {
+        self.bench.member(node).lifecycle = Lifecycle::Out;
+        self.bench.groups[0].desired -= 1;
+        Arc::make_mut(&mut self.layout.nodes).remove(node);
+        Arc::make_mut(&mut self.layout.pods).remove(node);
+    }
+}
+
+fn shrinking(budget: usize) -> Value {
+    json!({"budgets": [{"nodes": budget}], "scaleDown": {"when": "Underutilized", "after": "0s"}})
+}
+
+#[test]
+fn a_node_qualifies_only_after_staying_spare() {
+    let mut cluster = Cluster::new(&[0, 1], json!({"scaleDown": {}}));
+    assert!(cluster.wait(0).is_empty() && cluster.wait(9).is_empty());
+    assert_eq!(cluster.bench.progress(), "Qualifying: a0 can go from 2030-01-15T10:10:00Z");
+
+    cluster.set_pods("a0", 1, 0);
+    assert!(cluster.wait(0).is_empty());
+    cluster.set_pods("a0", 0, 0);
+    assert!(cluster.wait(0).is_empty() && cluster.wait(9).is_empty());
+    assert_eq!(cluster.wait(1), ["a0 Empty"]);
+}
+
+#[test]
+fn empty_nodes_go_before_underused_ones_and_one_batch_at_a_time() {
+    let mut cluster = Cluster::new(&[1, 0, 5, 0], shrinking(4));
+    assert_eq!(cluster.wait(0), ["a1 Empty", "a3 Empty"]);
+    cluster.terminate("a1");
+    assert_eq!(cluster.wait(0), ["a3 Empty"]);
+    cluster.terminate("a3");
+    assert_eq!(cluster.wait(0), ["a0 Underutilized"]);
+}
+
+#[test]
+fn drifted_nodes_go_after_empty_ones_and_before_underused_ones() {
+    let mut spec = shrinking(1);
+    spec["replacement"] = json!({"onDrift": true});
+    let mut cluster = Cluster::new(&[5, 1, 0], spec);
+    assert_eq!(cluster.wait(0), ["a2 Empty"]);
+    cluster.terminate("a2");
+    assert_eq!(cluster.wait(0), ["a0 Drifted"]);
+}
+
+#[test]
+fn the_cheapest_go_together_as_far_as_they_fit_and_the_budget_allows() {
+    for (pods, budget, expected) in [
+        ([4, 2, 6, 1, 3], 5, &["a3", "a1", "a4"][..]),
+        ([4, 2, 6, 1, 3], 2, &["a3", "a1"]),
+        ([4, 2, 6, 1, 3], 0, &[]),
+        ([8, 8, 7, 8, 8], 5, &["a2"]),
+        ([9, 9, 8, 9, 9], 5, &[]),
+    ] {
+        let expected: Vec<_> = expected.iter().map(|node| format!("{node} Underutilized")).collect();
+        assert_eq!(Cluster::new(&pods, shrinking(budget)).wait(0), expected, "{pods:?} with a budget of {budget}");
+    }
+}
+
+#[test]
+fn a_pod_of_high_priority_costs_more_than_several_others() {
+    let mut cluster = Cluster::new(&[1, 3], shrinking(1));
+    cluster.set_pods("a0", 1, 1_000_000_000);
+    assert_eq!(cluster.wait(0), ["a1 Underutilized"]);
+}
+
+#[test]
+fn a_budget_can_hold_back_underused_nodes_alone() {
+    let mut spec = shrinking(3);
+    spec["budgets"] = json!([{"nodes": 3}, {"nodes": 0, "reasons": ["Underutilized"]}]);
+    let mut cluster = Cluster::new(&[1, 0, 5], spec);
+    assert_eq!(cluster.wait(0), ["a1 Empty"]);
+    cluster.terminate("a1");
+    assert!(cluster.wait(0).is_empty());
+    assert_eq!(cluster.bench.progress(), "Budget: the budget allows no more disruption");
+}
+
+#[test]
+fn an_empty_node_stays_for_pending_pods() {
+    let mut cluster = Cluster::new(&[10, 0, 0], shrinking(3));
+    cluster.set_pods(Layout::PENDING, 1, 0);
+    assert_eq!(cluster.wait(0), ["a1 Empty"]);
+}
