@@ -124,6 +124,8 @@ impl Case {
         let retiring = open().find(|reason| reason.event.cause.retirement().is_some());
         let forced = retiring.filter(|_| self.retiring.is_forced()).and_then(Deadline::of);
         let loss = doomed().filter_map(Deadline::of).chain(forced).min();
+        // Nobody needs such a node gone: its policy halts or backs out instead.
+        let voluntary = retiring.is_some() && open().count() == 1 && !self.retiring.is_forced();
         // The controller's own pod goes after all else, or while a successor still has time to start.
         let leave_now = self.drain.as_ref()?.hosts_controller()
             && (open().next().is_none() || loss.is_some_and(|loss| turn.due(loss.less(HANDOVER))))
@@ -137,6 +139,7 @@ impl Case {
             deadline: open().filter_map(Deadline::of).min(),
             loss,
             stop_by: if self.config.stop_before_deadline { loss } else { forced },
+            protection_limit: if voluntary { Some(Duration::MAX) } else { self.config.do_not_disrupt_timeout },
             doomed: doomed().next().is_some() || retiring.is_some(),
             hook_owed: retiring.is_some() || open().any(|reason| self.owes_hook(reason)),
             unreachable: node.readiness == Readiness::Unreachable,

@@ -28,6 +28,8 @@ pub(in crate::case) struct Conditions<'a> {
     pub loss: Option<Deadline>,
     /// The deadline before which pods are deleted despite their budgets, if that is allowed.
     pub stop_by: Option<Deadline>,
+    /// How long protected pods are waited for, if at all.
+    pub protection_limit: Option<Duration>,
     /// Nothing can prevent the instance's loss, whether or not its time is known.
     pub doomed: bool,
     /// The instance is kept until the drain is finished, by a terminate hook or by vacate itself.

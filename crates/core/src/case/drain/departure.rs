@@ -3,6 +3,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use jiff::Timestamp;
+
 use super::{Conditions, Survey, conditions::MARGIN, surge::Surge};
 use crate::{
     Pod, TimeExt,
@@ -117,15 +119,16 @@ impl Departure {
 
 fn is_protected(pod: &Pod, conditions: &Conditions<'_>, survey: &mut Survey, turn: &mut Turn) -> bool {
     let can_wait = conditions.priority.lane == Lane::Patient && !pod.finished;
-    let Some((protection, limit)) =
-        pod.protection.as_ref().zip(conditions.config.do_not_disrupt_timeout).filter(|_| can_wait)
+    let Some((protection, limit)) = pod.protection.as_ref().zip(conditions.protection_limit).filter(|_| can_wait)
     else {
         return false;
     };
     let until = protection.until.min(conditions.began.plus(limit));
-    let protected = !turn.due(until);
+    let end = Some(until).filter(|until| *until < Timestamp::MAX);
+    let protected = end.is_none_or(|end| !turn.due(end));
     if protected {
-        survey.block(format!("pod {pod}, protected by {} until {until:.0} at most", protection.annotation), true);
+        let end = end.map(|end| format!(" until {end:.0} at most")).unwrap_or_default();
+        survey.block(format!("pod {pod}, protected by {}{end}", protection.annotation), true);
     }
     protected
 }
