@@ -31,6 +31,12 @@ pub enum Event {
     HookHeartbeat { hook: String, instance: String },
     HookCompleted { hook: String, instance: String, result: String, pods_left: Option<Vec<String>> },
     HookExpired { hook: String, instance: String },
+    InstanceLaunched { instance: String, zone: String, from: String },
+    NodeJoined { node: String, instance: String },
+    StandbyEntered { instance: String },
+    StandbyExited { instance: String },
+    TerminationRequested { instance: String, decrement: bool, pods_left: Option<Vec<String>> },
+    InstanceTerminated { instance: String },
     Note(String),
 }
 
@@ -184,6 +190,17 @@ impl fmt::Display for Event {
                 ("hook completed", format!("{hook} for {instance}: {result}{}", left(pods_left)))
             }
             Self::HookExpired { hook, instance } => ("hook expired", format!("{hook} for {instance}")),
+            Self::InstanceLaunched { instance, zone, from } => {
+                ("instance launched", format!("{instance} in {zone}, from {from}"))
+            }
+            Self::NodeJoined { node, instance } => ("node joined", format!("{node} on {instance}")),
+            Self::StandbyEntered { instance } => ("Standby entered", instance.clone()),
+            Self::StandbyExited { instance } => ("Standby left", instance.clone()),
+            Self::TerminationRequested { instance, decrement, pods_left } => {
+                let decrement = if *decrement { " with decrement" } else { "" };
+                ("termination asked", format!("{instance}{decrement}{}", left(pods_left)))
+            }
+            Self::InstanceTerminated { instance } => ("instance ended", instance.clone()),
             Self::Note(text) => return write!(f, "-- {text}"),
         };
         write!(f, "{what:<17} {}", detail.trim_end())

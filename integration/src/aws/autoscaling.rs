@@ -5,10 +5,11 @@ use std::slice;
 use tokio::time::Instant;
 
 use super::{
-    Aws, Fleet, Group, Instance, REGION,
+    Aws, Capacity, Fleet, Group, Instance, Launch,
     error::{Error, Result},
     groups::Pending,
     query::{Filter, Params, element, optional, text},
+    templates::template_id,
 };
 use crate::{Event, messages, uuid};
 
@@ -17,9 +18,13 @@ pub(super) const ACTIONS: &[&str] = &[
     "CompleteLifecycleAction",
     "DescribeAutoScalingGroups",
     "DescribeAutoScalingInstances",
+    "DescribeInstanceRefreshes",
     "DescribeLifecycleHooks",
     "DescribeTags",
+    "EnterStandby",
+    "ExitStandby",
     "RecordLifecycleActionHeartbeat",
+    "TerminateInstanceInAutoScalingGroup",
 ];
 
 /// Nearly every mistake has this code, so callers must read the text.
@@ -33,6 +38,13 @@ pub(super) async fn perform(aws: &Aws, action: &str, params: &Params) -> Result<
         "DescribeLifecycleHooks" => describe_hooks(&fleet(), params)?,
         "DescribeAutoScalingInstances" => describe_instances(&fleet(), params)?,
         "DescribeAutoScalingGroups" => describe_groups(&fleet(), params)?,
+        "DescribeInstanceRefreshes" => describe_refreshes(&fleet(), params)?,
+        "EnterStandby" => {
+            let decrement = should_decrement(params)?;
+            each_instance(params, |group, id| fleet().enter_standby(group, id, decrement))?
+        }
+        "ExitStandby" => each_instance(params, |group, id| fleet().exit_standby(group, id))?,
+        "TerminateInstanceInAutoScalingGroup" => terminate(aws, params).await?,
         _ => describe_tags(&fleet(), params)?,
     };
     let metadata = element("ResponseMetadata", [text("RequestId", uuid())]);
@@ -66,6 +78,32 @@ fn heartbeat(fleet: &mut Fleet, params: &Params) -> Result<String> {
     *last_heartbeat = Instant::now();
     fleet.journal.record(Event::HookHeartbeat { hook: action.hook.clone(), instance: action.instance.clone() });
     Ok(String::new())
+}
+
+async fn terminate(aws: &Aws, params: &Params) -> Result<String> {
+    let (id, decrement) = (required(params, "InstanceId")?, should_decrement(params)?);
+    let pods_left = aws.pods_left(&[id.to_owned()]).await;
+    let actions = aws.0.fleet.lock().terminate(id, decrement, pods_left)?;
+    aws.announce(&actions);
+    Ok(element("Activity", activity()))
+}
+
+fn each_instance(params: &Params, act: impl Fn(&str, &str) -> Result<()>) -> Result<String> {
+    let (group, ids) = (required(params, "AutoScalingGroupName")?, params.list("InstanceIds.member"));
+    if !(1..=20).contains(&ids.len()) {
+        return Err(invalid("InstanceIds takes from 1 to 20 values"));
+    }
+    ids.iter().try_for_each(|id| act(group, id))?;
+    Ok(element("Activities", ids.iter().map(|_| element("member", activity()))))
+}
+
+fn should_decrement(params: &Params) -> Result<bool> {
+    let name = "ShouldDecrementDesiredCapacity";
+    required(params, name)?.parse().map_err(|_| invalid(format!("{name} must be true or false")))
+}
+
+fn activity() -> [String; 2] {
+    [text("ActivityId", uuid()), text("StatusCode", "InProgress")]
 }
 
 fn find_action(fleet: &Fleet, params: &Params) -> Result<usize> {
@@ -128,6 +166,13 @@ fn describe_groups(fleet: &Fleet, params: &Params) -> Result<String> {
     listing(fleet, params, "AutoScalingGroups", 100, &groups, |&(name, group)| group_fields(fleet, name, group))
 }
 
+fn describe_refreshes(fleet: &Fleet, params: &Params) -> Result<String> {
+    let (name, group) = group(fleet, params)?;
+    listing(fleet, params, "InstanceRefreshes", 100, group.refresh.as_slice(), |status| {
+        [text("InstanceRefreshId", "latest"), text("AutoScalingGroupName", name), text("Status", status)].concat()
+    })
+}
+
 fn describe_tags(fleet: &Fleet, params: &Params) -> Result<String> {
     let mut tags: Vec<_> = fleet
         .groups
@@ -161,20 +206,50 @@ fn group_fields(fleet: &Fleet, name: &str, group: &Group) -> String {
         .filter(|instance| instance.group.as_deref() == Some(name) && !instance.lifecycle_state.starts_with("Warmed"))
         .collect();
     let staying = instances.iter().filter(|instance| !instance.lifecycle_state.starts_with("Terminating")).count();
+    let capacity = group.capacity.unwrap_or(Capacity { min: 0, desired: staying, max: staying.max(100) });
+    let suspended = group.launch_suspended.then(|| element("member", [text("ProcessName", "Launch")]));
     [
         text("AutoScalingGroupName", name),
         text("AutoScalingGroupARN", messages::group_arn(name)),
-        text("MinSize", 0),
-        text("MaxSize", staying.max(100)),
-        text("DesiredCapacity", staying),
+        text("MinSize", capacity.min),
+        text("MaxSize", capacity.max),
+        text("DesiredCapacity", capacity.desired),
         text("DefaultCooldown", 300),
         text("HealthCheckType", "EC2"),
         text("CreatedTime", "2020-01-01T00:00:00Z"),
-        element("AvailabilityZones", [text("member", format!("{REGION}a"))]),
+        element("AvailabilityZones", group.zones.iter().map(|zone| text("member", zone))),
+        if group.overrides.is_empty() {
+            launch_field("LaunchTemplate", group.launch.as_ref())
+        } else {
+            mixed_policy(group)
+        },
+        element("SuspendedProcesses", suspended),
+        element("TargetGroupARNs", group.target_groups.iter().map(|arn| text("member", arn))),
         element("Instances", instances.iter().map(|instance| element("member", [instance_fields(instance)]))),
         element("Tags", group.tags.iter().map(|(key, value)| element("member", [tag_fields(name, key, value)]))),
     ]
     .concat()
+}
+
+fn mixed_policy(group: &Group) -> String {
+    let template = |launch: &Option<Launch>| launch_field("LaunchTemplateSpecification", launch.as_ref());
+    let overrides =
+        group.overrides.iter().map(|it| element("member", [text("InstanceType", &it.kind), template(&it.launch)]));
+    element(
+        "MixedInstancesPolicy",
+        [element("LaunchTemplate", [template(&group.launch), element("Overrides", overrides)])],
+    )
+}
+
+fn launch_field(template_element: &str, launch: Option<&Launch>) -> String {
+    match launch {
+        None => String::new(),
+        Some(Launch::Configuration(name)) => text("LaunchConfigurationName", name),
+        Some(Launch::Template { name, version }) => element(
+            template_element,
+            [text("LaunchTemplateId", template_id(name)), text("LaunchTemplateName", name), text("Version", version)],
+        ),
+    }
 }
 
 fn instance_fields(instance: &Instance) -> String {
@@ -185,6 +260,7 @@ fn instance_fields(instance: &Instance) -> String {
         text("LifecycleState", instance.lifecycle_state),
         text("HealthStatus", "Healthy"),
         text("ProtectedFromScaleIn", false),
+        launch_field("LaunchTemplate", instance.launch.as_ref()),
     ]
     .concat()
 }
@@ -223,6 +299,6 @@ fn required<'a>(params: &'a Params, name: &str) -> Result<&'a str> {
     params.get(name).filter(|value| !value.is_empty()).ok_or_else(|| invalid(format!("{name} is required")))
 }
 
-fn invalid(message: impl Into<String>) -> Error {
+pub(super) fn invalid(message: impl Into<String>) -> Error {
     Error::new(VALIDATION, message)
 }

@@ -6,17 +6,21 @@ use super::{
     ACCOUNT, Aws, Fleet, Instance,
     error::{Error, Result},
     query::{Filter, Params, element, optional, text},
+    templates::template_id,
 };
 use crate::{messages::is_instance_id, uuid};
 
 pub(super) const VERSION: &str = "2016-11-15";
-pub(super) const ACTIONS: &[&str] = &["DescribeInstanceStatus", "DescribeInstances"];
+pub(super) const ACTIONS: &[&str] = &["DescribeInstanceStatus", "DescribeInstances", "DescribeLaunchTemplates"];
 
 /// What a filter's name selects from an instance, or `None` if the action has no such filter.
 type Field = for<'a> fn(&'a Instance, &str) -> Option<Vec<&'a str>>;
 
 pub(super) fn perform(aws: &Aws, action: &str, params: &Params) -> Result<String> {
     let fleet = aws.0.fleet.lock();
+    if action == "DescribeLaunchTemplates" {
+        return describe_templates(&fleet, params);
+    }
     let size = params.number("MaxResults", 5..=1000, "InvalidParameterValue")?.unwrap_or(1000).min(fleet.page_size);
     let (set, instances, render): (_, _, fn(&Instance) -> String) = if action == "DescribeInstances" {
         ("reservationSet", select(&fleet, params, instance_field)?, reservation)
@@ -31,6 +35,37 @@ pub(super) fn perform(aws: &Aws, action: &str, params: &Params) -> Result<String
     let (page, next) = params.page(&instances, size)?;
     let items = element(set, page.iter().map(|instance| render(instance)));
     Ok(element(&format!("{action}Response"), [text("requestId", uuid()), items, optional("nextToken", next)]))
+}
+
+/// One unknown id or name fails the call, and none at all means every template.
+fn describe_templates(fleet: &Fleet, params: &Params) -> Result<String> {
+    let (ids, names) = (params.list("LaunchTemplateId"), params.list("LaunchTemplateName"));
+    if !ids.is_empty() && !names.is_empty() {
+        return Err(Error::new("InvalidParameterCombination", "Give either launch template ids or names, not both."));
+    }
+    if let Some(id) = ids.iter().find(|&&id| !fleet.templates.keys().any(|name| template_id(name) == id)) {
+        return Err(Error::new("InvalidLaunchTemplateId.NotFound", format!("The template {id} does not exist.")));
+    }
+    if let Some(name) = names.iter().find(|&&name| !fleet.templates.contains_key(name)) {
+        let message = format!("The template {name} does not exist.");
+        return Err(Error::new("InvalidLaunchTemplateName.NotFoundException", message));
+    }
+    let mut templates: Vec<_> = fleet.templates.iter().collect();
+    templates.retain(|(name, _)| ids.is_empty() || ids.contains(&template_id(name).as_str()));
+    templates.retain(|(name, _)| names.is_empty() || names.contains(&name.as_str()));
+    let size = params.number("MaxResults", 1..=200, "InvalidParameterValue")?.unwrap_or(200).min(fleet.page_size);
+    let (page, next) = params.page(&templates, size)?;
+    let items = page.iter().map(|(name, template)| {
+        let fields = [
+            text("launchTemplateId", template_id(name)),
+            text("launchTemplateName", name),
+            text("defaultVersionNumber", template.default_version),
+            text("latestVersionNumber", template.versions.len()),
+        ];
+        element("item", fields)
+    });
+    let fields = [text("requestId", uuid()), element("launchTemplates", items), optional("nextToken", next)];
+    Ok(element("DescribeLaunchTemplatesResponse", fields))
 }
 
 fn select<'a>(fleet: &'a Fleet, params: &Params, field: Field) -> Result<Vec<&'a Instance>> {

@@ -5,21 +5,54 @@ use std::{collections::BTreeMap, time::Duration};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::{Aws, Fleet};
+use super::{Aws, Capacity, Fleet, Launch, REGION};
 use crate::{Event, messages, uuid};
 
-/// A group. The default has no tags, the terminate hook `drain` and the launch hook `join`.
+/// A group. The default is not live, and has no tags, the terminate hook `drain` and the launch hook `join`.
 #[derive(Clone, Debug)]
 pub struct Group {
     /// Its own tags, which its instances do not inherit.
     pub tags: BTreeMap<String, String>,
     /// Its lifecycle hooks.
     pub hooks: Vec<Hook>,
+    /// With sizes it is live, and launches and terminates instances to keep to them.
+    pub capacity: Option<Capacity>,
+    /// Its availability zones.
+    pub zones: Vec<String>,
+    /// What it launches from.
+    pub launch: Option<Launch>,
+    /// With any, it has a mixed instances policy, and launches the type that it has fewest of.
+    pub overrides: Vec<TypeOverride>,
+    /// Whether its `Launch` process is suspended.
+    pub launch_suspended: bool,
+    /// The status of its latest instance refresh, such as `InProgress`. A refresh replaces nothing here.
+    pub refresh: Option<&'static str>,
+    /// The ARNs of its attached target groups.
+    pub target_groups: Vec<String>,
+}
+
+/// One of a mixed group's instance types.
+#[derive(Clone, Debug)]
+pub struct TypeOverride {
+    /// Such as `m5.large`.
+    pub kind: String,
+    /// Its own template.
+    pub launch: Option<Launch>,
 }
 
 impl Default for Group {
     fn default() -> Self {
-        Self { tags: BTreeMap::new(), hooks: vec![Hook::terminate("drain"), Hook::launch("join")] }
+        Self {
+            tags: BTreeMap::new(),
+            hooks: vec![Hook::terminate("drain"), Hook::launch("join")],
+            capacity: None,
+            zones: vec![format!("{REGION}a")],
+            launch: None,
+            overrides: Vec::new(),
+            launch_suspended: false,
+            refresh: None,
+            target_groups: Vec::new(),
+        }
     }
 }
 
@@ -140,6 +173,30 @@ impl Fleet {
         self.expire(Pending::has_timed_out);
     }
 
+    /// Lets every hook of the transition's kind hold the instance, which may be none.
+    pub(super) fn start_hooks(&mut self, id: &str, transition: Transition) -> Vec<LifecycleAction> {
+        let group = self.instance_mut(id).group.clone().unwrap_or_else(|| panic!("{id} is in no group"));
+        let mut hooks = self.groups.entry(group.clone()).or_default().hooks.clone();
+        hooks.retain(|hook| hook.on_launch == transition.is_launch());
+
+        let start = |hook: Hook| {
+            let action = LifecycleAction {
+                instance: id.to_owned(),
+                group: group.clone(),
+                hook: hook.name.clone(),
+                token: uuid(),
+                transition,
+                foreign: hook.foreign,
+            };
+            self.instance_mut(id).lifecycle_state = transition.waiting_state();
+            self.journal.record(Event::HookStarted { hook: hook.name.clone(), instance: id.to_owned() });
+            let now = Instant::now();
+            self.pending.push(Pending { action: action.clone(), last_heartbeat: now, started: now, hook });
+            action
+        };
+        hooks.into_iter().map(start).collect()
+    }
+
     fn expire(&mut self, is_due: impl Fn(&Pending) -> bool) {
         while let Some(index) = self.pending.iter().position(&is_due) {
             let Pending { action, hook, .. } = &self.pending[index];
@@ -181,9 +238,7 @@ impl Aws {
     /// Starts a transition, and announces its hooks by way of `EventBridge`.
     pub fn announce_lifecycle(&self, id: &str, transition: Transition) -> LifecycleAction {
         let actions = self.hold(id, transition);
-        for action in actions.iter().filter(|action| !action.foreign) {
-            self.send(messages::hook(action));
-        }
+        self.announce(&actions);
         actions[0].clone()
     }
 
@@ -204,32 +259,20 @@ impl Aws {
         self.0.fleet.lock().expire(|pending| pending.action.instance == id);
     }
 
+    pub(super) fn announce(&self, actions: &[LifecycleAction]) {
+        for action in actions.iter().filter(|action| !action.foreign) {
+            self.send(messages::hook(action));
+        }
+    }
+
     fn hold(&self, id: &str, transition: Transition) -> Vec<LifecycleAction> {
         let mut fleet = self.0.fleet.lock();
-        let instance = fleet.instance_mut(id);
-        let group = instance.group.clone().unwrap_or_else(|| panic!("{id} is in no group"));
-        instance.lifecycle_state = transition.waiting_state();
         if transition.is_launch() {
+            let instance = fleet.instance_mut(id);
             (instance.state, instance.launch_time) = ("running", Timestamp::now());
         }
-        let mut hooks = fleet.groups.entry(group.clone()).or_default().hooks.clone();
-        hooks.retain(|hook| hook.on_launch == transition.is_launch());
-        assert!(!hooks.is_empty(), "{group} has no hook for {transition:?}");
-
-        let start = |hook: Hook| {
-            let action = LifecycleAction {
-                instance: id.to_owned(),
-                group: group.clone(),
-                hook: hook.name.clone(),
-                token: uuid(),
-                transition,
-                foreign: hook.foreign,
-            };
-            fleet.journal.record(Event::HookStarted { hook: hook.name.clone(), instance: id.to_owned() });
-            let now = Instant::now();
-            fleet.pending.push(Pending { action: action.clone(), last_heartbeat: now, started: now, hook });
-            action
-        };
-        hooks.into_iter().map(start).collect()
+        let actions = fleet.start_hooks(id, transition);
+        assert!(!actions.is_empty(), "the group of {id} has no hook for {transition:?}");
+        actions
     }
 }

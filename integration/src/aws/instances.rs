@@ -9,7 +9,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{Aws, Fleet, GROUP, MANAGED_TAG, REGION};
+use super::{Aws, Fleet, GROUP, Image, Launch, MANAGED_TAG, REGION};
 
 /// An instance. The default is a new one: running, on demand, managed, and in service in the default group.
 #[derive(Clone, Debug)]
@@ -40,6 +40,10 @@ pub struct Instance {
     pub lifecycle_state: &'static str,
     /// What `DescribeInstanceStatus` lists.
     pub events: Vec<ScheduledEvent>,
+    /// What Auto Scaling says that it was launched from.
+    pub launch: Option<Launch>,
+    /// How it boots, if a live group launched it. Only then does its Node come and go by itself.
+    pub image: Option<Image>,
 }
 
 impl Default for Instance {
@@ -61,6 +65,8 @@ impl Default for Instance {
             group: Some(GROUP.to_owned()),
             lifecycle_state: "InService",
             events: Vec::new(),
+            launch: None,
+            image: None,
         }
     }
 }

@@ -7,6 +7,7 @@
 //! A method panics if it is given an instance, group or action that does not exist, as that is a mistake in the test.
 
 mod autoscaling;
+mod capacity;
 mod ec2;
 mod elb;
 mod error;
@@ -18,6 +19,7 @@ mod queue;
 mod server;
 mod sqs;
 mod target_groups;
+mod templates;
 
 use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc, time::Duration};
 
@@ -26,11 +28,13 @@ use parking_lot::Mutex;
 use tokio::{net::TcpListener, sync::watch};
 
 pub use self::{
+    capacity::Capacity,
     gate::{Fault, NTH_ACTIONS},
-    groups::{Group, Hook, LifecycleAction, Transition},
+    groups::{Group, Hook, LifecycleAction, Transition, TypeOverride},
     instances::{Instance, ScheduledEvent},
     queue::{QueueSettings, QueuedMessage},
     target_groups::TargetGroup,
+    templates::{Image, Launch},
 };
 use crate::{Journal, kubelet::Witness};
 
@@ -67,6 +71,9 @@ struct Fleet {
     groups: BTreeMap<String, Group>,
     pending: Vec<groups::Pending>,
     target_groups: BTreeMap<String, TargetGroup>,
+    templates: BTreeMap<String, templates::Template>,
+    /// By instance.
+    terminate_calls: BTreeMap<String, usize>,
     page_size: usize,
     journal: Journal,
 }
@@ -85,6 +92,8 @@ impl Aws {
                 groups: BTreeMap::from([(GROUP.to_owned(), Group::default())]),
                 pending: Vec::new(),
                 target_groups: BTreeMap::new(),
+                templates: BTreeMap::new(),
+                terminate_calls: BTreeMap::new(),
                 page_size: usize::MAX,
                 journal: journal.clone(),
             }),
@@ -125,6 +134,8 @@ impl Aws {
             tokio::time::sleep(Duration::from_millis(100)).await;
             self.0.queue.lock().enforce_retention();
             self.0.fleet.lock().enforce_timeouts();
+            let actions = self.0.fleet.lock().scale();
+            self.announce(&actions);
         }
     }
 

@@ -20,7 +20,7 @@ use crate::Journal;
 const RETRY: Duration = Duration::from_millis(200);
 
 pub(crate) struct Kubelet {
-    client: Client,
+    pub client: Client,
     journal: Journal,
     /// By UID.
     pods: Mutex<HashMap<String, pods::Seen>>,

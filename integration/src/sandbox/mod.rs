@@ -1,7 +1,9 @@
 //! Ties the parts together.
 
 mod access;
+mod groups;
 mod nodes;
+mod policies;
 mod waits;
 mod workloads;
 
@@ -13,11 +15,16 @@ use std::{
 };
 
 use anyhow::Result;
+use futures::FutureExt;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{Api, Client};
 use parking_lot::Mutex;
-use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::{
+    runtime::{Builder, Handle, Runtime},
+    sync::Notify,
+};
 
+use self::groups::Cloud;
 pub use self::{
     nodes::{NodeBuilder, Worker},
     workloads::{Budget, WorkloadBuilder},
@@ -60,6 +67,8 @@ pub struct Sandbox {
     kubeconfig: PathBuf,
     kubelet: Arc<Kubelet>,
     witness: Arc<Witness>,
+    /// Starts the [`Cloud`], which would only slow a sandbox without live groups.
+    cloud_needed: Arc<Notify>,
     // Dropped in this order, so that nothing touches the control plane once it is back in the pool.
     pub(crate) scope: Scope,
     _background: Background,
@@ -88,6 +97,10 @@ impl Sandbox {
             let aws = Aws::start(journal.clone(), thorough.then(|| witness.clone()))?;
             (kubelet, witness, aws)
         };
+        let cloud_needed = Arc::new(Notify::new());
+        let cloud =
+            Cloud { aws: aws.clone(), kubelet: kubelet.clone(), witness: witness.clone(), journal: journal.clone() };
+        background.handle.spawn(cloud_needed.clone().notified_owned().then(|()| cloud.run()));
         let mut sandbox = Self {
             aws,
             journal,
@@ -99,6 +112,7 @@ impl Sandbox {
             kubeconfig: scope.write("kubeconfig", api_server.kubeconfig(api_server.port, &api_server.admin_token))?,
             kubelet,
             witness,
+            cloud_needed,
             scope,
             _background: background,
             plane,

@@ -150,33 +150,48 @@ impl NodeBuilder<'_> {
     }
 
     fn manifest(&self, name: &str) -> Result<Node> {
-        let Instance { id, zone, kind, private_ip, private_dns_name, .. } = &self.instance;
-        let provider_id = self.provider_id.as_ref().map_or(format!("aws:///{zone}/{id}"), |it| it.replace("{id}", id));
-        let mut labels = json!({
-            "kubernetes.io/hostname": name,
-            "kubernetes.io/os": "linux",
-            "node.kubernetes.io/instance-type": kind,
-            "topology.kubernetes.io/region": REGION,
-            "topology.kubernetes.io/zone": zone,
-        });
-        for (key, value) in &self.labels {
-            labels[key] = value.as_str().into();
+        let mut node = manifest(&self.instance, name, self.labels.clone(), self.health)?;
+        let spec = node.spec.get_or_insert_default();
+        spec.unschedulable = Some(self.cordoned);
+        if let Some(provider_id) = &self.provider_id {
+            spec.provider_id = Some(provider_id.replace("{id}", &self.instance.id));
         }
-        Ok(serde_json::from_value(json!({
-            "metadata": {"name": name, "labels": labels},
-            "spec": {"providerID": provider_id, "unschedulable": self.cordoned},
-            "status": {
-                "capacity": {"cpu": "16", "memory": "64Gi", "pods": "250"},
-                "conditions": [self.health.condition()],
-                "addresses": [
-                    {"type": "InternalIP", "address": private_ip},
-                    {"type": "InternalDNS", "address": private_dns_name},
-                    {"type": "Hostname", "address": name},
-                ],
-                "nodeInfo": {"bootID": uuid()},
-            },
-        }))?)
+        Ok(node)
     }
+}
+
+/// The Node that an instance's kubelet registers.
+pub(super) fn manifest(
+    instance: &Instance,
+    name: &str,
+    more_labels: impl IntoIterator<Item = (String, String)>,
+    health: Health,
+) -> Result<Node> {
+    let Instance { id, zone, kind, private_ip, private_dns_name, .. } = instance;
+    let mut labels = json!({
+        "kubernetes.io/hostname": name,
+        "kubernetes.io/os": "linux",
+        "node.kubernetes.io/instance-type": kind,
+        "topology.kubernetes.io/region": REGION,
+        "topology.kubernetes.io/zone": zone,
+    });
+    for (key, value) in more_labels {
+        labels[key] = value.into();
+    }
+    Ok(serde_json::from_value(json!({
+        "metadata": {"name": name, "labels": labels},
+        "spec": {"providerID": format!("aws:///{zone}/{id}")},
+        "status": {
+            "capacity": {"cpu": "16", "memory": "64Gi", "pods": "250"},
+            "conditions": [health.condition()],
+            "addresses": [
+                {"type": "InternalIP", "address": private_ip},
+                {"type": "InternalDNS", "address": private_dns_name},
+                {"type": "Hostname", "address": name},
+            ],
+            "nodeInfo": {"bootID": uuid()},
+        },
+    }))?)
 }
 
 impl<'a> IntoFuture for NodeBuilder<'a> {

@@ -1,0 +1,212 @@
+//! Live groups, which launch and terminate instances to keep to their desired capacity.
+//!
+//! Where AWS leaves it open whether a call is refused, the stand-in refuses.
+
+use std::cmp::Reverse;
+
+use jiff::Timestamp;
+
+use super::{
+    Aws, Fleet, Group, Instance, Launch, LifecycleAction, Transition,
+    autoscaling::invalid,
+    error::{Error, Result},
+    templates::template_id,
+};
+use crate::Event;
+
+/// A live group's sizes, in instances.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Capacity {
+    /// Its minimum size.
+    pub min: usize,
+    /// Its desired capacity. Instances in Standby do not count towards it.
+    pub desired: usize,
+    /// Its maximum size.
+    pub max: usize,
+}
+
+impl Instance {
+    fn counts_as_capacity(&self) -> bool {
+        self.lifecycle_state == "InService" || self.lifecycle_state.starts_with("Pending")
+    }
+}
+
+impl Fleet {
+    /// Takes every live group one step on, and returns the lifecycle actions that this starts.
+    pub(super) fn scale(&mut self) -> Vec<LifecycleAction> {
+        let live = self.groups.iter().filter_map(|(name, group)| Some((name.clone(), group.capacity?, group.clone())));
+        let mut actions = Vec::new();
+        for (name, Capacity { desired, .. }, group) in live.collect::<Vec<_>>() {
+            for id in self.members(&name).map(|instance| instance.id.clone()).collect::<Vec<_>>() {
+                actions.extend(self.advance(&id));
+            }
+            let size = self.members(&name).filter(|instance| instance.counts_as_capacity()).count();
+            for _ in (size..desired).filter(|_| !group.launch_suspended) {
+                actions.extend(self.launch(&name, &group).into_iter().flatten());
+            }
+            for _ in desired..size {
+                actions.extend(self.victim(&name, &group).map(|id| self.begin_termination(&id)).unwrap_or_default());
+            }
+        }
+        actions
+    }
+
+    fn advance(&mut self, id: &str) -> Vec<LifecycleAction> {
+        let instance = self.instance_mut(id);
+        match instance.lifecycle_state {
+            "Pending" => instance.lifecycle_state = "InService",
+            "EnteringStandby" => instance.lifecycle_state = "Standby",
+            "Terminating" => (instance.state, instance.lifecycle_state) = ("terminated", "Terminated"),
+            // The health check, which passes over instances in Standby.
+            "InService" if instance.state != "running" => return self.begin_termination(id),
+            _ => {}
+        }
+        Vec::new()
+    }
+
+    /// Launches into the emptiest zone, unless the group's template does not exist.
+    fn launch(&mut self, name: &str, group: &Group) -> Option<Vec<LifecycleAction>> {
+        let zone = group.zones.iter().min_by_key(|zone| self.zone_size(name, zone))?.clone();
+        let of_type = |kind: &str| self.members(name).filter(|it| it.counts_as_capacity() && it.kind == kind).count();
+        let choice = group.overrides.iter().min_by_key(|choice| of_type(&choice.kind));
+        let (launch, image) = self.resolve(choice.and_then(|it| it.launch.as_ref()).or(group.launch.as_ref())?)?;
+
+        let mut instance = Instance {
+            zone: zone.clone(),
+            launch_time: Timestamp::now(),
+            group: Some(name.to_owned()),
+            lifecycle_state: "Pending",
+            launch: Some(launch.clone()),
+            image: Some(image),
+            ..Instance::default()
+        };
+        if let Some(choice) = choice {
+            instance.kind.clone_from(&choice.kind);
+        }
+        let from = match launch {
+            Launch::Configuration(name) => name,
+            Launch::Template { name, version } => {
+                instance.tags.insert("aws:ec2launchtemplate:id".to_owned(), template_id(&name));
+                instance.tags.insert("aws:ec2launchtemplate:version".to_owned(), version.clone());
+                format!("{name} version {version}")
+            }
+        };
+        let id = instance.id.clone();
+        self.instances.insert(id.clone(), instance);
+        self.journal.record(Event::InstanceLaunched { instance: id.clone(), zone, from });
+        Some(self.start_hooks(&id, Transition::Launch))
+    }
+
+    /// The default termination policy: the fullest zone, then an old template, then the oldest instance.
+    fn victim(&self, name: &str, group: &Group) -> Option<String> {
+        let current = group.launch.as_ref().and_then(|launch| self.resolve(launch)).map(|(launch, _)| launch);
+        let in_service = self.members(name).filter(|instance| instance.lifecycle_state == "InService");
+        let rank = |it: &&Instance| (Reverse(self.zone_size(name, &it.zone)), it.launch == current, it.launch_time);
+        in_service.min_by_key(rank).map(|instance| instance.id.clone())
+    }
+
+    fn begin_termination(&mut self, id: &str) -> Vec<LifecycleAction> {
+        self.pending.retain(|pending| pending.action.instance != id);
+        self.instance_mut(id).lifecycle_state = "Terminating";
+        self.start_hooks(id, Transition::Terminate)
+    }
+
+    pub(super) fn enter_standby(&mut self, group: &str, id: &str, decrement: bool) -> Result<()> {
+        self.expect_state(group, id, "InService")?;
+        self.resize(group, -isize::from(decrement))?;
+        self.instance_mut(id).lifecycle_state = "EnteringStandby";
+        self.journal.record(Event::StandbyEntered { instance: id.to_owned() });
+        Ok(())
+    }
+
+    pub(super) fn exit_standby(&mut self, group: &str, id: &str) -> Result<()> {
+        self.expect_state(group, id, "Standby")?;
+        self.resize(group, 1)?;
+        self.instance_mut(id).lifecycle_state = "Pending";
+        self.journal.record(Event::StandbyExited { instance: id.to_owned() });
+        Ok(())
+    }
+
+    pub(super) fn terminate(
+        &mut self,
+        id: &str,
+        decrement: bool,
+        pods_left: Option<Vec<String>>,
+    ) -> Result<Vec<LifecycleAction>> {
+        *self.terminate_calls.entry(id.to_owned()).or_default() += 1;
+        let member = self.instances.get(id).filter(|instance| instance.lifecycle_state != "Terminated");
+        let Some((group, state)) = member.and_then(|it| Some((it.group.clone()?, it.lifecycle_state))) else {
+            return Err(invalid(format!("Instance Id not found - No managed instance found for instance ID: {id}")));
+        };
+        match state {
+            "InService" | "Standby" | "Pending" | "Pending:Wait" => {}
+            "EnteringStandby" => return Err(Error::new("ScalingActivityInProgress", "An activity is in progress.")),
+            _ => return Err(invalid(format!("The instance {id} cannot be terminated in the state {state}."))),
+        }
+        self.resize(&group, -isize::from(decrement))?;
+        self.journal.record(Event::TerminationRequested { instance: id.to_owned(), decrement, pods_left });
+        Ok(self.begin_termination(id))
+    }
+
+    fn expect_state(&self, group: &str, id: &str, state: &str) -> Result<()> {
+        match self.members(group).find(|instance| instance.id == id) {
+            None => Err(invalid(format!("The instance {id} is not part of Auto Scaling group {group}."))),
+            Some(instance) if instance.lifecycle_state == state => Ok(()),
+            Some(_) => Err(invalid(format!("The instance {id} is not in {state}."))),
+        }
+    }
+
+    fn resize(&mut self, group: &str, change: isize) -> Result<()> {
+        let capacity = self.groups.get_mut(group).and_then(|group| group.capacity.as_mut());
+        let Some(Capacity { min, desired, max }) = capacity else { return Ok(()) };
+        let bound = if change < 0 { "min" } else { "max" };
+        let resized = desired.checked_add_signed(change).filter(|resized| (*min..=*max).contains(resized));
+        *desired = resized.ok_or_else(|| invalid(format!("This will violate group's {bound} size constraint.")))?;
+        Ok(())
+    }
+
+    fn members(&self, group: &str) -> impl Iterator<Item = &Instance> {
+        let all = self.instances.values();
+        all.filter(move |it| it.group.as_deref() == Some(group) && it.lifecycle_state != "Terminated")
+    }
+
+    fn zone_size(&self, group: &str, zone: &str) -> usize {
+        self.members(group).filter(|instance| instance.counts_as_capacity() && instance.zone == zone).count()
+    }
+}
+
+impl Aws {
+    /// A live group's sizes.
+    pub fn capacity(&self, group: &str) -> Capacity {
+        let capacity = self.0.fleet.lock().groups.get(group).and_then(|group| group.capacity);
+        capacity.unwrap_or_else(|| panic!("the stand-in has no live group {group}"))
+    }
+
+    /// Changes a live group's desired capacity, as an autoscaler might. The group picks the instances to terminate.
+    pub fn set_desired(&self, group: &str, desired: usize) {
+        self.0.journal.note(format!("the desired capacity of {group} is set to {desired}"));
+        let capacity = Capacity { desired, ..self.capacity(group) };
+        self.edit_group(group, |group| group.capacity = Some(capacity));
+    }
+
+    /// The instances that a group has now, in the order of their launch.
+    pub fn members(&self, group: &str) -> Vec<Instance> {
+        self.0.fleet.lock().members(group).cloned().collect()
+    }
+
+    /// Ends an instance without asking its group, as EC2 does two minutes after a spot warning.
+    pub fn reclaim(&self, id: &str) {
+        self.0.journal.note(format!("EC2 takes back {id}"));
+        self.edit_instance(id, |instance| instance.state = "terminated");
+    }
+
+    /// How often `TerminateInstanceInAutoScalingGroup` has reached Auto Scaling for an instance, even to be refused.
+    pub fn terminate_calls(&self, id: &str) -> usize {
+        self.0.fleet.lock().terminate_calls.get(id).copied().unwrap_or_default()
+    }
+
+    /// Every instance that a live group has launched.
+    pub(crate) fn launched(&self) -> Vec<Instance> {
+        self.0.fleet.lock().instances.values().filter(|instance| instance.image.is_some()).cloned().collect()
+    }
+}

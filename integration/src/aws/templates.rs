@@ -1,0 +1,107 @@
+//! What instances are launched from, and how they then boot.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::{Aws, Fleet};
+use crate::Health;
+
+/// What a group launches from, or an instance was launched from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Launch {
+    /// A launch configuration, by name. Its instances boot as the [default image](Image) does.
+    Configuration(String),
+    /// A launch template.
+    Template {
+        /// Its name.
+        name: String,
+        /// A number, `$Latest` or `$Default`.
+        version: String,
+    },
+}
+
+impl Launch {
+    /// A version of a launch template.
+    pub fn template(name: &str, version: &str) -> Self {
+        Self::Template { name: name.to_owned(), version: version.to_owned() }
+    }
+}
+
+/// How an instance boots. By default it joins at once as a Ready Node.
+#[derive(Clone, Debug)]
+pub struct Image {
+    /// The health that its Node starts with; `None` if it never joins.
+    pub health: Option<Health>,
+    /// Its Node's further labels.
+    pub labels: BTreeMap<String, String>,
+    /// The time from its launch until it joins.
+    pub boots_in: Duration,
+}
+
+impl Default for Image {
+    fn default() -> Self {
+        Self { health: Some(Health::Ready), labels: BTreeMap::new(), boots_in: Duration::ZERO }
+    }
+}
+
+impl Image {
+    /// One whose instances never join.
+    pub fn never_joins() -> Self {
+        Self { health: None, ..Self::default() }
+    }
+
+    /// One whose Nodes never become Ready.
+    pub fn not_ready() -> Self {
+        Self { health: Some(Health::NotReady), ..Self::default() }
+    }
+
+    /// Labels its Nodes.
+    #[must_use]
+    pub fn label(mut self, key: &str, value: &str) -> Self {
+        self.labels.insert(key.to_owned(), value.to_owned());
+        self
+    }
+}
+
+pub(super) struct Template {
+    /// The first is version 1.
+    pub versions: Vec<Image>,
+    pub default_version: usize,
+}
+
+pub(super) fn template_id(name: &str) -> String {
+    format!("lt-0{:.16}", format!("{:x}", md5::compute(name)))
+}
+
+impl Fleet {
+    /// What a launch would use now, with its version as a number; `None` if there is no such template or version.
+    pub(super) fn resolve(&self, launch: &Launch) -> Option<(Launch, Image)> {
+        let Launch::Template { name, version } = launch else { return Some((launch.clone(), Image::default())) };
+        let template = self.templates.get(name)?;
+        let number = match version.as_str() {
+            "$Latest" => template.versions.len(),
+            "$Default" => template.default_version,
+            number => number.parse().ok()?,
+        };
+        let image = template.versions.get(number.checked_sub(1)?)?;
+        Some((Launch::template(name, &number.to_string()), image.clone()))
+    }
+}
+
+impl Aws {
+    /// Adds a version to a launch template, which is created if need be, and returns its number.
+    pub fn add_template_version(&self, name: &str, image: Image) -> usize {
+        let mut fleet = self.0.fleet.lock();
+        let new = Template { versions: Vec::new(), default_version: 1 };
+        let versions = &mut fleet.templates.entry(name.to_owned()).or_insert(new).versions;
+        versions.push(image);
+        self.0.journal.note(format!("the launch template {name} has version {}", versions.len()));
+        versions.len()
+    }
+
+    /// Chooses what `$Default` stands for, which is 1 at first.
+    pub fn set_default_version(&self, name: &str, version: usize) {
+        let mut fleet = self.0.fleet.lock();
+        let template = fleet.templates.get_mut(name).unwrap_or_else(|| panic!("the stand-in has no template {name}"));
+        template.default_version = version;
+    }
+}

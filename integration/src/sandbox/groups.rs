@@ -1,0 +1,114 @@
+//! Live groups, whose instances come and go as Nodes.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use futures::future::join_all;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
+use kube::{
+    Api,
+    api::{DeleteParams, ListParams, PostParams},
+};
+
+use super::{Sandbox, Worker, nodes::manifest};
+use crate::{
+    Event, Health, Journal,
+    aws::{Aws, Capacity, Group, Hook, Image, Instance, Launch, REGION},
+    kubelet::{Kubelet, Witness},
+    messages,
+};
+
+impl Sandbox {
+    /// Makes a group live, and waits for its first Nodes, whose instances are an hour old.
+    ///
+    /// Unless `edit` says otherwise, it spans three zones, may have from none to 100 instances, has only the hook
+    /// `drain`, and launches `$Latest` of a template with its own name, which is created.
+    pub async fn add_group(&self, name: &str, size: usize, edit: impl FnOnce(&mut Group)) -> Result<Vec<Worker>> {
+        self.aws.add_template_version(name, Image::default());
+        self.aws.edit_group(name, |group| {
+            group.capacity = Some(Capacity { min: 0, desired: size, max: 100 });
+            group.zones = ["a", "b", "c"].map(|zone| format!("{REGION}{zone}")).into();
+            group.launch = Some(Launch::template(name, "$Latest"));
+            group.hooks = vec![Hook::terminate("drain")];
+            edit(group);
+        });
+        self.cloud_needed.notify_one();
+        self.wait(&format!("the Nodes of {name} have joined"), || async {
+            let nodes = self.nodes().list_metadata(&ListParams::default()).await?;
+            let has_node = |it: &&Worker| nodes.iter().any(|node| node.metadata.name.as_ref() == Some(&it.name));
+            Ok(self.workers(name).iter().filter(has_node).count() == size)
+        })
+        .await?;
+        let workers = self.workers(name);
+        for worker in &workers {
+            self.aws.edit_instance(&worker.instance, |instance| instance.launch_time -= Duration::from_hours(1));
+        }
+        Ok(workers)
+    }
+
+    /// The instances that a live group has now, in the order of their launch, whether or not they have joined.
+    pub fn workers(&self, group: &str) -> Vec<Worker> {
+        let worker = |instance: Instance| Worker { name: instance.private_dns_name, instance: instance.id };
+        self.aws.members(group).into_iter().map(worker).collect()
+    }
+}
+
+/// Registers launched instances as their kubelets would, and deletes the Nodes of terminated ones as the cloud
+/// controller manager would.
+pub(super) struct Cloud {
+    pub aws: Aws,
+    pub kubelet: Arc<Kubelet>,
+    pub witness: Arc<Witness>,
+    pub journal: Journal,
+}
+
+#[derive(Clone, Copy)]
+enum Life {
+    Booting,
+    Joined,
+    Terminated,
+    Gone,
+}
+
+impl Cloud {
+    pub async fn run(self) {
+        let mut lives = HashMap::new();
+        loop {
+            let instances = self.aws.launched();
+            let steps = instances.iter().map(|it| self.step(it, lives.get(&it.id).copied().unwrap_or(Life::Booting)));
+            for (instance, next) in instances.iter().zip(join_all(steps).await) {
+                // A step that failed is taken again in the next round.
+                lives.extend(next.ok().map(|life| (instance.id.clone(), life)));
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    }
+
+    async fn step(&self, instance: &Instance, life: Life) -> Result<Life> {
+        let (id, name) = (&instance.id, &instance.private_dns_name);
+        let nodes = Api::<Node>::all(self.kubelet.client.clone());
+        match (life, &instance.image) {
+            (Life::Booting | Life::Joined, _) if instance.state == "terminated" => {
+                self.kubelet.set_health(name, Health::Unreachable);
+                self.journal.record(Event::InstanceTerminated { instance: id.clone() });
+                self.aws.send(messages::state_change(id, "terminated"));
+                Ok(Life::Terminated)
+            }
+            (Life::Booting, Some(Image { health: Some(health), labels, boots_in }))
+                if instance.launch_time + *boots_in <= Timestamp::now() =>
+            {
+                self.witness.register(name, id);
+                self.kubelet.set_health(name, *health);
+                nodes.create(&PostParams::default(), &manifest(instance, name, labels.clone(), *health)?).await?;
+                self.journal.record(Event::NodeJoined { node: name.clone(), instance: id.clone() });
+                Ok(Life::Joined)
+            }
+            (Life::Terminated, _) => match nodes.delete(name, &DeleteParams::default()).await {
+                Err(error) if !matches!(&error, kube::Error::Api(status) if status.code == 404) => Err(error.into()),
+                _ => Ok(Life::Gone),
+            },
+            _ => Ok(life),
+        }
+    }
+}
