@@ -33,7 +33,7 @@ lint: ## Check formatting, then run clippy and the other linters
 	PATH="$(TOOLS)/lint/bin:$$PATH" actionlint
 	PATH="$(TOOLS)/terraform/bin:$$PATH" integration/lint-terraform.sh
 
-demo: tools build ## Watch vacate handle a spot warning, a scale-in and the move of a single replica
+demo: tools build ## Watch vacate handle a spot warning, a scale-in, a single replica's move, a roll and a repair
 	@"$(BIN)/sandbox" demo
 
 sandbox: tools build ## Keep a sandbox running, for kubectl and the AWS CLI

@@ -3,7 +3,10 @@
 use anyhow::{Result, ensure};
 use vacate_sandbox::{Budget, Sandbox, Worker, messages};
 
-use crate::stage::{APP, REPLICAS, STARTS_IN, STOPS_IN, Stage};
+use crate::{
+    fleet,
+    stage::{APP, REPLICAS, STARTS_IN, STOPS_IN, Stage},
+};
 
 /// The app with one replica.
 const SINGLE: &str = "login";
@@ -33,7 +36,8 @@ pub async fn run() -> Result<()> {
     println!("\nAll three nodes were empty before their notices were answered.");
     println!("{APP} never had fewer than {fewest} of its {REPLICAS} pods Ready, and {SINGLE} always had one.\n");
     stage.workers.extend([home, spare]);
-    stage.print_nodes().await
+    stage.print_nodes().await?;
+    fleet::run(&mut stage).await
 }
 
 fn warn(sandbox: &Sandbox, worker: &Worker) {

@@ -2,6 +2,7 @@
 
 mod chaos;
 mod demo;
+mod fleet;
 mod stage;
 mod up;
 

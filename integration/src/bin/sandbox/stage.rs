@@ -27,7 +27,8 @@ impl Stage {
         }
         sandbox.add_deployment(APP, REPLICAS).starts_in(STARTS_IN).stops_in(STOPS_IN).await?;
         sandbox.add_budget(APP, Budget::MaxUnavailable(1)).await?;
-        let controller = sandbox.controller().start().await?;
+        sandbox.install_policies().await?;
+        let controller = sandbox.policy_controller().start().await?;
 
         println!(
             "\nvacate is running. The app {APP} has {REPLICAS} pods, and a budget lets one be missing at a time.\n"
