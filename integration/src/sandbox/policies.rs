@@ -50,7 +50,12 @@ impl Sandbox {
 
     /// Creates a policy, or replaces its spec.
     pub async fn apply_policy(&self, name: &str, spec: Value) -> Result<()> {
-        let policy = json!({"apiVersion": "vacate.dev/v1alpha1", "kind": "DisruptionPolicy", "spec": spec});
+        let policy = json!({
+            "apiVersion": "vacate.dev/v1alpha1",
+            "kind": "DisruptionPolicy",
+            "metadata": {"name": name},
+            "spec": spec,
+        });
         self.policies().patch(name, &PatchParams::apply("sandbox").force(), &Patch::Apply(policy)).await?;
         self.journal.note(format!("the policy {name} is applied"));
         Ok(())
