@@ -6,6 +6,7 @@ mod compatibility;
 mod helm;
 mod maintenance;
 mod monitoring;
+mod policies;
 mod queue;
 mod sandbox;
 mod stages;

@@ -1,0 +1,12 @@
+//! Disruption policies, against groups that replace what is taken from them.
+
+mod budgets;
+mod gatekeeper;
+mod neighbours;
+mod notices;
+mod repair;
+mod resource;
+mod rolls;
+mod steps;
+mod support;
+mod triggers;
