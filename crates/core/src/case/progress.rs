@@ -84,7 +84,7 @@ impl Case {
         }
 
         let without_drain = self.node.is_none() || (!evicting && marked && self.handling.is_some());
-        let finished = survey.as_ref().map_or(without_drain, Survey::is_finished);
+        let finished = survey.as_ref().map_or(without_drain, Survey::is_finished) || self.is_forced_out();
         let obstacle = match &survey {
             _ if !open => self.retiring.waiting_for.clone(),
             _ if finished => None,

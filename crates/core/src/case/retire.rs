@@ -277,6 +277,14 @@ impl Case {
         reason.enter(Stage::Ended, turn.now);
     }
 
+    /// Whether the policy has had the instance terminated with its drain unfinished. The hooks that this fires must
+    /// not wait for the same pods all over again.
+    pub(super) fn is_forced_out(&self) -> bool {
+        self.retiring.is_forced()
+            && self.record.at(Stage::Settled).any(|reason| phase(reason) == Phase::Terminating)
+            && !self.record.reported.contains(&Outcome::Drained)
+    }
+
     fn is_recorded(&self, reason: &Reason) -> bool {
         self.node.as_ref().is_none_or(|node| {
             node.stored
