@@ -22,6 +22,8 @@ use crate::{
 
 /// The pause after a gate's refusal, or Auto Scaling's.
 const PAUSE: Duration = Duration::from_secs(2);
+/// How long an instance that waits for its replacement is trusted to be in Standby.
+const STANDBY_TRUST: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Default)]
 pub(super) struct Retiring {
@@ -32,6 +34,8 @@ pub(super) struct Retiring {
     attempt: Attempt,
     /// The last call that succeeded, and what it said.
     done: Option<(Call, bool)>,
+    /// When the last call began.
+    called: Timestamp,
     error: Option<String>,
     pub waiting_for: Option<String>,
 }
@@ -54,9 +58,16 @@ impl Retiring {
             (self.call, self.attempt, self.error) = (Some(call), Attempt::default(), None);
         }
         if self.attempt.start(turn) {
+            self.called = turn.now;
             turn.emit(effect());
         }
         None
+    }
+
+    /// Has the call for Standby made again now and then. The instance may have been in no state to enter it, or have
+    /// been taken out since.
+    fn doubt_standby(&mut self, turn: &mut Turn) {
+        self.done.take_if(|(call, _)| *call == Call::Standby && turn.due(self.called.plus(STANDBY_TRUST)));
     }
 
     fn wait(&mut self, what: &str) {
@@ -171,17 +182,17 @@ impl Case {
             // The planner has yet to see that it has joined after all.
             _ if mandate.why == Why::NeverJoined && self.node.is_some() => return,
             Phase::Admitted if mandate.launch_first => Phase::Launching,
-            Phase::Launching if mandate.launch_first => {
+            Phase::Launching if mandate.launch_first && !self.is_lost() => {
+                let lacks = mandate.replacement_lacks.as_deref();
+                if lacks.is_some() {
+                    self.retiring.doubt_standby(turn);
+                }
                 let entered =
                     recorded && self.retiring.outcome(Call::Standby, turn, group(GroupRequest::EnterStandby)).is_some();
-                match &mandate.replacement_lacks {
-                    None if entered => Phase::BeforeDrain,
-                    lacks => {
-                        return self
-                            .retiring
-                            .wait(lacks.as_deref().filter(|_| entered).unwrap_or("the instance to enter Standby"));
-                    }
+                if !entered || lacks.is_some() {
+                    return self.retiring.wait(lacks.unwrap_or("the instance to enter Standby"));
                 }
+                Phase::BeforeDrain
             }
             Phase::Admitted | Phase::Launching => Phase::BeforeDrain,
             Phase::BeforeDrain
@@ -283,6 +294,13 @@ impl Case {
         self.retiring.is_forced()
             && self.record.at(Stage::Settled).any(|reason| phase(reason) == Phase::Terminating)
             && !self.record.reported.contains(&Outcome::Drained)
+    }
+
+    /// Whether the instance has died and its Node is gone, with the record from which the planner would learn that.
+    /// Waiting then serves nobody, and no health check takes an instance out of Standby.
+    fn is_lost(&self) -> bool {
+        let doomed = || self.record.reasons.iter().any(|reason| reason.holds() && reason.event.cause.is_unavoidable());
+        self.node.is_none() && (self.resolver.is_off() || doomed())
     }
 
     fn is_recorded(&self, reason: &Reason) -> bool {
