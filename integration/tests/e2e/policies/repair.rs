@@ -84,11 +84,17 @@ async fn any_condition_counts_but_not_a_flap_the_control_plane_the_warm_pool_or_
         report(&sandbox, flapping, (DEADLOCK.0, status), minutes).await?;
         wait_counts(&sandbox, json!({"unhealthy": unhealthy})).await?;
     }
+    // It was launched an hour ago, but has only now been called on.
+    sandbox.aws.edit_group(GROUP, |group| group.launch_suspended = true);
+    sandbox.aws.set_desired(GROUP, 4);
+    sandbox.aws.edit_instance(&warm.instance, |instance| instance.lifecycle_state = "Pending:Wait");
+    sandbox.aws.edit_group(GROUP, |group| group.launch_suspended = false);
     for worker in [control_plane, &loner, sick] {
         report(&sandbox, worker, DEADLOCK, 11).await?;
     }
 
     wait_terminated(&sandbox, sick).await?;
+    expect_standstill(&sandbox).await?;
     expect_all_untouched(&sandbox, &[flapping.clone(), control_plane.clone(), loner, warm]).await
 }
 
