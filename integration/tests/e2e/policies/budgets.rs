@@ -49,6 +49,8 @@ async fn sick_and_interrupted_nodes_use_up_a_budget_that_does_not_limit_interrup
     wait_counts(&sandbox, json!({"disrupted": 3, "allowedDisruptions": 0})).await?;
 
     release(&sandbox, Image::default());
+    wait_counts(&sandbox, json!({"outdated": 5, "inProgress": []})).await?;
+    sandbox.set_health(&workers[0], Health::Ready).await?;
     wait_reason(&sandbox, "Progressing", "Budget").await?;
     assert!(put_in_standby(&sandbox).is_empty() && retired(&sandbox).is_empty());
     Ok(())

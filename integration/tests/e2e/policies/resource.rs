@@ -7,6 +7,7 @@ use vacate_sandbox::{
 };
 
 use super::{gatekeeper::Gatekeeper, support::*};
+use crate::queue::support::wait_log;
 
 #[tokio::test]
 async fn the_api_server_refuses_a_malformed_policy_and_names_the_field() -> Result<()> {
@@ -83,4 +84,20 @@ async fn observe_only_reports_and_paused_finishes_what_was_begun() -> Result<()>
     wait_reason(&sandbox, "Progressing", "Paused").await?;
     assert_eq!(put_in_standby(&sandbox).len(), 1);
     Ok(())
+}
+
+#[tokio::test]
+async fn nothing_is_begun_while_the_status_cannot_be_written() -> Result<()> {
+    let (sandbox, _) = start(1).await?;
+    sandbox.revoke("disruptionpolicies/status", "patch").await?;
+    apply(&sandbox, on_drift(1, json!({}))).await?;
+    let vacate = sandbox.policy_controller().start().await?;
+    wait_log(&sandbox, &vacate, "disruptionpolicies/status is denied").await?;
+
+    let version = release(&sandbox, Image::default());
+
+    wait_log(&sandbox, &vacate, "a status cannot be written").await?;
+    assert!(put_in_standby(&sandbox).is_empty());
+    sandbox.grant("vacate.dev", "disruptionpolicies/status", &["patch"]).await?;
+    wait_rolled(&sandbox, version).await
 }

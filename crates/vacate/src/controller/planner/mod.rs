@@ -102,8 +102,9 @@ impl Planner<'_> {
         let mut policies = self.policies.lock().clone()?;
         self.statuses.recall(&mut policies);
         let (groups, stale) = self.groups.current(self.context)?;
-        let stale =
-            stale.or_else(|| (!self.context.index.is_current()).then(|| "the Node index is not current".to_owned()));
+        let stale = stale
+            .or_else(|| (!self.context.index.is_current()).then(|| "the Node index is not current".to_owned()))
+            .or_else(|| self.statuses.failure());
         let (checks, gates_passed) = (self.checks.lock(), self.gates_passed.lock());
         let (limits, now) = (self.limits, Timestamp::now());
         let world = World {

@@ -18,12 +18,14 @@ const RETRY: Duration = Duration::from_secs(2);
 pub struct Statuses {
     /// By UID, each with its newest status and whether the cluster has that.
     policies: Mutex<HashMap<String, (Policy, bool)>>,
+    /// Why the last round of writes failed.
+    failure: Mutex<Option<String>>,
     metrics: Arc<Metrics>,
 }
 
 impl Statuses {
     pub fn new(context: &Context) -> Self {
-        Self { policies: Mutex::default(), metrics: Arc::clone(&context.metrics) }
+        Self { policies: Mutex::default(), failure: Mutex::default(), metrics: Arc::clone(&context.metrics) }
     }
 
     /// Gives policies the statuses of the last pass. The cluster's copies lag, and count only for a new leader.
@@ -48,6 +50,11 @@ impl Statuses {
         *known = updated.collect();
     }
 
+    /// Why statuses cannot be written. A new process would then know nothing of a roll's start, pause or backoff.
+    pub fn failure(&self) -> Option<String> {
+        self.failure.lock().as_ref().map(|failure| format!("a status cannot be written: {failure}"))
+    }
+
     pub async fn keep_writing(&self, context: &Context) {
         if context.config.dry_run {
             return std::future::pending().await;
@@ -60,14 +67,16 @@ impl Statuses {
                 .filter(|(_, written)| !written)
                 .map(|(policy, _)| policy.clone())
                 .collect();
-            let mut pause = WRITE_INTERVAL;
+            let mut failure = None;
             for policy in unwritten {
-                if context.cluster.write_status(&policy, &policy.status).await.is_err() {
-                    pause = RETRY;
+                if let Err(error) = context.cluster.write_status(&policy, &policy.status).await {
+                    failure = Some(error.message);
                 } else if let Some((newest, written)) = self.policies.lock().get_mut(&policy.uid) {
                     *written = newest.status == policy.status;
                 }
             }
+            let pause = if failure.is_some() { RETRY } else { WRITE_INTERVAL };
+            *self.failure.lock() = failure;
             tokio::time::sleep(pause).await;
         }
     }
