@@ -90,6 +90,7 @@ impl Pass<'_> {
             lineup.into_iter().map(|place| candidate(self.at(place), why == Why::Underutilized)).collect();
         let awaiting = if usage.removing { 0 } else { lineup.len() };
         if !lineup.is_empty() {
+            self.notes.wait(("Simulating", "finding out how many spare nodes can go together".to_owned()));
             plan.inquiry.get_or_insert_default().lineups.entry(self.policy.name.clone()).or_insert(lineup);
         }
         awaiting
