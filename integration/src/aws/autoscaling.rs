@@ -20,6 +20,7 @@ pub(super) const ACTIONS: &[&str] = &[
     "DescribeAutoScalingInstances",
     "DescribeInstanceRefreshes",
     "DescribeLifecycleHooks",
+    "DescribePolicies",
     "DescribeTags",
     "EnterStandby",
     "ExitStandby",
@@ -39,6 +40,7 @@ pub(super) async fn perform(aws: &Aws, action: &str, params: &Params) -> Result<
         "DescribeAutoScalingInstances" => describe_instances(&fleet(), params)?,
         "DescribeAutoScalingGroups" => describe_groups(&fleet(), params)?,
         "DescribeInstanceRefreshes" => describe_refreshes(&fleet(), params)?,
+        "DescribePolicies" => describe_policies(&fleet(), params)?,
         "EnterStandby" => {
             let decrement = should_decrement(params)?;
             each_instance(params, |group, id| fleet().enter_standby(group, id, decrement))?
@@ -173,6 +175,13 @@ fn describe_refreshes(fleet: &Fleet, params: &Params) -> Result<String> {
     })
 }
 
+fn describe_policies(fleet: &Fleet, params: &Params) -> Result<String> {
+    let (name, group) = group(fleet, params)?;
+    listing(fleet, params, "ScalingPolicies", 100, group.has_scaling_policy.then_some("cpu").as_slice(), |policy| {
+        [text("PolicyName", policy), text("AutoScalingGroupName", name), text("Enabled", true)].concat()
+    })
+}
+
 fn describe_tags(fleet: &Fleet, params: &Params) -> Result<String> {
     let mut tags: Vec<_> = fleet
         .groups
@@ -207,7 +216,10 @@ fn group_fields(fleet: &Fleet, name: &str, group: &Group) -> String {
         .collect();
     let staying = instances.iter().filter(|instance| !instance.lifecycle_state.starts_with("Terminating")).count();
     let capacity = group.capacity.unwrap_or(Capacity { min: 0, desired: staying, max: staying.max(100) });
-    let suspended = group.launch_suspended.then(|| element("member", [text("ProcessName", "Launch")]));
+    let suspended = [("Launch", group.launch_suspended), ("AZRebalance", group.rebalance_suspended)]
+        .into_iter()
+        .filter(|(_, suspended)| *suspended)
+        .map(|(process, _)| element("member", [text("ProcessName", process)]));
     [
         text("AutoScalingGroupName", name),
         text("AutoScalingGroupARN", messages::group_arn(name)),
@@ -259,7 +271,7 @@ fn instance_fields(instance: &Instance) -> String {
         text("AvailabilityZone", &instance.zone),
         text("LifecycleState", instance.lifecycle_state),
         text("HealthStatus", "Healthy"),
-        text("ProtectedFromScaleIn", false),
+        text("ProtectedFromScaleIn", instance.protected),
         launch_field("LaunchTemplate", instance.launch.as_ref()),
     ]
     .concat()

@@ -100,7 +100,7 @@ impl Fleet {
     /// The default termination policy: the fullest zone, then an old template, then the oldest instance.
     fn victim(&self, name: &str, group: &Group) -> Option<String> {
         let current = group.launch.as_ref().and_then(|launch| self.resolve(launch)).map(|(launch, _)| launch);
-        let in_service = self.members(name).filter(|instance| instance.lifecycle_state == "InService");
+        let in_service = self.members(name).filter(|it| it.lifecycle_state == "InService" && !it.protected);
         let rank = |it: &&Instance| (Reverse(self.zone_size(name, &it.zone)), it.launch == current, it.launch_time);
         in_service.min_by_key(rank).map(|instance| instance.id.clone())
     }

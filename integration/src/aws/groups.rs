@@ -25,6 +25,10 @@ pub struct Group {
     pub overrides: Vec<TypeOverride>,
     /// Whether its `Launch` process is suspended.
     pub launch_suspended: bool,
+    /// Whether its `AZRebalance` process is suspended. Zones are not rebalanced here in any case.
+    pub rebalance_suspended: bool,
+    /// Whether it has a scaling policy, which scales nothing here.
+    pub has_scaling_policy: bool,
     /// The status of its latest instance refresh, such as `InProgress`. A refresh replaces nothing here.
     pub refresh: Option<&'static str>,
     /// The ARNs of its attached target groups.
@@ -50,6 +54,8 @@ impl Default for Group {
             launch: None,
             overrides: Vec::new(),
             launch_suspended: false,
+            rebalance_suspended: false,
+            has_scaling_policy: false,
             refresh: None,
             target_groups: Vec::new(),
         }

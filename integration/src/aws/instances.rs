@@ -38,6 +38,8 @@ pub struct Instance {
     pub group: Option<String>,
     /// Its state in that group, such as `InService` or `Terminating:Wait`.
     pub lifecycle_state: &'static str,
+    /// Whether it is protected from scale-in. As in AWS, that does not stop a call to terminate it.
+    pub protected: bool,
     /// What `DescribeInstanceStatus` lists.
     pub events: Vec<ScheduledEvent>,
     /// What Auto Scaling says that it was launched from.
@@ -64,6 +66,7 @@ impl Default for Instance {
             tags: BTreeMap::from([(MANAGED_TAG.to_owned(), "true".to_owned())]),
             group: Some(GROUP.to_owned()),
             lifecycle_state: "InService",
+            protected: false,
             events: Vec::new(),
             launch: None,
             image: None,

@@ -9,6 +9,7 @@ mod monitoring;
 mod policies;
 mod queue;
 mod sandbox;
+mod scale_down;
 mod stages;
 mod survival;
 mod terraform;

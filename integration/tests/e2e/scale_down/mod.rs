@@ -1,0 +1,5 @@
+//! Removing spare nodes, with the real scheduler placing what they held.
+
+mod keeping;
+mod removal;
+mod support;
