@@ -9,6 +9,7 @@ output "helm_values" {
       lifecycleHookNames   = local.terminate_hook_names
       heartbeatInterval    = coalesce(var.heartbeat_interval, -1)
       waitForLoadBalancers = var.wait_for_load_balancers
+      enablePolicies       = var.enable_policies
       serviceAccount = {
         name        = var.service_account_name
         annotations = var.irsa == null ? {} : { "eks.amazonaws.com/role-arn" = aws_iam_role.this[0].arn }

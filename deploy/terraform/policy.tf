@@ -8,6 +8,7 @@ locals {
     heartbeats          = var.heartbeat_interval != null
     load_balancers      = var.wait_for_load_balancers
     maintenance_polling = var.poll_maintenance
+    policies            = var.enable_policies
   }
   actions = sort(flatten([
     for feature, actions in jsondecode(file("${path.module}/iam-actions.json")) : actions if local.features[feature]
@@ -16,12 +17,14 @@ locals {
   group_arn_prefix = "arn:${local.partition}:autoscaling:${local.region}:${local.account}:autoScalingGroup:*:autoScalingGroupName"
   any_group_arn    = "${local.group_arn_prefix}/*"
   given_group_arns = [for name in values(var.autoscaling_groups) : "${local.group_arn_prefix}/${name}"]
-  # Hooks made elsewhere can be on any group. And a policy holds 6,144 characters, so a long list does not fit.
-  limit_to_given_groups = (
-    length(var.autoscaling_groups) > 0
-    && length(concat(var.existing_hooks.terminate, var.existing_hooks.launch)) == 0
-    && length(jsonencode(local.given_group_arns)) <= 4200
+  # A policy holds 6,144 characters, so a long list does not fit.
+  listed_group_arns = [for arn in local.given_group_arns : arn if length(jsonencode(local.given_group_arns)) <= 4000]
+  # Hooks made elsewhere can be on any group.
+  hooks_anywhere = (
+    length(local.listed_group_arns) == 0 || length(concat(var.existing_hooks.terminate, var.existing_hooks.launch)) > 0
   )
+  # What takes an instance out of service is never allowed beyond the cluster's groups.
+  own_groups_only = local.hooks_anywhere ? "Standby|:Terminate" : "Standby|:Terminate|LifecycleAction"
 
   # Where the actions that match each pattern are allowed.
   scopes = [
@@ -29,16 +32,14 @@ locals {
     { pattern = "^kms:", statement = { Sid = "Key", Resource = [var.kms_key_arn] } },
     # IAM cannot limit these to resources.
     { pattern = ":Describe", statement = { Sid = "Describe", Resource = ["*"] } },
-    {
-      pattern   = "LifecycleAction"
-      statement = { Sid = "Groups", Resource = local.limit_to_given_groups ? local.given_group_arns : [local.any_group_arn] }
-    },
+    { pattern = "LifecycleAction", statement = { Sid = "AnyGroup", Resource = local.hooks_anywhere ? [local.any_group_arn] : [] } },
+    { pattern = local.own_groups_only, statement = { Sid = "Groups", Resource = local.listed_group_arns } },
     # The cluster's other groups, such as managed node groups, where vacate also looks for hooks whose message was lost.
     {
-      pattern = "LifecycleAction"
+      pattern = local.own_groups_only
       statement = {
         Sid       = "TaggedGroups"
-        Resource  = local.limit_to_given_groups ? [local.any_group_arn] : []
+        Resource  = [local.any_group_arn]
         Condition = { StringEquals = { "aws:ResourceTag/${local.cluster_tag}" = ["owned", "shared"] } }
       }
     },

@@ -167,6 +167,13 @@ variable "wait_for_load_balancers" {
   nullable    = false
 }
 
+variable "enable_policies" {
+  description = "Let disruption policies terminate instances, in autoscaling_groups and in groups with the cluster's tag."
+  type        = bool
+  default     = false
+  nullable    = false
+}
+
 variable "allow_drill" {
   description = "Let the policy send to the queue, as `vacate drill` does. Whoever can send can have any node drained."
   type        = bool

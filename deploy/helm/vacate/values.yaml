@@ -83,6 +83,15 @@ maintenancePollInterval: 5m
 # When to restore a node whose rebalance recommendation came to nothing. Never if empty.
 rebalanceRestoreAfter: ""
 
+## Policies
+
+# Repairs and replaces nodes as DisruptionPolicy resources say. Grants deleting pods, and needs more IAM actions.
+enablePolicies: false
+# Across all policies: groups that roll at once, and instances that wait beside their replacements. 0 means no limit.
+maxParallelRolls: 10
+maxExtraNodes: 0
+groupPollInterval: 15s
+
 ## Webhook
 
 webhookURL: ""

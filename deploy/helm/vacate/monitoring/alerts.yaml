@@ -93,3 +93,39 @@ groups:
         annotations:
           summary: vacate cannot read some messages
           description: The queue has messages that vacate does not understand. Any notice in them is not acted on.
+
+      - alert: VacateRollHalted
+        expr: max by (cluster, namespace, job, policy) (vacate_policy_condition{type="Halted"}) == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A roll has halted
+          description: "Policy {{ $labels.policy }} starts on no more nodes. `vacate status` names the step that is overdue."
+
+      - alert: VacateRepairStopped
+        expr: max by (cluster, namespace, job, policy) (vacate_policy_condition{type="RepairAllowed"}) == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: Too many nodes are unhealthy to repair
+          description: "Policy {{ $labels.policy }} has more unhealthy nodes than maxUnhealthy, and repairs none."
+
+      - alert: VacatePolicyInvalid
+        expr: max by (cluster, namespace, job, policy) (vacate_policy_condition{type="Valid"}) == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A disruption policy is invalid
+          description: "Policy {{ $labels.policy }} permits nothing, so its nodes are neither repaired nor replaced."
+
+      - alert: VacateInstanceStranded
+        expr: max by (cluster, namespace, job) (vacate_instances_stranded) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: An instance is stranded in Standby
+          description: "Instances that vacate cannot bring back from Standby: {{ $value }}. They are still paid for."

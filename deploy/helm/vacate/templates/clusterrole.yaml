@@ -22,8 +22,8 @@ rules:
     resources: [events]
     verbs: [create]
   {{- end }}
-  {{- if .Values.stopPodsBeforeDeadline }}
-  # stopPodsBeforeDeadline
+  {{- if or .Values.stopPodsBeforeDeadline .Values.enablePolicies }}
+  # stopPodsBeforeDeadline or enablePolicies
   - apiGroups: [""]
     resources: [pods]
     verbs: [delete]
@@ -48,6 +48,18 @@ rules:
   - apiGroups: [apps]
     resources: [deployments, replicasets]
     verbs: [get]
+  {{- end }}
+  {{- if .Values.enablePolicies }}
+  # enablePolicies
+  - apiGroups: [vacate.dev]
+    resources: [disruptionpolicies]
+    verbs: [list, watch]
+  - apiGroups: [vacate.dev]
+    resources: [disruptionpolicies/status]
+    verbs: [patch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

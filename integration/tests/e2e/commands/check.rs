@@ -44,6 +44,39 @@ fn check(sandbox: &Sandbox) -> ControllerBuilder<'_> {
 }
 
 #[tokio::test]
+async fn policies_are_checked_from_their_resource_to_their_groups() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    sandbox.add_group(GROUP, 1, |_| {}).await?;
+    let with_policies = || check(&sandbox).args(["--enable-policies"]);
+    let report = Report::of(with_policies(), 3).await?;
+    report.expect("fail", "policies", "is not installed");
+    report.expect("fail", "rbac", "patch disruptionpolicies.vacate.dev/status");
+
+    sandbox.install_policies().await?;
+    sandbox.grant("", "pods", &["delete"]).await?;
+    sandbox.apply_policy("first", json!({"groups": {"names": [GROUP]}})).await?;
+    let report = Report::of(with_policies(), 0).await?;
+    report.expect("ok", "policy-groups", "first covers workers");
+    let terminate = "could not be probed: autoscaling:TerminateInstanceInAutoScalingGroup";
+    report.expect("unknown", "iam", terminate);
+    assert_eq!(sandbox.aws.calls("autoscaling:TerminateInstanceInAutoScalingGroup"), 0);
+    Report::of(check(&sandbox), 0).await?.expect("warn", "policies", "nothing follows first");
+
+    sandbox.apply_policy("second", json!({"groups": {"names": [GROUP]}})).await?;
+    sandbox.apply_policy("misspelt", json!({"groups": {"names": ["wrokers"]}})).await?;
+    sandbox.apply_policy("untagged", json!({"groups": {"tags": {"team": "none"}}})).await?;
+    sandbox.apply_policy("hasty", json!({"replacement": {"maxAge": "1m"}})).await?;
+    sandbox.aws.deny("autoscaling:EnterStandby");
+    let report = Report::of(with_policies(), 3).await?;
+    report.expect("warn", "policy-groups", "second: group workers belongs to the older policy first");
+    report.expect("warn", "policy-groups", "no group named wrokers");
+    report.expect("warn", "policy-groups", "untagged matches no group");
+    report.expect("fail", "policies", "hasty is invalid: spec.replacement.maxAge");
+    report.expect("fail", "iam", "autoscaling:EnterStandby is denied on workers");
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_healthy_setup_passes_and_nothing_changes() -> Result<()> {
     let sandbox = Sandbox::start().await?;
     let node = sandbox.add_node().await?;

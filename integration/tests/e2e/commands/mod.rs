@@ -2,6 +2,7 @@
 
 mod check;
 mod drill;
+mod policies;
 mod restore;
 mod status;
 

@@ -24,6 +24,11 @@ lifecycleHookNames: [drain]
 maintenanceLeadTime: 2h30m
 rebalanceRestoreAfter: 1d
 
+enablePolicies: true
+maxParallelRolls: 2
+maxExtraNodes: 4
+groupPollInterval: 1s
+
 jsonLogging: true
 emitKubernetesEvents: true
 kubernetesEventsExtraAnnotations: team=platform

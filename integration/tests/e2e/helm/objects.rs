@@ -47,6 +47,11 @@ fn each_feature_grants_only_its_own_permissions() -> Result<()> {
         (json!({"stopPodsBeforeDeadline": true}), "delete pods"),
         (json!({"waitForVolumes": true}), "get persistentvolumeclaims, list volumeattachments"),
         (json!({"enableSurge": true}), "get deployments, get persistentvolumeclaims, get replicasets, patch pods"),
+        (
+            json!({"enablePolicies": true}),
+            "delete pods, list disruptionpolicies, list poddisruptionbudgets, patch disruptionpolicies/status, \
+             watch disruptionpolicies",
+        ),
         (json!({"replicas": 2}), "create leases, get leases, update leases"),
         (json!({"leaderElection": true}), "create leases, get leases, update leases"),
         (json!({"waitForLoadBalancers": true, "stopDaemonSetsLast": true, "honorDoNotDisrupt": true}), ""),

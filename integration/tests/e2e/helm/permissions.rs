@@ -8,16 +8,21 @@ use std::{
 use anyhow::Result;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
-use vacate_sandbox::{Budget, Controller, Output, Sandbox, aws::Transition, messages};
+use vacate_sandbox::{
+    Budget, Controller, Output, Sandbox,
+    aws::{Image, Transition},
+    messages,
+};
 
 use super::{
     chart::{everything, read},
     release,
 };
+use crate::policies::support::{put_in_standby, wait_terminated};
 
-/// Granted, and not seen here. A Node is read only after a lost race, a pod watch is counted only when it fails, and
-/// the queue's attributes are for `vacate check`.
-const UNSEEN: [&str; 3] = ["get nodes", "watch pods", "sqs:GetQueueAttributes"];
+/// Granted, and not seen here. A Node is read only after a lost race, a pod watch is counted only when it fails, the
+/// policies' list is counted with their watch, and the queue's attributes are for `vacate check`.
+const UNSEEN: [&str; 4] = ["get nodes", "watch pods", "list disruptionpolicies", "sqs:GetQueueAttributes"];
 
 #[tokio::test]
 async fn the_default_values_have_exactly_the_permissions_they_use() -> Result<()> {
@@ -35,7 +40,7 @@ async fn the_default_values_have_exactly_the_permissions_they_use() -> Result<()
 #[tokio::test]
 async fn every_feature_on_two_replicas_has_exactly_the_permissions_it_uses() -> Result<()> {
     let sandbox = Sandbox::start().await?;
-    let iam = ["base", "maintenance_polling", "heartbeats", "load_balancers"];
+    let iam = ["base", "maintenance_polling", "heartbeats", "load_balancers", "policies"];
     sandbox.aws.edit_target_group("ingress", |_| {});
     let installation = Installation::start(&sandbox, everything()?, &iam).await?;
 
@@ -44,6 +49,7 @@ async fn every_feature_on_two_replicas_has_exactly_the_permissions_it_uses() -> 
     scale_in_an_instance_that_never_joined(&sandbox).await?;
     interrupt_a_deployment_that_surges(&sandbox).await?;
     interrupt_a_pod_that_its_budget_holds(&sandbox).await?;
+    roll_a_group_and_call_off_its_next_roll(&sandbox).await?;
 
     assert_eq!((installation.replicas.len(), installation.count("vacate_leader", &[]).await?), (2, 1));
     installation.expect_all_used_and_none_denied(&sandbox).await
@@ -108,6 +114,19 @@ async fn interrupt_a_pod_that_its_budget_holds(sandbox: &Sandbox) -> Result<()> 
     sandbox.add_budget("singleton", Budget::MinAvailable(1)).await?;
     sandbox.aws.send(messages::spot(&node.instance).aged(Duration::from_secs(75)));
     sandbox.expect_vacated(&node).await
+}
+
+/// Under the CRD that Helm installed.
+async fn roll_a_group_and_call_off_its_next_roll(sandbox: &Sandbox) -> Result<()> {
+    let old = sandbox.add_group("pool", 1, |_| {}).await?.remove(0);
+    sandbox.add_pod("batch", &old).await?;
+    sandbox.aws.add_template_version("pool", Image::default());
+    sandbox.apply_policy("pool", json!({"groups": {"names": ["pool"]}, "replacement": {"onDrift": true}})).await?;
+    wait_terminated(sandbox, &old).await?;
+
+    sandbox.aws.add_template_version("pool", Image::never_joins());
+    sandbox.eventually("the replacement is in Standby", async || Ok(put_in_standby(sandbox).len() == 2)).await?;
+    sandbox.remove_policy("pool").await
 }
 
 struct Installation {

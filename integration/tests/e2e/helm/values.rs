@@ -98,6 +98,8 @@ fn mistakes_are_refused_by_name() {
         (json!({"enableSurge": "false"}), "enableSurge"),
         // Left to the binary's default, it would be on without its permissions.
         (json!({"enableSurge": null}), "enableSurge"),
+        (json!({"enablePolicies": "false"}), "enablePolicies"),
+        (json!({"maxExtraNodes": -1}), "maxExtraNodes"),
         (json!({"workers": "many"}), "workers"),
         (json!({"heartbeatInterval": 5}), "heartbeatInterval"),
         (json!({"sweepInterval": "soon"}), "sweepInterval"),

@@ -220,3 +220,42 @@ tests:
       - eval_time: 6m
         expr: *firing
         exp_samples: [{labels: '{alertname="VacateMalformedMessages", job="vacate"}', value: 1}]
+
+  - name: a policy's trouble is reported by its name, once it has lasted
+    interval: 1m
+    input_series:
+      - series: vacate_policy_condition{job="vacate", pod="a", policy="web", type="Halted"}
+        values: 1x2 0x6 1x9 0x10
+      - series: vacate_policy_condition{job="vacate", pod="a", policy="web", type="Valid"}
+        values: 1x30
+      - series: vacate_policy_condition{job="vacate", pod="a", policy="web", type="RepairAllowed"}
+        values: 1x30
+      - series: vacate_policy_condition{job="vacate", pod="a", policy="batch", type="RepairAllowed"}
+        values: 0 1x8 0x9 1x10
+      - series: vacate_policy_condition{job="vacate", pod="a", policy="batch", type="Halted"}
+        values: 0x30
+      - series: vacate_policy_condition{job="vacate", pod="a", policy="typo", type="Valid"}
+        values: 0x2 1x6 0x9 stale
+    promql_expr_test:
+      - {eval_time: 2m, expr: *firing, exp_samples: []}
+      - eval_time: 16m
+        expr: count by (alertname, policy) (ALERTS{alertstate="firing", alertname!="VacateAbsent"})
+        exp_samples:
+          - {labels: '{alertname="VacateRollHalted", policy="web"}', value: 1}
+          - {labels: '{alertname="VacateRepairStopped", policy="batch"}', value: 1}
+          - {labels: '{alertname="VacatePolicyInvalid", policy="typo"}', value: 1}
+      - {eval_time: 22m, expr: *firing, exp_samples: []}
+
+  - name: an instance is stranded only if it stays so
+    interval: 1m
+    input_series:
+      - series: vacate_instances_stranded{job="vacate", pod="a"}
+        values: 1x2 0x6 1x9 0x10
+      - series: vacate_instances_stranded{job="vacate", pod="standby"}
+        values: 0x30
+    promql_expr_test:
+      - {eval_time: 2m, expr: *firing, exp_samples: []}
+      - eval_time: 16m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="VacateInstanceStranded", job="vacate"}', value: 1}]
+      - {eval_time: 22m, expr: *firing, exp_samples: []}

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result};
-use serde_json::Value;
+use serde_json::{Value, json};
 use vacate_sandbox::{Budget, Controller, Sandbox, messages};
 
 use super::{alerts::rules, prometheus::Prometheus};
@@ -12,7 +12,8 @@ use crate::helm::chart::{chart_file, items, read, strings};
 #[tokio::test]
 async fn prometheus_finds_what_the_rules_the_dashboard_and_the_docs_name() -> Result<()> {
     let sandbox = Sandbox::start().await?;
-    let vacate = sandbox.controller().env("EMIT_KUBERNETES_EVENTS", "true").start().await?;
+    sandbox.install_policies().await?;
+    let vacate = sandbox.policy_controller().env("EMIT_KUBERNETES_EVENTS", "true").start().await?;
     have_a_bad_day(&sandbox, &vacate).await?;
     // Only now, so that no counter is seen to rise.
     let prometheus = Prometheus::start(&sandbox, &vacate).await?;
@@ -23,6 +24,7 @@ async fn prometheus_finds_what_the_rules_the_dashboard_and_the_docs_name() -> Re
         "VacateDrainAtRisk",
         "VacateMalformedMessages",
         "VacateNoticesLate",
+        "VacatePolicyInvalid",
     ];
     let raised = async || {
         let alerts = prometheus.query("ALERTS").await?;
@@ -52,13 +54,16 @@ async fn prometheus_finds_what_the_rules_the_dashboard_and_the_docs_name() -> Re
     Ok(())
 }
 
-/// One node is drained, one misses its deadline and one is about to. A message is malformed, and a call is denied.
+/// One node is drained, one misses its deadline and one is about to. A message is malformed, a call is denied,
+/// and one policy of two is invalid.
 async fn have_a_bad_day(sandbox: &Sandbox, vacate: &Controller) -> Result<()> {
     let (drained, missed, at_risk) = (sandbox.add_node().await?, sandbox.add_node().await?, sandbox.add_node().await?);
     sandbox.add_pod("web", &drained).await?;
     sandbox.add_pod("database-0", &missed).app("database").await?;
     sandbox.add_pod("database-1", &at_risk).app("database").await?;
     sandbox.add_budget("database", Budget::MinAvailable(2)).await?;
+    sandbox.apply_policy("idle", json!({})).await?;
+    sandbox.apply_policy("hasty", json!({"replacement": {"maxAge": "1m"}})).await?;
     sandbox.aws.deny("autoscaling:DescribeLifecycleHooks");
 
     sandbox.aws.scale_in(&drained.instance);

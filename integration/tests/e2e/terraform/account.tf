@@ -1,4 +1,4 @@
-# Three clusters in one account: `plain` has the defaults, `full` every feature, and `quiet` as few as can be.
+# Three clusters in one account: `plain` names no group, `full` every feature, and `quiet` as few as can be.
 
 terraform {
   required_providers {
@@ -14,6 +14,8 @@ locals {
 module "plain" {
   source       = "./vacate"
   cluster_name = "prod.example.com"
+
+  enable_policies = true
 }
 
 module "full" {
@@ -28,6 +30,7 @@ module "full" {
 
   heartbeat_interval      = 60
   wait_for_load_balancers = true
+  enable_policies         = true
   allow_drill             = true
 }
 

@@ -118,13 +118,16 @@ fn policies_grow_only_with_features(account: &Account) -> Result<()> {
 
     let group =
         |name| format!("arn:aws:autoscaling:us-east-1:123456789012:autoScalingGroup:*:autoScalingGroupName/{name}");
-    let cluster_tag = format!("aws:ResourceTag/{}", full.values["managedTag"].as_str().unwrap_or_default());
-    let if_tagged = json!({"StringEquals": {cluster_tag: ["owned", "shared"]}});
+    let tagged = |cluster: &Cluster| {
+        let cluster_tag = format!("aws:ResourceTag/{}", cluster.values["managedTag"].as_str().unwrap_or_default());
+        format!("{} if {}", group("*"), json!({"StringEquals": {cluster_tag: ["owned", "shared"]}}))
+    };
+    let named = vec![group(&account.group), tagged(full)];
 
-    for (cluster, features, groups) in [
-        (quiet, vec!["base"], vec![group("*")]),
-        (plain, vec!["base", "maintenance_polling"], vec![group("*")]),
-        (full, every_feature, vec![group(&account.group), format!("{} if {if_tagged}", group("*"))]),
+    for (cluster, features, hooked_groups, own_groups) in [
+        (quiet, vec!["base"], vec![group("*")], vec![]),
+        (plain, vec!["base", "maintenance_polling", "policies"], vec![group("*")], vec![tagged(plain)]),
+        (full, every_feature, named.clone(), named),
     ] {
         let mut expected = BTreeSet::new();
         for action in features.iter().flat_map(|feature| &by_feature[feature]) {
@@ -132,7 +135,8 @@ fn policies_grow_only_with_features(account: &Account) -> Result<()> {
                 Some(("sqs", _)) => vec![cluster.queue_arn.clone()],
                 Some(("kms", _)) => vec![account.key.clone()],
                 Some((_, verb)) if verb.starts_with("Describe") => vec!["*".to_owned()],
-                _ => groups.clone(),
+                Some((_, verb)) if verb.contains("LifecycleAction") => hooked_groups.clone(),
+                _ => own_groups.clone(),
             };
             expected.extend(resources.iter().map(|resource| format!("{action} on {resource}")));
         }
@@ -192,8 +196,10 @@ async fn rules_deliver_what_each_cluster_asked_for(moto: &Moto, clusters: &Clust
 }
 
 fn the_chart_turns_on_what_the_policy_allows(sandbox: &Sandbox, clusters: &Clusters) -> Result<()> {
-    let features = ["HEARTBEAT_INTERVAL", "WAIT_FOR_LOAD_BALANCERS", "MAINTENANCE_POLL_INTERVAL"];
-    for (cluster, expected) in [(&clusters.full, ["60", "true", "5m"]), (&clusters.quiet, ["-1", "false", "0"])] {
+    let features = ["HEARTBEAT_INTERVAL", "WAIT_FOR_LOAD_BALANCERS", "MAINTENANCE_POLL_INTERVAL", "ENABLE_POLICIES"];
+    for (cluster, expected) in
+        [(&clusters.full, ["60", "true", "5m", "true"]), (&clusters.quiet, ["-1", "false", "0", "false"])]
+    {
         let environment = environment(sandbox, cluster)?;
         assert_eq!(features.map(|name| environment[name].as_str()), expected);
     }

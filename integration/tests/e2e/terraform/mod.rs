@@ -3,3 +3,4 @@
 mod applied;
 mod moto;
 mod planned;
+mod rolled;

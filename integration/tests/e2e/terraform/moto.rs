@@ -77,22 +77,35 @@ impl Moto {
         Ok(arns)
     }
 
-    async fn sqs(&self, action: &str, input: Value) -> Result<Value> {
+    /// Makes a call to EC2 or Auto Scaling, and returns the XML of its answer.
+    pub async fn query(&self, service: &str, action: &str, parameters: &[&str]) -> Result<String> {
+        let request = self.post(service).header("content-type", "application/x-www-form-urlencoded");
+        send(action, request.body(format!("Action={action}&{}", parameters.join("&")))).await
+    }
+
+    pub async fn sqs(&self, action: &str, input: Value) -> Result<Value> {
         self.call("sqs", &format!("AmazonSQS.{action}"), input).await
     }
 
     async fn call(&self, service: &str, target: &str, input: Value) -> Result<Value> {
-        // moto finds the service and the region in the signature's scope, and checks nothing else of it.
-        let scope = format!("Credential=sandbox/20300101/us-east-1/{service}/aws4_request");
-        let request = (self.http.post(&self.endpoint).body(input.to_string()))
-            .header("authorization", format!("AWS4-HMAC-SHA256 {scope}, SignedHeaders=host, Signature=0"))
-            .header("content-type", "application/x-amz-json-1.0")
-            .header("x-amz-target", target);
-        let response = request.send().await?;
-        let (status, body) = (response.status(), response.text().await?);
-        ensure!(status.is_success(), "{target} answered {status}: {body}");
+        let request = self.post(service).header("content-type", "application/x-amz-json-1.0");
+        let body = send(target, request.header("x-amz-target", target).body(input.to_string())).await?;
         Ok(if body.is_empty() { Value::Null } else { serde_json::from_str(&body)? })
     }
+
+    fn post(&self, service: &str) -> reqwest::RequestBuilder {
+        // moto finds the service and the region in the signature's scope, and checks nothing else of it.
+        let scope = format!("Credential=sandbox/20300101/us-east-1/{service}/aws4_request");
+        let signature = format!("AWS4-HMAC-SHA256 {scope}, SignedHeaders=host, Signature=0");
+        self.http.post(&self.endpoint).header("authorization", signature)
+    }
+}
+
+async fn send(action: &str, request: reqwest::RequestBuilder) -> Result<String> {
+    let response = request.send().await?;
+    let (status, body) = (response.status(), response.text().await?);
+    ensure!(status.is_success(), "{action} answered {status}: {body}");
+    Ok(body)
 }
 
 impl Drop for Moto {

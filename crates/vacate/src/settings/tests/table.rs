@@ -60,6 +60,10 @@ const ROWS: &[Row] = rows! { |it, flags|
     "honor-do-not-disrupt=true": it.case.do_not_disrupt_timeout, "None" => "Some(3600s)";
     "do-not-disrupt-timeout=1m --honor-do-not-disrupt": it.case.do_not_disrupt_timeout, "Some(3600s)" => "Some(60s)";
     "enable-surge=false": it.case.surge_timeout, "Some(300s)" => "None";
+    "enable-policies=true": (it.policies.is_some(), it.case.policies), "(false, false)" => "(true, true)";
+    "max-parallel-rolls=0 --enable-policies": policies(it).limits.parallel_rolls, "Some(10)" => "None";
+    "max-extra-nodes=3 --enable-policies": policies(it).limits.extra_nodes, "None" => "Some(3)";
+    "group-poll-interval=1m --enable-policies": policies(it).group_poll_interval, "15s" => "60s";
     "surge-timeout=1m": it.case.surge_timeout, "Some(300s)" => "Some(60s)";
 
     "complete-lifecycle-action-delay-seconds=9": it.case.completion_delay, "0ns" => "9s";
@@ -115,6 +119,10 @@ const ROWS: &[Row] = rows! { |it, flags|
     "metadata-url=http://localhost": warns(it, "metadata-url"), "false" => "true";
     "uptime-from-file=uptime": warns(it, "uptime-from-file"), "false" => "true";
 };
+
+fn policies(settings: &Settings) -> &crate::settings::PolicySettings {
+    settings.policies.as_ref().unwrap()
+}
 
 fn warns(settings: &Settings, name: &str) -> bool {
     settings.warnings.iter().any(|warning| warning.contains(name))
