@@ -8,5 +8,5 @@ mod repair;
 mod resource;
 mod rolls;
 mod steps;
-mod support;
+pub mod support;
 mod triggers;

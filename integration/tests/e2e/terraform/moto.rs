@@ -8,8 +8,13 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use axum::{
+    Router,
+    http::{HeaderMap, StatusCode},
+};
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use tokio::net::TcpListener;
 use vacate_sandbox::{Result, Sandbox, free_port};
 
 pub fn repository() -> &'static Path {
@@ -81,6 +86,27 @@ impl Moto {
     pub async fn query(&self, service: &str, action: &str, parameters: &[&str]) -> Result<String> {
         let request = self.post(service).header("content-type", "application/x-www-form-urlencoded");
         send(action, request.body(format!("Action={action}&{}", parameters.join("&")))).await
+    }
+
+    /// An endpoint that passes every call on, but for `DescribeInstanceRefreshes`, which moto lacks. There are none.
+    pub async fn endpoint_without_refreshes(&self) -> Result<String> {
+        const NONE: &str = "<DescribeInstanceRefreshesResponse><DescribeInstanceRefreshesResult>\
+                            </DescribeInstanceRefreshesResult></DescribeInstanceRefreshesResponse>";
+        let (http, endpoint) = (self.http.clone(), self.endpoint.clone());
+        let relay = move |headers: HeaderMap, body: String| async move {
+            if body.contains("Action=DescribeInstanceRefreshes") {
+                return Ok((StatusCode::OK, NONE.to_owned()));
+            }
+            let answer = async {
+                let response = http.post(endpoint).headers(headers).body(body).send().await?;
+                reqwest::Result::Ok((response.status(), response.text().await?))
+            };
+            answer.await.map_err(|_| StatusCode::BAD_GATEWAY)
+        };
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let address = listener.local_addr()?;
+        tokio::spawn(axum::serve(listener, Router::new().fallback(relay)).into_future());
+        Ok(format!("http://{address}"))
     }
 
     pub async fn sqs(&self, action: &str, input: Value) -> Result<Value> {
