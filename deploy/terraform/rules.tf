@@ -19,14 +19,12 @@ locals {
       detail-type = ["EC2 Instance State-change Notification"]
       detail      = { state = ["stopping", "stopped", "shutting-down", "terminated"] }
     }
-    hooks = merge(
-      {
-        source      = ["aws.autoscaling"]
-        detail-type = ["EC2 Instance-terminate Lifecycle Action", "EC2 Instance-launch Lifecycle Action"]
-      },
-      # vacate completes the hooks that it hears of, so those of other tools must not reach it.
-      length(local.hook_names) == 0 ? {} : { detail = { LifecycleHookName = local.hook_names } },
-    )
+    # vacate completes the hooks that it hears of, so those of other tools must not reach it.
+    hooks = {
+      source      = ["aws.autoscaling"]
+      detail-type = ["EC2 Instance-terminate Lifecycle Action", "EC2 Instance-launch Lifecycle Action"]
+      detail      = { LifecycleHookName = local.hook_names }
+    }
     # Closed events are wanted too: they call a drain off.
     health = {
       source      = ["aws.health"]
@@ -42,7 +40,10 @@ locals {
 }
 
 resource "aws_cloudwatch_event_rule" "this" {
-  for_each = { for kind, pattern in local.patterns : kind => pattern if kind != "rebalance" || var.drain_on_rebalance }
+  for_each = {
+    for kind, pattern in local.patterns : kind => pattern
+    if(kind != "rebalance" || var.drain_on_rebalance) && (kind != "hooks" || length(local.hook_names) > 0)
+  }
 
   name          = "${local.name}-${each.key}"
   description   = "Notices for vacate in cluster ${var.cluster_name}"

@@ -62,13 +62,15 @@ fn allows_overlap(deployment: &Workload) -> bool {
 impl Cluster {
     /// Whether the Deployment of a `ReplicaSet` asks for replacements first, and allows them.
     pub async fn surge_verdict(&self, namespace: &str, replica_set: &str) -> Answer<SurgeVerdict> {
+        let urgent = Lane::Urgent.into();
         // A Deployment copies its annotations to its ReplicaSet, so most are answered by one call.
         let replica_set =
-            self.workload("get replicasets", namespace, "replicasets", replica_set).await?.filter(opts_in);
+            self.workload("get replicasets", namespace, "replicasets", replica_set, urgent).await?.filter(opts_in);
         let owner = replica_set.and_then(|set| set.metadata.controller()).filter(|owner| owner.kind == "Deployment");
         let Some(owner) = owner else { return Ok(SurgeVerdict::NotAsked) };
         // It never takes them away again, so it has the last word.
-        Ok(match self.workload("get deployments", namespace, "deployments", &owner.name).await?.filter(opts_in) {
+        let deployment = self.workload("get deployments", namespace, "deployments", &owner.name, urgent).await?;
+        Ok(match deployment.filter(opts_in) {
             None => SurgeVerdict::NotAsked,
             Some(deployment) if !allows_overlap(&deployment) => {
                 SurgeVerdict::Impossible("its Deployment's strategy is Recreate".to_owned())
@@ -111,7 +113,7 @@ impl Cluster {
     pub async fn is_replaced(&self, pod: &Pod, priority: Priority) -> Answer<bool> {
         let Some(detached) = &pod.detached else { return Ok(true) };
         let replica_set =
-            self.workload("get replicasets", &pod.namespace, "replicasets", &detached.replica_set).await?;
+            self.workload("get replicasets", &pod.namespace, "replicasets", &detached.replica_set, priority).await?;
         let Some(replica_set) = replica_set else { return Ok(true) };
         // Its status would still count the old pod for a moment, so the pods are counted here.
         let params = ListParams::default().labels(&format!("{TEMPLATE_HASH_LABEL}={}", detached.hash)).match_any();
@@ -130,12 +132,13 @@ impl Cluster {
         namespace: &str,
         resource: &str,
         name: &str,
+        priority: Priority,
     ) -> Answer<Option<Workload>> {
         if !is_name(name) {
             return Ok(None);
         }
         let path = format!("/apis/apps/v1/namespaces/{namespace}/{resource}/{name}");
-        Ok(self.call(Lane::Urgent.into(), Call::get(action, &path)).await?.found())
+        Ok(self.call(priority, Call::get(action, &path)).await?.found())
     }
 
     async fn relabel(&self, pod: &Pod, hash: Option<&str>, note: Option<String>, priority: Priority) -> Answer<()> {

@@ -157,6 +157,9 @@ impl Cause {
 }
 
 impl Event {
+    /// Starts the id of an event that the sweep found, whose time is only an estimate.
+    pub const SWEPT: &str = "sweep-";
+
     /// The id that aws-node-termination-handler gives this event in taints, logs and webhooks.
     pub fn nth_id(&self) -> String {
         let prefix = match self.cause {

@@ -103,7 +103,11 @@ impl Reason {
                     (Cause::StateChange { .. }, Cause::StateChange { state }) if state.is_final() => *cause = other,
                     _ => {}
                 }
-                known.sent = known.sent.min(news.sent);
+                known.sent = match [&known.id, &news.id].map(|id| id.starts_with(Event::SWEPT)) {
+                    [true, false] => news.sent,
+                    [false, true] => known.sent,
+                    _ => known.sent.min(news.sent),
+                };
                 known.deadline = known.deadline.into_iter().chain(news.deadline).min();
             }
         }

@@ -36,7 +36,7 @@ pub struct Record {
     pub(crate) volumes: bool,
     /// Pods on the node may be detached from their `ReplicaSets`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) detached_pods: bool,
+    pub detached_pods: bool,
     /// What holds the drain up, in words.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_for: Option<String>,

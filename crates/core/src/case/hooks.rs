@@ -82,15 +82,17 @@ impl HookCall {
     }
 
     /// When the hook will expire, allowing for the heartbeats that can be expected to work.
-    fn expiry(&self, started: Timestamp, schedule: Option<Heartbeats>) -> Option<Timestamp> {
+    fn expiry(&self, started: Timestamp, schedule: Option<Heartbeats>, turn: &mut Turn) -> Option<Timestamp> {
         let timeouts = self.timeouts?;
         let last_heartbeat = match schedule {
-            Some(schedule) if self.heartbeat.failures() == 0 => {
-                started.plus(schedule.until.saturating_sub(self.interval(schedule)))
-            }
             Some(schedule) if !self.heartbeats_denied => {
-                let inherited = self.first_attempt.map(|first| first.minus(self.interval(schedule)).max(started));
-                self.last_heartbeat.or(inherited).unwrap_or(started)
+                let interval = self.interval(schedule);
+                let inherited = self.first_attempt.map(|first| first.minus(interval).max(started));
+                let last = self.last_heartbeat.or(inherited).unwrap_or(started);
+                // One throttled heartbeat must not void a budget, so retries get half of the time to spare.
+                let patience = interval + timeouts.heartbeat.saturating_sub(interval) / 2;
+                let failing = self.heartbeat.failures() > 0 && turn.due(last.plus(patience));
+                if failing { last } else { started.plus(schedule.until.saturating_sub(interval)) }
             }
             _ => self.last_heartbeat.unwrap_or(started),
         };
@@ -168,7 +170,7 @@ impl Case {
             // A refusal may be put right, but is not worth waiting on for longer than the instance.
             call.answered |= call.answer_refused && (self.resolver.is_gone() || turn.due(started.plus(LONGEST_LIFE)));
             call.complete(hook, drained, self.config.completion_delay, turn);
-            let expiry = call.expiry(started, self.config.heartbeats).or(reason.event.deadline);
+            let expiry = call.expiry(started, self.config.heartbeats, turn).or(reason.event.deadline);
             if mem::replace(&mut reason.event.deadline, expiry) != expiry {
                 turn.again();
             }

@@ -21,9 +21,12 @@ const HANDOVER: Duration = Duration::from_secs(60);
 pub(super) enum Worker {
     #[default]
     None,
-    Awaited,
+    Awaited {
+        since: Timestamp,
+    },
     Held {
         since: Timestamp,
+        waited: Duration,
     },
     /// Given back early, since the case only waits.
     Returned,
@@ -31,8 +34,8 @@ pub(super) enum Worker {
 
 impl Worker {
     pub fn granted(&mut self, now: Timestamp) {
-        if *self == Self::Awaited {
-            *self = Self::Held { since: now };
+        if let Self::Awaited { since } = *self {
+            *self = Self::Held { since: now, waited: now.elapsed_since(since) };
         }
     }
 
@@ -42,14 +45,14 @@ impl Worker {
             if *self != Self::Returned {
                 turn.emit(if needed { Effect::AwaitWorker } else { Effect::FreeWorker });
             }
-            *self = if needed { Self::Awaited } else { Self::None };
+            *self = if needed { Self::Awaited { since: turn.now } } else { Self::None };
         }
-        *self != Self::Awaited
+        !matches!(self, Self::Awaited { .. })
     }
 
     /// A drain that is blocked keeps its worker only for a while, or a few such would starve all others for good.
     fn give_back_if_idle(&mut self, survey: &Survey, limit: Duration, turn: &mut Turn) {
-        if let Self::Held { since } = *self
+        if let Self::Held { since, .. } = *self
             && (survey.is_drained() || (survey.obstacle().is_some() && turn.due(since.plus(limit))))
         {
             turn.emit(Effect::FreeWorker);
@@ -129,6 +132,7 @@ impl Case {
             priority,
             marked: self.record.marked.unwrap_or(turn.now),
             began: priority.since,
+            queued: if let Worker::Held { waited, .. } = self.worker { waited } else { Duration::ZERO },
             emptied: self.record.emptied,
             deadline: open().filter_map(|reason| Deadline::of(&reason.event)).min(),
             loss,

@@ -127,7 +127,11 @@ impl World {
                 self.reach("a pod went after its replacement was Ready");
             } else {
                 self.reach("a pod went without a replacement");
-                self.require(Rule::Surge, pressed || self.has_run_out(limit), "a pod goes before its replacement");
+                let limit = if self.cloud.leaving && !self.can_wait() { limit.min(TWO_MINUTES) } else { limit };
+                // Calls that keep failing leave it unknown whether the pod asks for one.
+                let unknown = self.has_run_out(secs(10)) && self.lately(START.plus(self.scenario.storm));
+                let excused = pressed || unknown || self.has_run_out(limit);
+                self.require(Rule::Surge, excused, "a pod goes before its replacement");
             }
         }
     }

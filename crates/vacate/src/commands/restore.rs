@@ -109,7 +109,9 @@ pub fn holding(node: &Node) -> impl Iterator<Item = &Reason> {
 /// What is still to be said of a node that vacate no longer holds.
 pub fn remains(node: &Node) -> String {
     let scheduled = node.stored.record().is_some_and(|record| record.any_at(Stage::Scheduled));
+    let detached = node.stored.record().is_some_and(|record| record.detached_pods);
     let remarks = [
+        (detached, " Its detached pods have no owner until a running controller gives them back."),
         (node.unschedulable, " It stays cordoned, which is not vacate's doing."),
         (scheduled, " It will still be drained ahead of its scheduled maintenance."),
     ];

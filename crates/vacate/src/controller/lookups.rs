@@ -1,12 +1,17 @@
 //! The questions that cases ask, answered with as few calls as are safe.
 
-use std::sync::Arc;
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use vacate_aws::{Aws, Instances};
 use vacate_cluster::{Attachment, Claim, Cluster, NodeIndex};
 use vacate_core::{
-    Answer, Facts, Hook, InstanceId, Node, Pod,
+    Answer, Facts, FailureKind, Hook, InstanceId, Node, Pod,
     case::{HookTimeouts, SurgeVerdict},
 };
 
@@ -18,14 +23,19 @@ use super::{
     targets::Targets,
 };
 
+/// How long a namespace whose workloads may not be read is left alone.
+const DENIAL_LIFE: Duration = Duration::from_mins(10);
+
 pub struct Lookups {
     pub describe: Batcher<InstanceId, Option<Arc<Facts>>>,
     pub search: Batcher<(InstanceId, Arc<Facts>), Option<Arc<Node>>>,
     pub fence: Batcher<(), u64>,
-    pub targets: Batcher<(InstanceId, Timestamp), Option<String>>,
+    pub targets: Batcher<(InstanceId, Timestamp), Answer<Option<String>>>,
     attachments: Batcher<String, Vec<String>>,
     claims: Memo<Option<Claim>>,
     surge_verdicts: Memo<SurgeVerdict>,
+    /// By namespace, since a `RoleBinding` may allow it in some only.
+    surge_denied: Mutex<HashMap<String, Instant>>,
     group_tags: Memo<bool>,
     hooks: Memo<Vec<(String, HookTimeouts)>>,
     daemon_sets: Memo<bool>,
@@ -56,7 +66,7 @@ impl Lookups {
         let known = Arc::new(tokio::sync::Mutex::new(Targets::new(aws.clone())));
         let targets = Batcher::start(Pace { size: usize::MAX, rest: 1 }, move |asked| {
             let known = Arc::clone(&known);
-            async move { known.lock().await.round(asked).await }
+            async move { Ok(known.lock().await.round(asked).await) }
         });
         let listed = cluster.clone();
         let attachments =
@@ -74,6 +84,7 @@ impl Lookups {
             attachments,
             claims: Memo::default(),
             surge_verdicts: Memo::default(),
+            surge_denied: Mutex::default(),
             group_tags: Memo::default(),
             hooks: Memo::default(),
             daemon_sets: Memo::default(),
@@ -121,10 +132,19 @@ impl Context {
 
     pub(super) async fn surge_verdict(&self, pod: &Pod) -> Answer<SurgeVerdict> {
         let Some((owner, _)) = pod.replica_set() else { return Ok(SurgeVerdict::NotAsked) };
+        let denied = &self.lookups.surge_denied;
+        denied.lock().retain(|_, since| since.elapsed() < DENIAL_LIFE);
+        if denied.lock().contains_key(&pod.namespace) {
+            return Ok(SurgeVerdict::NotAsked);
+        }
         let (cluster, namespace, name) = (self.cluster.clone(), pod.namespace.clone(), owner.name.clone());
         let verdict =
             self.lookups.surge_verdicts.get(&owner.uid, async move { cluster.surge_verdict(&namespace, &name).await });
-        let verdict = verdict.await?;
+        let verdict = verdict.await.inspect_err(|failure| {
+            if failure.kind == FailureKind::Denied {
+                denied.lock().insert(pod.namespace.clone(), Instant::now());
+            }
+        })?;
         if verdict != SurgeVerdict::Wanted {
             return Ok(verdict);
         }

@@ -65,7 +65,7 @@ fn notices(context: &Context, member: &GroupMember, recorded: &[&Reason], asked:
     let notice = |cause| {
         Notice::new(
             member.instance.clone(),
-            Event { cause, id: format!("sweep-{}", asked.as_second()), sent: asked, deadline: None },
+            Event { cause, id: format!("{}{}", Event::SWEPT, asked.as_second()), sent: asked, deadline: None },
         )
     };
     // Auto Scaling's answer may be older than a change that vacate has just made.
@@ -86,7 +86,11 @@ fn notices(context: &Context, member: &GroupMember, recorded: &[&Reason], asked:
             let unrecorded = names.into_iter().filter(|name| !is_recorded(Some(name)));
             unrecorded
                 .map(|name| {
-                    notice(Cause::TerminateHook(Hook { group: member.group.clone(), name, to_warm_pool: false }))
+                    let mut found =
+                        notice(Cause::TerminateHook(Hook { group: member.group.clone(), name, to_warm_pool: false }));
+                    // Its time may have been running since the last sweep.
+                    found.event.sent = long_ago;
+                    found
                 })
                 .collect()
         }

@@ -11,12 +11,19 @@ use std::{
 
 use futures::future::join_all;
 use jiff::Timestamp;
+use tokio::time::Instant;
 use vacate_aws::{Aws, TargetGroup};
-use vacate_core::{Answer, InstanceId, TimeExt};
+use vacate_core::{Answer, Failure, FailureKind, InstanceId, TimeExt};
 
 /// A reading from this long before a drain began still shows which groups the instance is not in.
 const STILL_GOOD: Duration = Duration::from_mins(2);
 const CALLS_IN_FLIGHT: usize = 4;
+/// The account's rate limit is shared with the controller that deregisters the targets. Once it has been hit, calls
+/// keep this far apart, which leaves most of it free.
+const PACE: Duration = Duration::from_millis(250);
+const PACED_FOR: Duration = Duration::from_hours(1);
+/// Lets the account's allowance fill up again.
+const THROTTLED_REST: Duration = Duration::from_secs(4);
 
 pub struct Targets {
     aws: Aws,
@@ -24,6 +31,8 @@ pub struct Targets {
     groups: BTreeMap<TargetGroup, Reading>,
     /// Hundreds of groups may each have every node, so instances are kept as hashes.
     hasher: RandomState,
+    throttled: Option<Instant>,
+    next_call: Instant,
 }
 
 #[derive(Default)]
@@ -35,18 +44,25 @@ struct Reading {
 
 impl Targets {
     pub fn new(aws: Aws) -> Self {
-        Self { aws, listed: Timestamp::MIN, groups: BTreeMap::new(), hasher: RandomState::new() }
+        let (groups, hasher) = Default::default();
+        Self { aws, listed: Timestamp::MIN, groups, hasher, throttled: None, next_call: Instant::now() }
     }
 
-    /// For each instance and the start of its drain, a group that still has it.
-    pub async fn round(&mut self, asked: Vec<(InstanceId, Timestamp)>) -> Answer<Vec<Option<String>>> {
+    /// For each instance and the start of its drain, a group that still has it. A failure ends the round's calls, but
+    /// not the answers that need none.
+    pub async fn round(&mut self, asked: Vec<(InstanceId, Timestamp)>) -> Vec<Answer<Option<String>>> {
         // Instances ask at their own times, and a reading this recent is as good as a new one.
         let just_now = Timestamp::now().minus(Duration::from_secs(2));
-        let mut answers = Vec::new();
+        let (mut answers, mut failed) = (Vec::new(), Ok(()));
         for (instance, began) in asked {
-            answers.push(self.holder(&instance, began.minus(STILL_GOOD).min(just_now), just_now).await?);
+            let answer = self.holder(&instance, began.minus(STILL_GOOD).min(just_now), just_now, &failed).await;
+            failed = failed.and(answer.as_ref().map(drop).map_err(Failure::clone));
+            answers.push(answer);
         }
-        Ok(answers)
+        if failed.is_err_and(|failure| failure.kind == FailureKind::Throttled) {
+            (self.throttled, self.next_call) = (Some(Instant::now()), Instant::now() + THROTTLED_REST);
+        }
+        answers
     }
 
     async fn holder(
@@ -54,8 +70,11 @@ impl Targets {
         instance: &InstanceId,
         good_from: Timestamp,
         just_now: Timestamp,
+        failed: &Answer<()>,
     ) -> Answer<Option<String>> {
         if self.listed < good_from {
+            failed.clone()?;
+            self.pace(1).await;
             let (time, listed) = (Timestamp::now(), self.aws.target_groups().await?);
             let groups = listed.into_iter().map(|group| (self.groups.remove(&group).unwrap_or_default(), group));
             (self.groups, self.listed) = (groups.map(|(reading, group)| (group, reading)).collect(), time);
@@ -72,7 +91,17 @@ impl Targets {
             if next.is_empty() {
                 return Ok(None);
             }
+            failed.clone()?;
+            self.pace(next.len()).await;
             self.read(next).await?;
+        }
+    }
+
+    /// Waits until calls may be made, and books their time.
+    async fn pace(&mut self, calls: usize) {
+        if self.throttled.is_some_and(|throttled| throttled.elapsed() < PACED_FOR) {
+            tokio::time::sleep_until(self.next_call).await;
+            self.next_call = Instant::now() + std::iter::repeat_n(PACE, calls).sum::<Duration>();
         }
     }
 

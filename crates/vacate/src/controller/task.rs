@@ -210,7 +210,7 @@ async fn call_for_drain(
             DrainInput::Held(Hold::Volumes, Box::pin(context.lingering_volume(node, &staying)).await)
         }
         DrainRequest::Targets(began) => {
-            DrainInput::Held(Hold::LoadBalancers, context.lookups.targets.ask((instance, began)).await)
+            DrainInput::Held(Hold::LoadBalancers, context.lookups.targets.ask((instance, began)).await.flatten())
         }
         DrainRequest::FindDaemonSet(pod) => {
             let answer = context.daemon_set_exists(&pod).await;

@@ -111,6 +111,7 @@ async fn each_misconfiguration_is_named_with_its_fix() -> Result<()> {
     report.expect("fail", "cluster-name", "elsewhere");
     report.expect("fail", "hooks", "no terminate hook on hookless");
     report.expect("warn", "hooks", "drian");
+    report.expect("warn", "hooks", "no hook on workers is in lifecycle-hook-names");
     report.expect("warn", "hook-timeouts", "heartbeat-interval of 1m");
 
     // A feature that is off needs no permission.

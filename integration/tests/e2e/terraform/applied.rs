@@ -73,7 +73,7 @@ async fn one_apply_protects_three_clusters_in_an_account() -> Result<()> {
 
 async fn queues_are_private_and_keep_their_messages(moto: &Moto, account: &Account) -> Result<()> {
     let Clusters { plain, full, quiet } = &account.clusters;
-    for (cluster, key, rule_count) in [(plain, None, 6), (full, Some(&account.key), 6), (quiet, None, 5)] {
+    for (cluster, key, rule_count) in [(plain, None, 5), (full, Some(&account.key), 6), (quiet, None, 5)] {
         let queue = moto.attributes(&cluster.queue_url).await?;
         let dead_letters = moto.attributes(&cluster.dead_letter_queue_url).await?;
         assert_eq!(
@@ -177,8 +177,8 @@ async fn rules_deliver_what_each_cluster_asked_for(moto: &Moto, clusters: &Clust
     }
 
     for (cluster, unwanted) in [
-        (&clusters.plain, &[][..]),
         // The samples' hooks, `drain` and `join`, are someone else's.
+        (&clusters.plain, &["asg-", "own-hook"][..]),
         (&clusters.full, &["asg-"]),
         (&clusters.quiet, &["asg-launch", "own-hook", "rebalance"]),
     ] {

@@ -15,6 +15,10 @@ const EXAMPLE: &str = r#"
       cluster_name       = "prod"
       autoscaling_groups = ["workers"]
     }
+    module "hookless" {
+      source       = "./vacate"
+      cluster_name = "staging"
+    }
 "#;
 
 /// Arguments, and the start of the error that each must cause.
@@ -89,5 +93,10 @@ fn the_example_binds_its_role_to_the_service_account(tofu: &Tofu) -> Result<()> 
 
     let hook = planned("aws_autoscaling_lifecycle_hook")?;
     assert_eq!([&hook["autoscaling_group_name"], &hook["default_result"]], ["workers", "CONTINUE"]);
+
+    // With no hook of its own, a cluster must hear of none.
+    let addresses = plan["resource_changes"].as_array().into_iter().flatten().filter_map(|it| it["address"].as_str());
+    let rules: Vec<_> = addresses.filter(|it| it.ends_with(r#"event_rule.this["hooks"]"#)).collect();
+    assert!(matches!(rules[..], [only] if only.starts_with("module.example.")), "{rules:?}");
     Ok(())
 }

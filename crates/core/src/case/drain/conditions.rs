@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::{
     Config, Event, Pod, TimeExt,
-    case::{Priority, turn::Turn},
+    case::{Lane, Priority, turn::Turn},
 };
 
 /// What is left over before a deadline, for calls to be made and signals delivered.
@@ -20,6 +20,8 @@ pub(in crate::case) struct Conditions<'a> {
     pub marked: Timestamp,
     /// When the oldest open reason was opened. Limits count from here, so a restart does not renew them.
     pub began: Timestamp,
+    /// How long the drain waited for the worker that it holds.
+    pub queued: Duration,
     /// When the pods were first seen gone.
     pub emptied: Option<Timestamp>,
     /// The earliest deadline of any kind.
@@ -59,11 +61,21 @@ impl Deadline {
     pub fn less(self, needed: Duration) -> Timestamp {
         self.at.minus(needed.min(self.warning / 2))
     }
+
+    /// How long a pod may still take to stop. A notice without warning marks a shutdown's start, and not its end.
+    pub(super) fn time_left(self, now: Timestamp) -> Duration {
+        if self.warning.is_zero() { Duration::MAX } else { self.at.elapsed_since(now).saturating_sub(MARGIN / 2) }
+    }
 }
 
 impl Conditions<'_> {
     pub(super) fn grace(&self, pod: &Pod) -> Duration {
         self.config.pod_grace.unwrap_or(pod.grace)
+    }
+
+    /// Whether the instance is about to go, at a time that nothing tells.
+    pub(super) fn may_go_any_time(&self) -> bool {
+        self.doomed && self.loss.is_none() && self.priority.lane != Lane::Patient
     }
 
     /// A node that may stay keeps its agents.

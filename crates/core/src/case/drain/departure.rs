@@ -3,7 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Conditions, Survey, conditions::MARGIN, surge::Surge};
+use super::{Conditions, Survey, surge::Surge};
 use crate::{
     Pod, TimeExt,
     case::{
@@ -107,9 +107,8 @@ impl Departure {
             && turn.now < loss.at.plus(TOO_LATE)
             && self.deletion.start(turn)
         {
-            let left = loss.at.elapsed_since(turn.now).saturating_sub(MARGIN / 2);
             // Zero would remove the pod without waiting for its containers.
-            let grace = conditions.grace(pod).min(left).max(Duration::from_secs(1));
+            let grace = conditions.grace(pod).min(loss.time_left(turn.now)).max(Duration::from_secs(1));
             turn.emit(Effect::Drain(DrainRequest::Stop(Arc::clone(pod), grace), conditions.priority));
         }
     }

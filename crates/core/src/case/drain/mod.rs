@@ -199,7 +199,8 @@ impl Drain {
         }
         let daemons = tiers.split_off(&Tier::DaemonSet);
         survey.uses_volumes = tiers.values().flatten().any(|pod| !pod.claims.is_empty());
-        let order_ends = conditions.began.plus(conditions.config.overdue_after.unwrap_or(ORDER_LIMIT));
+        let order_ends =
+            conditions.began.plus(conditions.queued).plus(conditions.config.overdue_after.unwrap_or(ORDER_LIMIT));
         for pods in tiers.values() {
             let its_turn = survey.has_no_pods_to_wait_for() || turn.due(order_ends);
             self.send_off(pods, its_turn, conditions, survey, turn);

@@ -17,11 +17,18 @@ use crate::{
 };
 
 const POLL: Duration = Duration::from_millis(500);
+/// Each poll lists pods, so after this many they come less often.
+const QUICK_POLLS: u32 = 20;
+/// Most pods want no replacement first, and are held no longer than this by failures to find that out.
+const INSPECTION_LIMIT: Duration = Duration::from_secs(10);
+/// The longest wait when the instance may go at any time.
+const BLIND_LIMIT: Duration = Duration::from_secs(120);
 
 #[derive(Debug, Default)]
 pub(super) struct Surge {
     step: Step,
     attempt: Attempt,
+    polls: u32,
     reattach: Attempt,
     /// When this drain first considered it.
     began: Option<Timestamp>,
@@ -52,8 +59,11 @@ impl Surge {
             return false;
         }
         let began = *self.began.get_or_insert(turn.now);
+        let limit = if conditions.may_go_any_time() { limit.min(BLIND_LIMIT) } else { limit };
+        let unknown = self.step == Step::Unasked && pod.detached.is_none();
+        let limit = if unknown && self.attempt.failures() > 0 { limit.min(INSPECTION_LIMIT) } else { limit };
         if turn.due(pod.detached.as_ref().map_or(began, |detached| detached.since.min(began)).plus(limit)) {
-            self.give_up(pod, "no replacement was Ready within surge-timeout", turn);
+            self.give_up(pod, &format!("no replacement was Ready within {}s", limit.as_secs()), turn);
             return false;
         }
         let request = match self.step {
@@ -70,7 +80,7 @@ impl Surge {
                 Priority { lane, ..conditions.priority },
             ));
         }
-        if self.step == Step::Unasked && pod.detached.is_none() {
+        if unknown {
             survey.leaving.push(Arc::clone(pod));
         } else {
             survey.wants_to_detach = true;
@@ -107,7 +117,8 @@ impl Surge {
             SurgeAnswer::Inspected(Ok(SurgeVerdict::NotAsked)) | SurgeAnswer::Replaced(Ok(true)) => (Step::Over, None),
             SurgeAnswer::Detached(Ok(())) => (Step::Detached, Some(Report::Detached(pod))),
             SurgeAnswer::Replaced(Ok(false)) => {
-                self.attempt.repeat_after(POLL);
+                self.polls = self.polls.saturating_add(1);
+                self.attempt.repeat_after(if self.polls < QUICK_POLLS { POLL } else { POLL * 4 });
                 return None;
             }
             SurgeAnswer::Reattached(answer) => {

@@ -15,6 +15,8 @@ use crate::{
 
 pub const HOOKS: Topic = Topic("hooks");
 const TIMEOUTS: Topic = Topic("hook-timeouts");
+/// EKS drains a managed node group itself, through this hook.
+const EKS_HOOK: &str = "Terminate-LC-Hook";
 
 pub async fn check(aws: &Aws, settings: &Settings, groups: &[&str]) -> Vec<Finding> {
     if groups.is_empty() {
@@ -22,10 +24,15 @@ pub async fn check(aws: &Aws, settings: &Settings, groups: &[&str]) -> Vec<Findi
     }
     let answers = join_all(groups.iter().map(|group| retried(|| aws.terminate_hooks(group)))).await;
     let (mut findings, mut bare, mut names) = (Vec::new(), Vec::new(), Vec::new());
+    let mut unheard = Vec::new();
+    let drains =
+        |name: &String| settings.hook_names.is_empty() || settings.hook_names.contains(name) || name == EKS_HOOK;
     for (group, hooks) in groups.iter().zip(&answers).filter_map(|(group, answer)| Some((group, answer.as_ref().ok()?)))
     {
         if hooks.is_empty() {
             bare.push(group);
+        } else if !hooks.iter().any(|(name, _)| drains(name)) {
+            unheard.push(group);
         }
         for (name, timeouts) in hooks {
             findings.extend(timeout(&format!("{name} of {group}"), timeouts, &settings.case));
@@ -38,11 +45,20 @@ pub async fn check(aws: &Aws, settings: &Settings, groups: &[&str]) -> Vec<Findi
             "Add a lifecycle hook for autoscaling:EC2_INSTANCE_TERMINATING.",
         ));
     }
+    if !unheard.is_empty() {
+        findings.push(HOOKS.warn(
+            format!(
+                "no hook on {} is in lifecycle-hook-names, so a scale-in may not wait for the drain",
+                some(&unheard)
+            ),
+            "Add a hook for vacate, or name the one that is meant for it.",
+        ));
+    }
     if let Some(failure) = answers.iter().find_map(|answer| answer.as_ref().err()) {
         findings.push(HOOKS.unverified("autoscaling:DescribeLifecycleHooks", failure));
         return findings;
     }
-    if bare.is_empty() {
+    if bare.is_empty() && unheard.is_empty() {
         findings.insert(0, HOOKS.ok(format!("every group has a terminate hook: {}", some(groups))));
     }
     let absent: Vec<_> = settings.hook_names.iter().filter(|name| !names.contains(name)).collect();

@@ -197,13 +197,13 @@ impl<'a> Run<'a> {
         let managed = described.map(|found| found.get(&self.instance).map(|facts| facts.managed));
         match (managed, attributes.unwrap_or_default()) {
             (Ok(None), _) => format!("EC2 knows no {} in this account and in {}", self.instance, queue.region),
-            (Ok(Some(false)), _) if !case.ignore_managed_tag => format!("its instance lacks the tag {managed_tag}"),
             (_, queue) if !queue.delay.is_zero() => format!("the queue delays messages by {}", brief(queue.delay)),
             // One of them may be the withdrawal, sent just now.
             (_, queue) if queue.waiting > 1 => {
                 "messages wait on the queue, so nothing is reading it. See that the controller runs, with this queue-url"
                     .to_owned()
             }
+            (Ok(Some(false)), _) if !case.ignore_managed_tag => format!("its instance lacks the tag {managed_tag}"),
             _ => "the controller may be down, in a dry run or unable to patch Nodes, or something else may read the \
                   queue. See its log, and `vacate check`"
                 .to_owned(),
