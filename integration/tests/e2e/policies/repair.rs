@@ -114,3 +114,19 @@ async fn an_instance_that_never_joins_is_replaced_and_a_replacement_like_it_only
     expect_all_untouched(&sandbox, &workers).await?;
     expect_clean_terminations(&sandbox)
 }
+
+#[tokio::test]
+async fn an_instance_whose_node_is_deleted_gets_time_to_register_again() -> Result<()> {
+    let (sandbox, workers) = start(2).await?;
+    apply(&sandbox, json!({"repair": {}})).await?;
+    let _vacate = sandbox.policy_controller().start().await?;
+    wait_counts(&sandbox, json!({"nodes": 2})).await?;
+
+    sandbox.remove_node(&workers[0]).await?;
+
+    wait_counts(&sandbox, json!({"nodes": 1, "disrupted": 1})).await?;
+    expect_standstill(&sandbox).await?;
+    assert!(retired(&sandbox).is_empty());
+    sandbox.patch_policy(POLICY, json!({"repair": {"startupTimeout": "1s"}})).await?;
+    wait_terminated(&sandbox, &workers[0]).await
+}

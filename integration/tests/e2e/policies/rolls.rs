@@ -64,7 +64,8 @@ async fn lose_two(sandbox: &Sandbox, spot: &Worker) -> Result<()> {
     sandbox.aws.set_desired(GROUP, 11);
     sandbox
         .eventually("one more ends", async || Ok(count(|it| matches!(it, Event::InstanceTerminated { .. })) == 2))
-        .await
+        .await?;
+    sandbox.wait_queue_empty().await
 }
 
 #[tokio::test]

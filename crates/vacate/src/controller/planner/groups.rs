@@ -1,7 +1,7 @@
 //! The cache of the Auto Scaling groups that policies select.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -18,9 +18,10 @@ use tokio::{
 use vacate_aws::Instances;
 use vacate_core::{
     Answer, Facts, FailureKind, InstanceId,
-    policy::{Group, GroupSelector, Lifecycle, Policy},
+    policy::{Group, GroupSelector, Policy},
 };
 
+use super::nodeless::Nodeless;
 use crate::controller::Context;
 
 /// How often groups are read while an instance is being retired.
@@ -34,6 +35,7 @@ pub struct Groups {
     selectors: watch::Sender<Vec<GroupSelector>>,
     busy: AtomicBool,
     last: Mutex<Option<Reading>>,
+    nodeless: Mutex<Nodeless>,
 }
 
 struct Reading {
@@ -41,16 +43,19 @@ struct Reading {
     groups: Vec<Group>,
     /// Of members that have no Node, and so are not in the inventory.
     facts: HashMap<InstanceId, Arc<Facts>>,
-    /// When members were first seen in a group that was known without them. One that comes from a warm pool where it
-    /// ran was launched long before, and would seem never to have joined.
-    arrivals: HashMap<InstanceId, Timestamp>,
     /// Why it could not be renewed.
     failure: Option<String>,
 }
 
 impl Groups {
     pub fn new(interval: Duration) -> Self {
-        Self { interval, selectors: watch::Sender::default(), busy: AtomicBool::new(false), last: Mutex::default() }
+        Self {
+            interval,
+            selectors: watch::Sender::default(),
+            busy: AtomicBool::new(false),
+            last: Mutex::default(),
+            nodeless: Mutex::default(),
+        }
     }
 
     pub fn select(&self, policies: Option<&[Policy]>) {
@@ -75,12 +80,8 @@ impl Groups {
             member.node = context.index.node(&member.instance);
             member.facts =
                 context.inventory.get(&member.instance).or_else(|| reading.facts.get(&member.instance).cloned());
-            if let (None, Some(facts), Some(arrival)) =
-                (&member.node, &mut member.facts, reading.arrivals.get(&member.instance))
-            {
-                Arc::make_mut(facts).launched = Some(*arrival);
-            }
         }
+        self.nodeless.lock().redate(&mut groups, Timestamp::now());
         Some((groups, reading.failure.as_ref().map(|failure| format!("the groups cannot be read: {failure}"))))
     }
 
@@ -136,23 +137,6 @@ impl Groups {
         for batch in unknown.chunks(Instances::BATCH) {
             facts.extend(context.instances.describe(batch).await?);
         }
-        let arrivals = self.last.lock().as_ref().map(|last| last.arrivals_in(&groups)).unwrap_or_default();
-        Ok(Reading { selectors, groups, facts, arrivals, failure: None })
-    }
-}
-
-impl Reading {
-    /// The `arrivals` of the reading that follows this one.
-    fn arrivals_in(&self, groups: &[Group]) -> HashMap<InstanceId, Timestamp> {
-        fn present(group: &Group) -> impl Iterator<Item = &InstanceId> {
-            group.members.iter().filter(|member| member.lifecycle != Lifecycle::Out).map(|member| &member.instance)
-        }
-        let (now, before) = (Timestamp::now(), self.groups.iter().flat_map(present).collect::<HashSet<_>>());
-        let known = groups.iter().filter(|group| self.groups.iter().any(|known| known.name == group.name));
-        let arrival = |instance: &InstanceId| {
-            let time = if before.contains(instance) { *self.arrivals.get(instance)? } else { now };
-            Some((instance.clone(), time))
-        };
-        known.flat_map(present).filter_map(arrival).collect()
+        Ok(Reading { selectors, groups, facts, failure: None })
     }
 }

@@ -4,6 +4,7 @@
 
 mod checks;
 mod groups;
+mod nodeless;
 mod statuses;
 
 use std::{
