@@ -42,6 +42,11 @@ sandbox: tools build ## Keep a sandbox running, for kubectl and the AWS CLI
 chaos: tools build ## Check the invariants through random kills and faults [SEEDS=20 FIRST_SEED=1 JOBS=3]
 	@"$(BIN)/sandbox" chaos $(SEEDS:%=--seeds %) $(FIRST_SEED:%=--first-seed %) $(JOBS:%=--jobs %)
 
+.PHONY: judge
+judge: tools ## Check the scheduling simulation against the real scheduler [SEEDS=200 FIRST_SEED=1]
+	JUDGE_SEEDS=$(or $(SEEDS),200) JUDGE_FIRST_SEED=$(or $(FIRST_SEED),1) \
+		cargo test $(CARGO_FLAGS) --test e2e fit::judge -- --nocapture
+
 bench: tools ## Measure a release build, or another binary [BIN=path ONLY=latency,storm100,...]
 	cargo build $(CARGO_FLAGS) --release
 	@VACATE_BIN="$(BENCH_BIN)" "$(TARGET)/release/sandbox" bench $(ONLY:%=--only %)

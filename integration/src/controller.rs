@@ -229,8 +229,13 @@ impl Controller {
 
     fn memory(&self, field: &str) -> Result<u64> {
         self.process.ensure_running()?;
-        let status = fs::read_to_string(format!("/proc/{}/status", self.id()))?;
-        let kibibytes = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
-        Ok(kibibytes.with_context(|| format!("the process status has no {field}"))?.parse::<u64>()? * 1024)
+        memory(self.id(), field)
     }
+}
+
+/// A figure from the status of a process, in bytes.
+pub(crate) fn memory(process: u32, field: &str) -> Result<u64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
+    let kibibytes = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
+    Ok(kibibytes.with_context(|| format!("the process status has no {field}"))?.parse::<u64>()? * 1024)
 }

@@ -4,6 +4,7 @@
 //! aws-node-termination-handler's environment can be measured.
 
 mod memory;
+mod planning;
 mod recovery;
 mod rig;
 mod speed;
@@ -30,6 +31,8 @@ pub struct Options {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum Scenario {
+    /// A scale-down pass over 5,000 nodes and 150,000 pods, in this process
+    Planning,
     /// The time to the first eviction, and memory in a small cluster
     Latency,
     /// 100 spot warnings at once
@@ -68,11 +71,15 @@ pub async fn run(options: Options) -> Result<()> {
 }
 
 async fn measure(group: &[Scenario], scale_down: NonZeroUsize, table: &Table) -> Result<()> {
-    let rig = Rig::start().await?;
     let size = |full: usize| full.div_ceil(scale_down.get());
+    if group == [Scenario::Planning] {
+        return planning::run(table, size(5000));
+    }
+    let rig = Rig::start().await?;
     let mut stocked = None;
     for scenario in group {
         match scenario {
+            Scenario::Planning => unreachable!("it needs no rig"),
             Scenario::Latency => speed::latency(&rig, table).await?,
             Scenario::Storm100 => speed::small_storm(&rig, table, &rig.add_stocked_nodes(size(100)).await?).await?,
             Scenario::Pods => stocked = Some(memory::idle_pods(&rig, table, size(1000)).await?),

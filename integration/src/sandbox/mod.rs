@@ -1,6 +1,7 @@
 //! Ties the parts together.
 
 mod access;
+mod cluster;
 mod groups;
 mod nodes;
 mod policies;

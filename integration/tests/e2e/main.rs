@@ -3,6 +3,7 @@
 mod chaos;
 mod commands;
 mod compatibility;
+mod fit;
 mod helm;
 mod maintenance;
 mod monitoring;

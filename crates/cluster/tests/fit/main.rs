@@ -3,6 +3,7 @@
 mod load;
 mod neighbours;
 mod nodes;
+mod packing;
 mod room;
 
 use serde_json::{Value, json};

@@ -25,6 +25,14 @@ pub(super) struct Family<'a> {
     pub spreads: Vec<(usize, &'a Spread)>,
 }
 
+impl Family<'_> {
+    /// The crowds that decide where they can go.
+    pub fn concerns(&self) -> impl Iterator<Item = usize> {
+        let by_key = self.avoids.iter().chain(&self.joins).map(|(crowd, _)| *crowd);
+        by_key.chain(self.spreads.iter().map(|(crowd, _)| *crowd))
+    }
+}
+
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Crowd<'a> {
     /// The pods that all of these select.

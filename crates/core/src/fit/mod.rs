@@ -12,6 +12,7 @@
 
 mod crowds;
 mod layout;
+mod memo;
 mod neighbours;
 mod pressure;
 mod rules;

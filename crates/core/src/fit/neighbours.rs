@@ -7,8 +7,9 @@ use rustc_hash::FxHashMap;
 use super::{
     Needs, Spread, Tenant,
     crowds::{Crowds, Family},
+    memo::Memo,
     pressure::Rivals,
-    terrain::{Key, Memo, Nodes, Terrain, Topology},
+    terrain::{Key, Nodes, Terrain, Topology},
 };
 
 /// Looking at domains one by one suits zones, and would take too long for hosts.
@@ -84,9 +85,16 @@ pub(super) struct Outlook<'a> {
     /// Each with whether a domain will do without one of the crowd.
     joined: Vec<(Tally<'a>, bool)>,
     skews: Vec<Skew<'a>>,
+    /// Stands for nodes that go, if it is not known which.
+    pub loss: Option<Rivals<'a>>,
 }
 
 impl Upheaval {
+    /// The crowds that it changes.
+    pub fn crowds(&self) -> impl Iterator<Item = usize> {
+        self.departed.keys().copied()
+    }
+
     /// Adds a pod of one of its nodes. One that does not move counts as roaming too, since it outlasts the drain.
     pub fn add(&mut self, family: &Family<'_>, node: usize, pod: &Tenant) {
         for &crowd in &family.crowds {
@@ -128,7 +136,7 @@ impl<'a> Neighbours<'a> {
             let (floor, domains) = ground.floor(&tally, needs, spread, &upheaval.nodes);
             Skew { tally, reach: spread.max_skew + usize::from(!is_in(crowd)), floor, arrivals: others(crowd), domains }
         });
-        Outlook { avoided: avoided.collect(), joined: joined.collect(), skews: skews.collect() }
+        Outlook { avoided: avoided.collect(), joined: joined.collect(), skews: skews.collect(), loss: None }
     }
 
     fn tally(
@@ -262,7 +270,7 @@ impl<'a> Outlook<'a> {
         let avoided =
             self.avoided.iter().map(|(it, others)| Rivals { topology: Rc::clone(&it.topology), closures: *others });
         let skews = self.skews.iter().enumerate().filter(|(index, _)| Some(*index) != skew).map(|(_, it)| it.rivals());
-        avoided.chain(skews).filter(|rivals| rivals.closures > 0).collect()
+        avoided.chain(skews).chain(self.loss.clone()).filter(|rivals| rivals.closures > 0).collect()
     }
 
     /// Whether the pod is sure of one of `nodes`, given a test of whether the other moving pods spare one of a list.

@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 use super::terrain::{Demand, Topology};
 
 /// Pods that can each close a whole domain to another, whatever room it has.
+#[derive(Clone)]
 pub(super) struct Rivals<'a> {
     pub topology: Rc<Topology<'a>>,
     /// How many domains they can close.
@@ -19,10 +20,10 @@ pub(super) struct Rivals<'a> {
 }
 
 /// What the moving pods take in all, by resource.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Pressure(Vec<Use>);
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 struct Use {
     total: u64,
     /// Every request is a multiple of this.
@@ -49,54 +50,59 @@ impl Pressure {
         }
     }
 
+    /// The same kinds of pods, with these totals.
+    pub fn with_totals(&self, totals: &[u64]) -> Self {
+        Self(self.0.iter().zip(totals).map(|(it, &total)| Use { total, ..it.clone() }).collect())
+    }
+
+    pub fn totals(&self) -> Vec<u64> {
+        self.0.iter().map(|it| it.total).collect()
+    }
+
     /// Whether one of `nodes`, which all have room for `demand` now, is sure to be left for it. It must have been added.
     pub fn spares(
         &self,
         demand: &Demand,
         free: &[Vec<u64>],
-        mut nodes: impl Iterator<Item = usize>,
+        nodes: &mut dyn Iterator<Item = usize>,
         rivals: &[Rivals<'_>],
     ) -> bool {
-        // What holds for some nodes holds for all, and in a roomy cluster the first few will do.
         let mut seen = Vec::new();
-        loop {
-            let before = seen.len();
-            seen.extend(nodes.by_ref().take(before * 2 + 2));
-            if seen.len() == before {
-                return false;
-            }
-            if demand.iter().any(|currency| self.outprices(*currency, demand, free, &seen, rivals)) {
-                return true;
-            }
-        }
-    }
-
-    /// Whether spoiling all of `nodes` costs more than the others have. All amounts are in grains.
-    fn outprices(
-        &self,
-        (currency, own): (usize, u64),
-        demand: &Demand,
-        free: &[Vec<u64>],
-        nodes: &[usize],
-        rivals: &[Rivals<'_>],
-    ) -> bool {
-        let coin = self.0[currency].grain;
-        let funds = u128::from((self.0[currency].total - own) / coin);
-        let mut prices = vec![funds + 1; nodes.len()];
-        for &(resource, amount) in demand {
-            let Use { total, grain, bargains } = &self.0[resource];
-            let (pays, takes) = (bargains[currency].0 / coin, bargains[currency].1 / grain);
-            for (price, node) in prices.iter_mut().zip(nodes) {
-                let slack = free[resource][*node] - amount;
-                // A total that has saturated says nothing about how much the others take.
-                if slack < total - amount || *total == u64::MAX {
-                    let to_take = (slack / grain).saturating_add(1);
-                    *price = u128::from(to_take.saturating_mul(pays).div_ceil(takes)).min(*price);
+        demand.iter().any(|&(currency, own)| {
+            let funds = u128::from((self.0[currency].total - own) / self.0[currency].grain);
+            let (price, mut prices) = (self.price(currency, demand, free), Vec::new());
+            // What holds for some nodes holds for all, and in a roomy cluster the first few will do.
+            loop {
+                let (from, to) = (prices.len(), prices.len() + prices.len() / 2 + 2);
+                seen.extend((&mut *nodes).take(to.saturating_sub(seen.len())));
+                if seen.len() == from {
+                    return false;
+                }
+                prices.extend(
+                    seen.iter().take(to).skip(from).map(|node| price(*node).unwrap_or(u128::MAX).min(funds + 1)),
+                );
+                let total = prices.iter().sum::<u128>();
+                if total > funds && total > funds + rivals.iter().map(|it| it.dearest(&seen, &prices)).sum::<u128>() {
+                    return true;
                 }
             }
-        }
-        let closed: u128 = rivals.iter().map(|rivals| rivals.dearest(nodes, &prices)).sum();
-        prices.iter().sum::<u128>() > funds + closed
+        })
+    }
+
+    /// The least that spoiling a node for `demand` costs, in grains of the currency; none if it cannot be done.
+    fn price(&self, currency: usize, demand: &Demand, free: &[Vec<u64>]) -> impl Fn(usize) -> Option<u128> {
+        let by_resource = |&(resource, amount): &(usize, u64)| {
+            let Use { total, grain, ref bargains } = self.0[resource];
+            let (pays, takes) = (bargains[currency].0 / self.0[currency].grain, bargains[currency].1 / grain);
+            move |node: usize| {
+                let slack = free[resource][node] - amount;
+                // A total that has saturated says nothing about how much the others take.
+                (slack < total - amount || total == u64::MAX)
+                    .then(|| (slack / grain).saturating_add(1).saturating_mul(pays).div_ceil(takes).into())
+            }
+        };
+        let ways: Vec<_> = demand.iter().map(by_resource).collect();
+        move |node| ways.iter().filter_map(|way| way(node)).min()
     }
 }
 

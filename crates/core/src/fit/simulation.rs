@@ -2,14 +2,15 @@
 
 use std::{cmp::Reverse, ops::Range};
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     Layout, Progress, Role, Tenant,
     crowds::Crowds,
+    memo::Memo,
     neighbours::{Neighbours, Upheaval},
-    pressure::Pressure,
-    terrain::{Demand, Nodes, Terrain},
+    pressure::{Pressure, Rivals},
+    terrain::{Demand, Key, Nodes, Terrain},
 };
 
 /// Answers questions about removing nodes from one [`Layout`].
@@ -23,10 +24,23 @@ pub struct Simulation<'a> {
     leaving: Nodes,
     /// The nodes that take pods.
     hosts: Nodes,
-    /// The pods that need a place even if no further node goes, or why nobody can tell whether they will find one.
-    waiting: Result<Vec<usize>, String>,
-    /// That of those pods, and of others that may take room but are owed none.
+    /// That of the pods that move even if no further node goes.
     pressure: Pressure,
+    /// Those of them that are owed a place, or why nobody can tell whether they will find one.
+    queue: Result<Queue, String>,
+}
+
+/// The pods that need a place anyway. Checking thousands of them again for each of thousands of nodes would take
+/// minutes, so those that are safe whichever one node goes are set aside.
+#[derive(Default)]
+struct Queue {
+    pods: Vec<usize>,
+    /// By crowd, those whose places depend on it.
+    concerned: FxHashMap<usize, Vec<usize>>,
+    /// By resource, the most that can be on the move if one node goes.
+    ceilings: Vec<u64>,
+    /// Those that are not safe under a pressure.
+    at_risk: Memo<Pressure, Vec<usize>>,
 }
 
 struct Pod<'a> {
@@ -61,14 +75,14 @@ impl<'a> Simulation<'a> {
         let orphans: Vec<_> = deleted.flat_map(|name| add(name, None)).collect();
         crowds.gather(layout);
         let (neighbours, pressure) = (Neighbours::new(crowds, leaving.clone()), Pressure::new(terrain.free.len()));
-        let waiting = Ok(Vec::new());
-        let mut simulation = Self { layout, terrain, neighbours, pods, residents, leaving, hosts, waiting, pressure };
-        simulation.waiting = simulation.queue_up(pending, orphans);
+        let queue = Ok(Queue::default());
+        let mut simulation = Self { layout, terrain, neighbours, pods, residents, leaving, hosts, pressure, queue };
+        simulation.queue = simulation.set_moving(pending, orphans).map(|owed| simulation.queue_of(owed));
         simulation
     }
 
     /// Puts the pods that move anyway under way, and returns those that are owed a place.
-    fn queue_up(&mut self, pending: Range<usize>, mut displaced: Vec<usize>) -> Result<Vec<usize>, String> {
+    fn set_moving(&mut self, pending: Range<usize>, mut displaced: Vec<usize>) -> Result<Vec<usize>, String> {
         let (mut owed, mut others) = (Vec::new(), Vec::new());
         for number in pending.filter(|pod| !self.pods[*pod].tenant.is_terminating()) {
             let pod = &self.pods[number];
@@ -100,6 +114,25 @@ impl<'a> Simulation<'a> {
         unmodelled.map_or_else(|| Ok(self.distinct(owed)), |why| Err(format!("{why}, and is waiting for a node")))
     }
 
+    fn queue_of(&self, pods: Vec<usize>) -> Queue {
+        let mut concerned = FxHashMap::<_, Vec<_>>::default();
+        for &pod in &pods {
+            for crowd in self.neighbours.crowds.families[self.pods[pod].family].concerns() {
+                concerned.entry(crowd).or_default().push(pod);
+            }
+        }
+        let base = self.pressure.totals();
+        let mut ceilings = base.clone();
+        for residents in &self.residents {
+            let mut totals = base.clone();
+            for &(resource, amount) in self.pods[residents.clone()].iter().flat_map(|pod| &pod.demand) {
+                totals[resource] = totals[resource].saturating_add(amount);
+                ceilings[resource] = ceilings[resource].max(totals[resource]);
+            }
+        }
+        Queue { pods, concerned, ceilings, at_risk: Memo::default() }
+    }
+
     /// Whether every pod is sure of a place if these nodes go too; if not, which pod is not, and why. They may be
     /// cordoned already. No answer depends on an earlier question.
     pub fn without(&mut self, nodes: &[&str]) -> Result<(), String> {
@@ -122,11 +155,26 @@ impl<'a> Simulation<'a> {
                 }
             }
         }
-        let (moving, waiting) = (self.distinct(moving), self.waiting.as_ref()?);
-        moving.iter().chain(waiting).map(|pod| &self.pods[*pod]).try_for_each(|pod| {
-            self.check(pod, &hosts, &pressure, &upheaval)
-                .map_err(|why| format!("pod {} may find no node: {why}", pod.name))
+        moving.extend(self.affected(self.queue.as_ref()?, &pressure, &upheaval));
+        self.distinct(moving).iter().map(|pod| &self.pods[*pod]).try_for_each(|pod| {
+            let outcome = self.check(pod, &hosts, &pressure, &upheaval, None);
+            outcome.map_err(|why| format!("pod {} may find no node: {why}", pod.name))
         })
+    }
+
+    /// The pods of the queue that an upheaval could leave without a place.
+    fn affected(&self, queue: &Queue, pressure: &Pressure, upheaval: &Upheaval) -> Vec<usize> {
+        if upheaval.nodes.len() > 1 || queue.pods.is_empty() {
+            return queue.pods.clone();
+        }
+        let worst = pressure.with_totals(&queue.ceilings);
+        let at_risk = queue.at_risk.get(&worst, || {
+            let any_node = Rivals { topology: self.terrain.topology(Key::Name), closures: 1 };
+            let check = |pod| self.check(pod, &self.hosts, &worst, &Upheaval::default(), Some(any_node.clone()));
+            queue.pods.iter().copied().filter(|pod| check(&self.pods[*pod]).is_err()).collect()
+        });
+        let concerned = upheaval.crowds().filter_map(|crowd| queue.concerned.get(&crowd)).flatten();
+        concerned.chain(&*at_risk).copied().collect()
     }
 
     /// One of each kind, with the largest first, as those are the likeliest to find no place.
@@ -143,9 +191,12 @@ impl<'a> Simulation<'a> {
         hosts: &Nodes,
         pressure: &Pressure,
         upheaval: &Upheaval,
+        loss: Option<Rivals<'a>>,
     ) -> Result<(), &'static str> {
         let nodes = self.suitable(pod, hosts)?;
-        let outlook = self.neighbours.outlook(&self.terrain, &self.neighbours.crowds.families[pod.family], upheaval);
+        let mut outlook =
+            self.neighbours.outlook(&self.terrain, &self.neighbours.crowds.families[pod.family], upheaval);
+        outlook.loss = loss;
         if outlook.is_sure_of(&nodes, |nodes, rivals| pressure.spares(&pod.demand, &self.terrain.free, nodes, rivals)) {
             Ok(())
         } else if nodes.ones().any(|node| outlook.admits(node)) {

@@ -3,13 +3,14 @@
 //! Nodes are numbered, so that a set of them is a few hundred bytes. Most pods ask what others have asked before, so
 //! every set is worked out once.
 
-use std::{hash::Hash, rc::Rc};
+use std::rc::Rc;
 
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
 use super::{
     Layout, Machine, NodeSelector, Placement, Tenant, Toleration,
+    memo::Memo,
     rules::{NodeRequirement, Operator},
 };
 
@@ -55,30 +56,10 @@ pub(super) struct Terrain<'a> {
     roomy: Memo<Demand, Nodes>,
 }
 
-/// Answers that are worked out once.
-pub(super) struct Memo<K, V>(std::cell::RefCell<FxHashMap<K, Rc<V>>>);
-
-impl<K, V> Default for Memo<K, V> {
-    fn default() -> Self {
-        Self(std::cell::RefCell::default())
-    }
-}
-
-impl<K: Hash + Eq + Clone, V> Memo<K, V> {
-    pub fn get(&self, key: &K, work_out: impl FnOnce() -> V) -> Rc<V> {
-        if let Some(known) = self.0.borrow().get(key) {
-            return Rc::clone(known);
-        }
-        let value = Rc::new(work_out());
-        self.0.borrow_mut().insert(key.clone(), Rc::clone(&value));
-        value
-    }
-}
-
 impl<'a> Terrain<'a> {
     /// The nodes, as yet without pods.
     pub fn new(layout: &'a Layout) -> Self {
-        Self {
+        let mut terrain = Self {
             layout,
             nodes: layout.nodes.iter().map(|(name, node)| (&**name, &**node)).collect(),
             resources: Vec::new(),
@@ -87,7 +68,10 @@ impl<'a> Terrain<'a> {
             selected: Memo::default(),
             tolerated: Memo::default(),
             roomy: Memo::default(),
-        }
+        };
+        // Resources are tried as currencies in order, and a count of pods is the one that works most often.
+        terrain.resource(Resource::Named("pods"));
+        terrain
     }
 
     pub fn number(&self, name: &str) -> Option<usize> {
