@@ -3,12 +3,15 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use vacate_cluster::LayoutReader;
-use vacate_core::{fit::Layout, policy::DisruptionBudget};
+use vacate_core::{
+    InstanceId,
+    policy::{Candidate, DisruptionBudget, Finding, Inquiry, Occupancy, consolidate},
+};
 
 use super::table::{Figure, Table};
 use crate::controller::memory;
@@ -29,15 +32,16 @@ pub fn run(table: &Table, nodes: usize) -> Result<()> {
     let before = peak_memory()?;
     for nodes in [nodes.div_ceil(10), nodes] {
         let mut fleet = Fleet::new(nodes)?;
-        let names: Vec<_> = (0..nodes).map(name).collect();
-        let leaving: Vec<_> = names.iter().step_by(50).map(String::as_str).collect();
+        let leaving: Vec<_> = (0..nodes).step_by(50).collect();
         for (state, is_full, leaving) in
             [("half full", false, &[][..]), ("2% leaving", false, &leaving), ("full", true, &[])]
         {
             fleet.size_nodes(is_full)?;
-            let start = Instant::now();
-            let removable = pass(&fleet.reader.layout(), &names, leaving, &fleet.budgets);
+            let (inquiry, start) = (inquiry(nodes, leaving)?, Instant::now());
+            let answer =
+                consolidate(&fleet.reader.layout(), &fleet.budgets, &inquiry, &Occupancy::default(), Timestamp::now());
             let time = start.elapsed();
+            let removable = answer.findings.values().filter(|finding| matches!(finding, Finding::Spare { .. })).count();
             ensure!(if is_full { removable == 0 } else { removable > nodes / 2 }, "{removable} {state} nodes can go");
             let measure = format!("Planning pass, {nodes} nodes, {state}; {removable} can go");
             table.at_most(&measure, Figure::Millis(time), Figure::Millis(TARGET));
@@ -48,16 +52,15 @@ pub fn run(table: &Table, nodes: usize) -> Result<()> {
     Ok(())
 }
 
-/// Returns how many nodes could go, each by itself.
-fn pass(layout: &Layout, names: &[String], leaving: &[&str], budgets: &[DisruptionBudget]) -> usize {
-    let (mut simulation, now) = (layout.simulation(leaving), Timestamp::now());
-    let is_free = |node: &&str| layout.load(node, budgets, now).is_some_and(|load| load.obstacle.is_none());
-    let free = names.iter().map(String::as_str).filter(is_free);
-    let removable: Vec<_> = free.filter(|node| simulation.without(&[node]).is_ok()).collect();
-    for size in [100, 50, 75, 88, 94, 97, 99, 98] {
-        drop(simulation.without(&removable[..size.min(removable.len())]));
-    }
-    removable.len()
+/// Asks about every node, and about 100 together.
+fn inquiry(nodes: usize, leaving: &[usize]) -> Result<Inquiry> {
+    let candidate = |node| {
+        let instance = InstanceId::parse(&format!("i-{node:017x}")).context("the instance id is malformed")?;
+        Ok(Candidate { instance, node: name(node), may_move_pods: true })
+    };
+    let candidates = (0..nodes).filter(|node| !leaving.contains(node)).map(candidate).collect::<Result<Vec<_>>>()?;
+    let lineups = [("all".to_owned(), candidates.iter().take(100).cloned().collect())].into();
+    Ok(Inquiry { candidates, lineups, leaving: leaving.iter().copied().map(name).collect(), ..Inquiry::default() })
 }
 
 fn peak_memory() -> Result<u64> {

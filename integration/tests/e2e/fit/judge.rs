@@ -218,7 +218,7 @@ impl Court {
 
         // The node controller turns a cordon into a taint, and spread constraints can tell the difference.
         let is_tainted = |node: Node| {
-            let mut taints = node.spec.into_iter().flat_map(|spec| spec.taints).flatten();
+            let mut taints = node.spec.and_then(|spec| spec.taints).into_iter().flatten();
             taints.any(|taint| taint.key == "node.kubernetes.io/unschedulable")
         };
         let tainted =
