@@ -226,6 +226,12 @@ pub(crate) fn watch_failure(error: &watcher::Error) -> Option<Failure> {
     }
 }
 
+/// How long a watch that failed waits before it starts again.
+pub(crate) fn watch_pause(failure: &Failure) -> Duration {
+    // kube hides a watch's `Retry-After`, and the list that starts one is the dearest request there is.
+    Duration::from_millis(if failure.kind == FailureKind::Unavailable { 500 } else { 3000 })
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

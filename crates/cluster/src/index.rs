@@ -13,13 +13,15 @@ use kube::{
 };
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use vacate_core::{FailureKind, InstanceId, Node};
+use vacate_core::{InstanceId, Node};
 
-use crate::{Cluster, api::watch_failure, nodes::PAGE, wire::Slim};
+use crate::{
+    Cluster,
+    api::{watch_failure, watch_pause},
+    nodes::PAGE,
+    wire::Slim,
+};
 
-pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(500);
-/// kube hides the `Retry-After` of a watch, and a list of Nodes is the dearest request there is.
-pub(crate) const THROTTLED_PAUSE: Duration = Duration::from_secs(3);
 /// A watch that recovers says nothing. While it is broken, its errors come more often than this.
 pub(crate) const RECOVERED_AFTER: Duration = Duration::from_secs(5);
 
@@ -90,7 +92,7 @@ impl NodeIndex {
                 Ok(Event::Delete(node)) => self.state.lock().remove(&node.object.name),
                 Err(error) => {
                     if let Some(failure) = watch_failure(&error) {
-                        let pause = if failure.kind == FailureKind::Throttled { THROTTLED_PAUSE } else { RETRY_PAUSE };
+                        let pause = watch_pause(&failure);
                         drop(cluster.observe::<()>("watch nodes", Err(failure)));
                         self.state.lock().failed = Some(Instant::now());
                         tokio::time::sleep(pause).await;

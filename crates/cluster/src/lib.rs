@@ -4,6 +4,7 @@
 //! flight and lets the most pressing go first. The [`NodeIndex`] keeps every Node, slimmed down, by instance id.
 
 mod api;
+mod budgets;
 mod connect;
 mod events;
 mod gate;

@@ -1,6 +1,6 @@
 //! The `DisruptionPolicy` resource.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use futures::StreamExt;
 use http::Method;
@@ -17,17 +17,16 @@ use serde_json::{Value, json};
 use vacate_core::{
     Answer,
     case::Lane,
-    policy::{DisruptionBudget, LabelSelector, Policy, PolicySpec, PolicyStatus, REPLACE_BEFORE_ANNOTATION},
+    policy::{Policy, PolicySpec, PolicyStatus, REPLACE_BEFORE_ANNOTATION},
 };
 
 use crate::{
     Cluster,
-    api::{Call, is_name, watch_failure},
-    wire::{List, Object},
+    api::{Call, is_name, watch_failure, watch_pause},
+    wire::List,
 };
 
 const COLLECTION: &str = "/apis/vacate.dev/v1alpha1/disruptionpolicies";
-const RETRY_PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, CustomResource, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -56,21 +55,6 @@ pub fn policy_crd() -> CustomResourceDefinition {
     DisruptionPolicy::crd()
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct BudgetSpec {
-    selector: Option<LabelSelector>,
-    unhealthy_pod_eviction_policy: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct BudgetStatus {
-    disruptions_allowed: i64,
-    current_healthy: i64,
-    desired_healthy: i64,
-}
-
 impl Cluster {
     /// Follows all policies for ever. `tell` gets them after each change, or none while they cannot be watched.
     pub async fn follow_policies(&self, mut tell: impl FnMut(Option<Vec<Policy>>)) {
@@ -92,9 +76,10 @@ impl Cluster {
                     // Starting over costs one short list, and says when the watch works again.
                     Err(error) => {
                         if let Some(failure) = watch_failure(&error) {
+                            let pause = watch_pause(&failure);
                             drop(self.observe::<()>("watch disruptionpolicies", Err(failure)));
                             tell(None);
-                            tokio::time::sleep(RETRY_PAUSE).await;
+                            tokio::time::sleep(pause).await;
                         }
                         break;
                     }
@@ -146,20 +131,5 @@ impl Cluster {
             Call::write("patch disruptionpolicies", Method::PATCH, &path, body),
         );
         reply.await?.required().map(drop)
-    }
-
-    /// All `PodDisruptionBudgets`, from the server's cache.
-    pub async fn disruption_budgets(&self) -> Answer<Vec<DisruptionBudget>> {
-        let call = Call::get("list poddisruptionbudgets", "/apis/policy/v1/poddisruptionbudgets?resourceVersion=0");
-        let list: List<Object<BudgetSpec, BudgetStatus>> = self.call(Lane::Patient.into(), call).await?.required()?;
-        let budget = |Object { metadata, spec, status }: Object<BudgetSpec, BudgetStatus>| DisruptionBudget {
-            namespace: metadata.namespace,
-            name: metadata.name,
-            selector: spec.selector,
-            allows: status.disruptions_allowed > 0,
-            allows_unready: spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
-                || status.current_healthy >= status.desired_healthy,
-        };
-        Ok(list.items.into_iter().map(budget).collect())
     }
 }

@@ -30,5 +30,5 @@ pub use notice::{Cause, Event, Hook, Maintenance, Notice, Retirement, SpotAction
 pub use pod::{Detached, Owner, Pod, Protection, TEMPLATE_HASH_LABEL, VolumeClaim};
 pub use reason::{Reason, Stage};
 pub use record::{Outcome, RECORD_ANNOTATION, Record, RecordError};
-pub use text::excerpt;
-pub use time::TimeExt;
+pub use text::{excerpt, first_few};
+pub use time::{TimeExt, parse_duration};

@@ -82,6 +82,7 @@ pub struct Retirement {
     /// The policy's name.
     pub policy: String,
     /// The grounds.
+    #[serde(rename = "reason")]
     pub why: Why,
     /// The step that it is at.
     pub phase: Phase,

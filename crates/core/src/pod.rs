@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{OwnPod, TimeExt};
+use crate::{OwnPod, TimeExt, parse_duration};
 
 /// The label by which a Deployment's `ReplicaSet` tells its pods from those of the others.
 pub const TEMPLATE_HASH_LABEL: &str = "pod-template-hash";
@@ -91,8 +91,8 @@ impl Protection {
                     (SAFE_TO_EVICT, value) => (value == "false").then_some(Timestamp::MAX)?,
                     (_, "true") => Timestamp::MAX,
                     (_, value) => {
-                        let duration = value.parse::<SignedDuration>().ok().filter(SignedDuration::is_positive)?;
-                        started.map_or(Timestamp::MAX, |started| started.plus(duration.unsigned_abs()))
+                        let duration = parse_duration(value).filter(|duration| !duration.is_zero())?;
+                        started.map_or(Timestamp::MAX, |started| started.plus(duration))
                     }
                 };
                 Some(Self { annotation, until })

@@ -8,11 +8,16 @@ pub fn excerpt(text: &str, limit: usize) -> String {
     }
 }
 
-/// Joins the first few items and counts the others.
-pub(crate) fn summary(items: &[String]) -> String {
+/// Joins the first few items, and counts the others.
+pub fn first_few(items: &[impl AsRef<str>], separator: &str) -> String {
     const SHOWN: usize = 3;
-    match items.split_at_checked(SHOWN) {
-        Some((shown, rest)) if !rest.is_empty() => format!("{}; and {} more", shown.join("; "), rest.len()),
-        _ => items.join("; "),
-    }
+    let shown = items.iter().take(SHOWN).map(AsRef::as_ref).collect::<Vec<_>>().join(separator);
+    // A comma would stand alone before "and"; a semicolon must, as the items may have commas of their own.
+    let last = separator.trim_start_matches(',');
+    if items.len() > SHOWN { format!("{shown}{last}and {} more", items.len() - SHOWN) } else { shown }
+}
+
+/// The first few of some sentences.
+pub(crate) fn summary(sentences: &[String]) -> String {
+    first_few(sentences, "; ")
 }

@@ -1,8 +1,13 @@
-//! Time arithmetic that cannot fail. Timestamps come from messages and Node records, so any value is possible.
+//! Durations, and time arithmetic that cannot fail. Timestamps come from messages and Node records, so any value is possible.
 
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{Span, SpanRelativeTo, Timestamp};
+
+/// Reads a duration as flags, policies and annotations write it: `90s`, `1h30m`, `30d`.
+pub fn parse_duration(text: &str) -> Option<Duration> {
+    text.parse::<Span>().ok()?.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
+}
 
 /// Saturating arithmetic on timestamps.
 pub trait TimeExt {

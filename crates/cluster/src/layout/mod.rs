@@ -16,7 +16,7 @@ use kube::{
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use vacate_core::{
-    Answer, FailureKind,
+    Answer,
     case::Lane,
     fit::{AttachLimits, Claim, Labels, Layout, Machine, Volume},
 };
@@ -30,8 +30,8 @@ use self::{
 };
 use crate::{
     Cluster,
-    api::{Call, watch_failure},
-    index::{RECOVERED_AFTER, RETRY_PAUSE, THROTTLED_PAUSE},
+    api::{Call, watch_failure, watch_pause},
+    index::RECOVERED_AFTER,
     nodes::{PAGE, list_path},
     pods::on_node,
     wire::{List, Slim},
@@ -109,8 +109,7 @@ impl LayoutCache {
                 Ok(Event::Delete(item)) => item.object.remove(&mut self.0.lock().store),
                 Err(error) => {
                     if let Some(failure) = watch_failure(&error) {
-                        let pause =
-                            if failure.kind == FailureKind::Unavailable { RETRY_PAUSE } else { THROTTLED_PAUSE };
+                        let pause = watch_pause(&failure);
                         drop(cluster.observe::<()>(action, Err(failure)));
                         self.0.lock().failed = Some(Instant::now());
                         tokio::time::sleep(pause).await;

@@ -131,6 +131,17 @@ impl PolicyStatus {
 }
 
 impl Condition {
+    /// If it calls for someone's attention, the reason of the Event that says so.
+    pub fn trouble(&self) -> Option<&'static str> {
+        match (self.r#type.as_str(), self.holds()) {
+            ("Valid", false) => Some("PolicyInvalid"),
+            ("Conflict", true) => Some("PolicyConflict"),
+            ("Halted", true) => Some("RollHalted"),
+            ("RepairAllowed", false) => Some("RepairStopped"),
+            _ => None,
+        }
+    }
+
     /// Whether its status is True.
     pub fn holds(&self) -> bool {
         self.status == "True"

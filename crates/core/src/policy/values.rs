@@ -2,9 +2,10 @@
 
 use std::{borrow::Cow, time::Duration};
 
-use jiff::SpanRelativeTo;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
+
+use crate::parse_duration;
 
 /// A length of time, written like `90s`, `1h30m` or `30d`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,9 +22,7 @@ impl TryFrom<String> for Span {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let parsed = text.parse::<jiff::Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-        let duration = parsed.ok().and_then(|duration| duration.try_into().ok());
-        duration.map(Self).ok_or_else(|| format!("`{text}` is not a duration such as 90s, 1h30m or 30d"))
+        parse_duration(&text).map(Self).ok_or_else(|| format!("`{text}` is not a duration such as 90s, 1h30m or 30d"))
     }
 }
 

@@ -129,7 +129,7 @@ impl Bench {
 
     pub fn record_phase(&mut self, name: &str, phase: &str) {
         let reason =
-            json!({"kind": "retirement", "policy": "first", "why": "Drifted", "phase": phase, "launchFirst": true});
+            json!({"kind": "retirement", "policy": "first", "reason": "Drifted", "phase": phase, "launchFirst": true});
         self.record(name, "scheduled", reason);
     }
 

@@ -84,9 +84,7 @@ pub fn brief(duration: Duration) -> String {
 
 /// The first few names, and how many more there are.
 pub fn some(names: &[impl AsRef<str>]) -> String {
-    const SHOWN: usize = 3;
-    let shown = names.iter().take(SHOWN).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
-    if names.len() > SHOWN { format!("{shown} and {} more", names.len() - SHOWN) } else { shown }
+    vacate_core::first_few(names, ", ")
 }
 
 #[cfg(test)]

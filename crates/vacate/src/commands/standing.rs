@@ -3,9 +3,6 @@
 use serde::Serialize;
 use vacate_core::policy::{Entry, Policy};
 
-/// The conditions that call for attention, each with the status at which it does.
-const TROUBLES: [(&str, bool); 4] = [("Valid", false), ("Halted", true), ("RepairAllowed", false), ("Conflict", true)];
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Standing {
@@ -32,9 +29,7 @@ impl Standing {
             .map_or(("Unseen", "no controller has answered for this spec"), |condition| {
                 (&condition.reason, &condition.message)
             });
-        let troubles = TROUBLES.into_iter().filter_map(|(r#type, holds)| {
-            status.condition(r#type).filter(|condition| condition.holds() == holds).map(|it| it.message.clone())
-        });
+        let troubles = status.conditions.iter().filter(|it| it.trouble().is_some()).map(|it| it.message.clone());
         Self {
             name: policy.name.clone(),
             current: progressing.is_some(),

@@ -180,7 +180,7 @@ pub struct MaintenanceFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Policies")]
 pub struct PolicyFlags {
-    /// Repair and replace nodes as DisruptionPolicy resources say
+    /// Repair, replace and remove nodes as DisruptionPolicy resources say
     #[arg(long, env, default_value = "false")]
     pub enable_policies: bool,
     /// Most groups that roll at once; 0 for no limit

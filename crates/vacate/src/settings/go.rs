@@ -3,7 +3,7 @@
 use std::{error::Error, ffi::OsString, time::Duration};
 
 use clap::{Arg, ArgAction, Command, builder::ValueParser};
-use jiff::{SignedDuration, Span, SpanRelativeTo};
+use vacate_core::parse_duration;
 
 const BOOL: &str = "BOOL";
 
@@ -79,10 +79,7 @@ pub fn integer(text: &str) -> Result<i64, String> {
 
 /// A duration such as `90s`, `2h30m` or `7d`. A bare number is in seconds, like NTH's settings.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    let with_unit = || text.parse::<Span>().ok()?.to_duration(SpanRelativeTo::days_are_24_hours()).ok();
-    let duration = text.parse().map(SignedDuration::from_secs).ok().or_else(with_unit);
-    let bounded = duration
-        .and_then(|duration| duration.try_into().ok())
-        .filter(|duration| *duration <= Duration::from_hours(24 * 366));
+    let duration = text.parse().map(Duration::from_secs).ok().or_else(|| parse_duration(text));
+    let bounded = duration.filter(|duration| *duration <= Duration::from_hours(24 * 366));
     bounded.ok_or_else(|| format!("`{text}` is not a duration such as 90s or 2h30m, of at most a year"))
 }

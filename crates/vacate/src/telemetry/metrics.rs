@@ -114,7 +114,7 @@ impl Metrics {
             leader: plain(own, "leader", "1 if this process acts, 0 on a standby"),
             policies: PolicyMetrics::register(own),
             stranded: plain(own, "instances_stranded", "Instances that vacate put in Standby and cannot bring back"),
-            notifications: plain(own, "notifications", "Webhook posts and Kubernetes Events, by result"),
+            notifications: plain(own, "notifications", "Webhook posts and Kubernetes Events, by how they ended"),
             nth_actions,
             nth_poll_errors,
             nth_tagged_instances,
@@ -154,8 +154,8 @@ impl Metrics {
         }
     }
 
-    pub fn notification(&self, channel: &'static str, result: &'static str) {
-        self.notifications.get_or_create(&vec![("channel", channel), ("result", result)]).inc();
+    pub fn notification(&self, channel: &'static str, outcome: &'static str) {
+        self.notifications.get_or_create(&vec![("channel", channel), ("outcome", outcome)]).inc();
     }
 
     pub fn nth_action(&self, action: &'static str, succeeded: bool) {

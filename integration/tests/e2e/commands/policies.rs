@@ -70,7 +70,7 @@ async fn a_halted_roll_is_explained_and_its_node_is_restored_only_by_force() -> 
     let status = conclusion(&on_laptop(&sandbox, &["status", "-o", "json"]).run().await?, 3)?;
     let (row, policy) = (&status["nodes"][0], &status["policies"][0]);
     assert_eq!(
-        [&row["phase"], &row["retirement"]["why"], &policy["state"]],
+        [&row["phase"], &row["retirement"]["reason"], &policy["state"]],
         ["launching", "Drifted", "ReplacementNotReady"]
     );
     let shows_the_wait = async || {

@@ -99,7 +99,7 @@ async fn a_forged_record_terminates_nothing() -> Result<()> {
         workers.iter().zip([(POLICY, "Drifted"), (POLICY, "Unhealthy"), ("other", "Drifted")])
     {
         let reason = json!({
-            "kind": "retirement", "policy": policy, "why": why, "phase": "Terminating", "launchFirst": false,
+            "kind": "retirement", "policy": policy, "reason": why, "phase": "Terminating", "launchFirst": false,
             "id": "1", "sent": now, "stage": "settled", "since": now,
         });
         let forged = json!({"version": 1, "instance": worker.instance, "reasons": [reason]}).to_string();

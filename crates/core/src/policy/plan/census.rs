@@ -159,7 +159,11 @@ impl<'a> Seen<'a> {
         let reasons = || node.and_then(|node| node.stored.record()).into_iter().flat_map(|record| &record.reasons);
         let holding =
             || reasons().filter(|reason| reason.holds() && !matches!(reason.event.cause, Cause::Retirement(_)));
-        let doomed = holding().any(|reason| reason.event.cause.is_unavoidable())
+        // Standby has no health checks, so a dead instance would wait there for ever.
+        let dead =
+            member.lifecycle == Lifecycle::Standby && member.facts.as_ref().is_some_and(|facts| facts.state.is_off());
+        let doomed = dead
+            || holding().any(|reason| reason.event.cause.is_unavoidable())
             || node.is_some_and(|node| node.taints.iter().any(|taint| taint.key == AUTOSCALER_TAINT));
         let launched = member.facts.as_ref().and_then(|facts| facts.launched);
         Self {

@@ -39,7 +39,7 @@ impl Notes {
     }
 
     pub fn is_between_batches(&self) -> bool {
-        self.waits.iter().any(|(reason, _)| matches!(*reason, "AwaitingReplacements" | "Checking" | "Pausing"))
+        self.waits.iter().any(|(reason, _)| matches!(*reason, "AwaitingReplacements" | "Checking" | "BetweenNodes"))
     }
 }
 

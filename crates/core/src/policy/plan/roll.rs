@@ -199,7 +199,7 @@ impl Pass<'_> {
         } else {
             rested
                 .filter(|rested| *rested > self.world.now)
-                .map(|rested| ("Pausing", format!("group {name} pauses until {rested:.0}")))
+                .map(|rested| ("BetweenNodes", format!("group {name} pauses until {rested:.0}")))
         }
     }
 

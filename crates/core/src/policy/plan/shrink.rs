@@ -65,7 +65,7 @@ impl Pass<'_> {
         let room = limit.saturating_sub(self.disrupted()).min(LONGEST_LINEUP);
         let obstacle = match self.standstill() {
             _ if qualified.is_empty() => return 0,
-            None if usage.removing => Some(("Removing", "other nodes are being removed".to_owned())),
+            None if usage.removing => Some(("AwaitingRemovals", "other nodes are being removed".to_owned())),
             None if room == 0 => Some(("Budget", "the budget allows no more disruption".to_owned())),
             standstill => standstill,
         };

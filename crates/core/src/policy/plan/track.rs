@@ -128,7 +128,7 @@ impl Pass<'_> {
         };
         let (limit, reason, what) = match entry.phase {
             _ if entry.reason.is_repair() || entry.reason.is_removal() => return None,
-            Phase::Admitted => (terms.ready_timeout, "Stalled", "has made no recorded progress"),
+            Phase::Admitted => (terms.ready_timeout, "StartTimeout", "has made no recorded progress"),
             Phase::Launching => {
                 (terms.ready_timeout, "ReplacementNotReady", "waits in Standby, and no replacement is Ready")
             }

@@ -94,16 +94,10 @@ fn announce(context: &Context, policy: &Policy, condition: &Condition) {
     if policy.status.condition(r#type).is_some_and(|before| before.reason == *reason) {
         return;
     }
-    let trouble = match (r#type.as_str(), condition.holds()) {
-        ("Valid", false) => "PolicyInvalid",
-        ("Conflict", true) => "PolicyConflict",
-        ("Halted", true) => "RollHalted",
-        ("RepairAllowed", false) => "RepairStopped",
-        ("Progressing", _) => {
-            return info!(policy = policy.name, state = reason, why = message, "A policy's state changed");
-        }
-        _ => return,
-    };
-    warn!(policy = policy.name, reason = trouble, why = message, "A policy needs attention");
-    context.audience.events.about_policy(policy, trouble, message.clone());
+    if let Some(trouble) = condition.trouble() {
+        warn!(policy = policy.name, reason = trouble, why = message, "A policy needs attention");
+        context.audience.events.about_policy(policy, trouble, message.clone());
+    } else if r#type == "Progressing" {
+        info!(policy = policy.name, state = reason, why = message, "A policy's state changed");
+    }
 }

@@ -1,0 +1,46 @@
+//! `PodDisruptionBudgets`, for telling in advance whether a drain would get stuck.
+
+use serde::Deserialize;
+use vacate_core::{
+    Answer,
+    case::Lane,
+    policy::{DisruptionBudget, LabelSelector},
+};
+
+use crate::{
+    Cluster,
+    api::Call,
+    wire::{List, Object},
+};
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct BudgetSpec {
+    selector: Option<LabelSelector>,
+    unhealthy_pod_eviction_policy: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct BudgetStatus {
+    disruptions_allowed: i64,
+    current_healthy: i64,
+    desired_healthy: i64,
+}
+
+impl Cluster {
+    /// All `PodDisruptionBudgets`, from the server's cache.
+    pub async fn disruption_budgets(&self) -> Answer<Vec<DisruptionBudget>> {
+        let call = Call::get("list poddisruptionbudgets", "/apis/policy/v1/poddisruptionbudgets?resourceVersion=0");
+        let list: List<Object<BudgetSpec, BudgetStatus>> = self.call(Lane::Patient.into(), call).await?.required()?;
+        let budget = |Object { metadata, spec, status }: Object<BudgetSpec, BudgetStatus>| DisruptionBudget {
+            namespace: metadata.namespace,
+            name: metadata.name,
+            selector: spec.selector,
+            allows: status.disruptions_allowed > 0,
+            allows_unready: spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
+                || status.current_healthy >= status.desired_healthy,
+        };
+        Ok(list.items.into_iter().map(budget).collect())
+    }
+}
