@@ -22,6 +22,8 @@ use crate::{
 
 /// The pause after a gate's refusal, or Auto Scaling's.
 const PAUSE: Duration = Duration::from_secs(2);
+/// How long an instance that waits for its replacement is trusted to be in Standby.
+const STANDBY_TRUST: Duration = Duration::from_secs(30);
 
 /// How long Auto Scaling is given to show a termination, before one is repeated that would shrink the group twice.
 const CONSISTENCY: Duration = Duration::from_secs(10);
@@ -35,6 +37,8 @@ pub(super) struct Retiring {
     attempt: Attempt,
     /// The last call that succeeded, and what it said.
     done: Option<(Call, bool)>,
+    /// When the last call began.
+    called: Timestamp,
     error: Option<String>,
     /// When a call last failed in a way that does not tell whether it took effect.
     unanswered: Option<Timestamp>,
@@ -59,9 +63,16 @@ impl Retiring {
             (self.call, self.attempt, self.error) = (Some(call), Attempt::default(), None);
         }
         if self.attempt.start(turn) {
+            self.called = turn.now;
             turn.emit(effect());
         }
         None
+    }
+
+    /// Has the call for Standby made again now and then. The instance may have been in no state to enter it, or have
+    /// been taken out since.
+    fn doubt_standby(&mut self, turn: &mut Turn) {
+        self.done.take_if(|(call, _)| *call == Call::Standby && turn.due(self.called.plus(STANDBY_TRUST)));
     }
 
     fn wait(&mut self, what: &str) {
@@ -180,17 +191,17 @@ impl Case {
             Phase::Settling if mandate.confirmed => Phase::BeforeDrain,
             Phase::Settling => return self.retiring.wait("a second look at the tainted node"),
             Phase::Admitted if mandate.launch_first => Phase::Launching,
-            Phase::Launching if mandate.launch_first => {
+            Phase::Launching if mandate.launch_first && !self.is_lost() => {
+                let lacks = mandate.replacement_lacks.as_deref();
+                if lacks.is_some() {
+                    self.retiring.doubt_standby(turn);
+                }
                 let entered =
                     recorded && self.retiring.outcome(Call::Standby, turn, group(GroupRequest::EnterStandby)).is_some();
-                match &mandate.replacement_lacks {
-                    None if entered => Phase::BeforeDrain,
-                    lacks => {
-                        return self
-                            .retiring
-                            .wait(lacks.as_deref().filter(|_| entered).unwrap_or("the instance to enter Standby"));
-                    }
+                if !entered || lacks.is_some() {
+                    return self.retiring.wait(lacks.unwrap_or("the instance to enter Standby"));
                 }
+                Phase::BeforeDrain
             }
             Phase::Admitted | Phase::Launching => Phase::BeforeDrain,
             Phase::BeforeDrain
@@ -289,6 +300,21 @@ impl Case {
             }
         }
         reason.enter(Stage::Ended, turn.now);
+    }
+
+    /// Whether the policy has had the instance terminated with its drain unfinished. The hooks that this fires must
+    /// not wait for the same pods all over again.
+    pub(super) fn is_forced_out(&self) -> bool {
+        self.retiring.is_forced()
+            && self.record.at(Stage::Settled).any(|reason| phase(reason) == Phase::Terminating)
+            && !self.record.reported.contains(&Outcome::Drained)
+    }
+
+    /// Whether the instance has died and its Node is gone, with the record from which the planner would learn that.
+    /// Waiting then serves nobody, and no health check takes an instance out of Standby.
+    fn is_lost(&self) -> bool {
+        let doomed = || self.record.reasons.iter().any(|reason| reason.holds() && reason.event.cause.is_unavoidable());
+        self.node.is_none() && (self.resolver.is_off() || doomed())
     }
 
     fn is_recorded(&self, reason: &Reason) -> bool {
