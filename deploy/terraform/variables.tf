@@ -174,6 +174,18 @@ variable "enable_policies" {
   nullable    = false
 }
 
+variable "enable_scale_down" {
+  description = "Grant what a disruption policy's scaleDown reads."
+  type        = bool
+  default     = false
+  nullable    = false
+
+  validation {
+    condition     = var.enable_policies || !var.enable_scale_down
+    error_message = "enable_scale_down needs enable_policies."
+  }
+}
+
 variable "allow_drill" {
   description = "Let the policy send to the queue, as `vacate drill` does. Whoever can send can have any node drained."
   type        = bool

@@ -91,6 +91,8 @@ enablePolicies: false
 maxParallelRolls: 10
 maxExtraNodes: 0
 groupPollInterval: 15s
+# Grants what a policy's scaleDown reads: claims, volumes, CSINodes and namespaces. It needs one more IAM action.
+enableScaleDown: false
 
 ## Webhook
 

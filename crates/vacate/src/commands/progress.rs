@@ -95,11 +95,11 @@ fn step(retirement: &Retirement) -> Option<&'static str> {
     Some(match retirement.phase {
         Phase::Queued => "queued",
         Phase::Admitted => "admitted",
+        Phase::Settling => "settling",
         Phase::Launching => "launching",
         Phase::BeforeDrain => "before-drain",
         Phase::Draining => return None,
         Phase::AfterDrain => "after-drain",
-        Phase::Settling => "settling",
         Phase::Terminating | Phase::AfterTermination => "terminating",
     })
 }

@@ -1,7 +1,7 @@
 //! How a policy stands, as its status tells.
 
 use serde::Serialize;
-use vacate_core::policy::{Entry, Policy};
+use vacate_core::policy::{Entry, Kept, Policy};
 
 /// The conditions that call for attention, each with the status at which it does.
 const TROUBLES: [(&str, bool); 4] = [("Valid", false), ("Halted", true), ("RepairAllowed", false), ("Conflict", true)];
@@ -20,6 +20,8 @@ pub struct Standing {
     pub outdated: usize,
     pub allowed_disruptions: usize,
     pub in_progress: Vec<Entry>,
+    /// The nodes that scale-down leaves, and why.
+    pub kept: Vec<Kept>,
     /// What someone should look at.
     pub troubles: Vec<String>,
 }
@@ -45,6 +47,7 @@ impl Standing {
             outdated: status.outdated,
             allowed_disruptions: status.allowed_disruptions,
             in_progress: status.in_progress.clone(),
+            kept: status.kept.clone(),
             troubles: troubles.collect(),
         }
     }

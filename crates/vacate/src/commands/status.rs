@@ -152,6 +152,13 @@ fn policy_lines(policies: &[Standing]) -> Vec<String> {
     });
     let mut lines = vec![String::new()];
     lines.extend(table(["POLICY", "NODES", "UNHEALTHY", "OUTDATED", "ALLOWED", "STATE", "DETAIL"], rows));
+    let kept: Vec<_> = (policies.iter())
+        .flat_map(|policy| policy.kept.iter().map(|kept| [kept.node.clone(), policy.name.clone(), kept.reason.clone()]))
+        .collect();
+    if !kept.is_empty() {
+        lines.push(String::new());
+        lines.extend(table(["NODE", "POLICY", "NOT SCALED DOWN BECAUSE"], kept));
+    }
     for Standing { name, troubles, .. } in policies {
         lines.extend(troubles.iter().map(|trouble| format!("Policy {name} needs attention: {trouble}")));
     }

@@ -61,6 +61,18 @@ rules:
     resources: [poddisruptionbudgets]
     verbs: [list]
   {{- end }}
+  {{- if .Values.enableScaleDown }}
+  {{- if not .Values.enablePolicies }}
+  {{- fail "enableScaleDown needs enablePolicies" }}
+  {{- end }}
+  # enableScaleDown
+  - apiGroups: [""]
+    resources: [namespaces, persistentvolumeclaims, persistentvolumes]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [csinodes]
+    verbs: [list, watch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

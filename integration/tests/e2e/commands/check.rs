@@ -62,17 +62,20 @@ async fn policies_are_checked_from_their_resource_to_their_groups() -> Result<()
     assert_eq!(sandbox.aws.calls("autoscaling:TerminateInstanceInAutoScalingGroup"), 0);
     Report::of(check(&sandbox), 0).await?.expect("warn", "policies", "nothing follows first");
 
-    sandbox.apply_policy("second", json!({"groups": {"names": [GROUP]}})).await?;
+    sandbox.apply_policy("second", json!({"groups": {"names": [GROUP]}, "scaleDown": {}})).await?;
     sandbox.apply_policy("misspelt", json!({"groups": {"names": ["wrokers"]}})).await?;
     sandbox.apply_policy("untagged", json!({"groups": {"tags": {"team": "none"}}})).await?;
     sandbox.apply_policy("hasty", json!({"replacement": {"maxAge": "1m"}})).await?;
     sandbox.aws.deny("autoscaling:EnterStandby");
+    sandbox.aws.deny("autoscaling:DescribePolicies");
     let report = Report::of(with_policies(), 3).await?;
     report.expect("warn", "policy-groups", "second: group workers belongs to the older policy first");
     report.expect("warn", "policy-groups", "no group named wrokers");
     report.expect("warn", "policy-groups", "untagged matches no group");
     report.expect("fail", "policies", "hasty is invalid: spec.replacement.maxAge");
     report.expect("fail", "iam", "autoscaling:EnterStandby is denied on workers");
+    report.expect("fail", "iam", "autoscaling:DescribePolicies is denied");
+    report.expect("fail", "rbac", "watch csinodes.storage.k8s.io, needed for a policy's scaleDown");
     Ok(())
 }
 

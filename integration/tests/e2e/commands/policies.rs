@@ -89,3 +89,25 @@ async fn a_halted_roll_is_explained_and_its_node_is_restored_only_by_force() -> 
     assert_eq!(status["nodes"], json!([]));
     Ok(())
 }
+
+#[tokio::test]
+async fn status_says_what_keeps_a_node_from_scale_down() -> Result<()> {
+    let (sandbox, nodes) = start(2).await?;
+    sandbox.grant("", "namespaces", &["list", "watch"]).await?;
+    sandbox.grant("", "persistentvolumeclaims", &["list", "watch"]).await?;
+    sandbox.grant("", "persistentvolumes", &["list", "watch"]).await?;
+    sandbox.grant("storage.k8s.io", "csinodes", &["list", "watch"]).await?;
+    let protected = json!({"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}});
+    sandbox.patch_node(&nodes[0], protected).await?;
+    apply(&sandbox, json!({"scaleDown": {"ignoreOtherScalers": true}})).await?;
+    let _vacate = sandbox.policy_controller().start().await?;
+
+    let shows_it = async || {
+        let table = on_laptop(&sandbox, &["status"]).run().await?.stdout;
+        Ok(table.lines().any(|line| line.starts_with(&nodes[0].name) && line.contains("do-not-disrupt")))
+    };
+    sandbox.eventually("the table says what keeps the node", shows_it).await?;
+    let status = conclusion(&on_laptop(&sandbox, &["status", "-o", "json"]).run().await?, 0)?;
+    assert_eq!(status["policies"][0]["kept"][0]["node"], nodes[0].name);
+    Ok(())
+}

@@ -25,6 +25,7 @@ maintenanceLeadTime: 2h30m
 rebalanceRestoreAfter: 1d
 
 enablePolicies: true
+enableScaleDown: true
 maxParallelRolls: 2
 maxExtraNodes: 4
 groupPollInterval: 1s

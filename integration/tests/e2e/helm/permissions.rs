@@ -20,9 +20,9 @@ use super::{
 };
 use crate::policies::support::{put_in_standby, wait_terminated};
 
-/// Granted, and not seen here. A Node is read only after a lost race, a pod watch is counted only when it fails, the
-/// policies' list is counted with their watch, and the queue's attributes are for `vacate check`.
-const UNSEEN: [&str; 4] = ["get nodes", "watch pods", "list disruptionpolicies", "sqs:GetQueueAttributes"];
+/// Granted, and not seen here. A Node is read only after a lost race, a drain's pod watch is counted only when it fails,
+/// and the queue's attributes are for `vacate check`.
+const UNSEEN: [&str; 3] = ["get nodes", "watch pods", "sqs:GetQueueAttributes"];
 
 #[tokio::test]
 async fn the_default_values_have_exactly_the_permissions_they_use() -> Result<()> {
@@ -40,7 +40,7 @@ async fn the_default_values_have_exactly_the_permissions_they_use() -> Result<()
 #[tokio::test]
 async fn every_feature_on_two_replicas_has_exactly_the_permissions_it_uses() -> Result<()> {
     let sandbox = Sandbox::start().await?;
-    let iam = ["base", "maintenance_polling", "heartbeats", "load_balancers", "policies"];
+    let iam = ["base", "maintenance_polling", "heartbeats", "load_balancers", "policies", "scale_down"];
     sandbox.aws.edit_target_group("ingress", |_| {});
     let installation = Installation::start(&sandbox, everything()?, &iam).await?;
 
@@ -121,7 +121,8 @@ async fn roll_a_group_and_call_off_its_next_roll(sandbox: &Sandbox) -> Result<()
     let old = sandbox.add_group("pool", 1, |_| {}).await?.remove(0);
     sandbox.add_pod("batch", &old).await?;
     sandbox.aws.add_template_version("pool", Image::default());
-    sandbox.apply_policy("pool", json!({"groups": {"names": ["pool"]}, "replacement": {"onDrift": true}})).await?;
+    let spec = json!({"groups": {"names": ["pool"]}, "replacement": {"onDrift": true}, "scaleDown": {}});
+    sandbox.apply_policy("pool", spec).await?;
     wait_terminated(sandbox, &old).await?;
 
     sandbox.aws.add_template_version("pool", Image::never_joins());
@@ -162,6 +163,9 @@ impl Installation {
 
     async fn expect_all_used_and_none_denied(&self, sandbox: &Sandbox) -> Result<()> {
         for action in self.granted.iter().filter(|action| !UNSEEN.contains(&action.as_str())) {
+            // The list that begins a watch is counted as the watch.
+            let watch = Some(action.replace("list ", "watch ")).filter(|watch| self.granted.contains(watch));
+            let action = watch.as_ref().filter(|watch| *watch != "watch pods").unwrap_or(action);
             let used = async || Ok(self.count("vacate_api_requests_total", &[("action", action)]).await? > 0);
             sandbox.eventually(&format!("`{action}` is used"), used).await?;
         }

@@ -11,7 +11,7 @@ use vacate_core::{Answer, Failure, FailureKind, Hook, InstanceId, policy::GroupS
 
 use super::{
     finding::{Finding, Topic},
-    needs::{Need, Permission, needs},
+    needs::{Need, Permission},
 };
 use crate::{
     commands::{output::some, retried},
@@ -45,6 +45,7 @@ pub enum Action {
     DescribeAutoScalingGroups,
     DescribeInstanceRefreshes,
     DescribeLaunchTemplates,
+    DescribePolicies,
     EnterStandby,
     ExitStandby,
     TerminateInstanceInAutoScalingGroup,
@@ -108,6 +109,7 @@ impl Action {
                 .map(drop),
             Self::DescribeInstanceRefreshes => aws.is_refreshing(group).await.map(drop),
             Self::DescribeLaunchTemplates => aws.probe_launch_templates().await,
+            Self::DescribePolicies => aws.has_scaling_policy(group).await.map(drop),
             Self::EnterStandby => aws.probe_enter_standby(&instance, group).await,
             Self::ExitStandby => aws.probe_exit_standby(&instance, group).await,
             Self::TerminateInstanceInAutoScalingGroup => Err(Failure::new(FailureKind::Rejected, "it is never tried")),
@@ -165,9 +167,9 @@ impl<'a> Trial<'a> {
     }
 }
 
-/// Probes every action that the settings take.
-pub async fn check(aws: &Aws, settings: &Settings, groups: Groups<'_>) -> Vec<Finding> {
-    let trials = needs(settings).into_iter().filter_map(|need| match need.permission {
+/// Probes every action that is needed.
+pub async fn check(aws: &Aws, settings: &Settings, needs: Vec<Need>, groups: Groups<'_>) -> Vec<Finding> {
+    let trials = needs.into_iter().filter_map(|need| match need.permission {
         Permission::Iam(action) => Some(Trial::make(need, action, aws, settings, groups)),
         _ => None,
     });

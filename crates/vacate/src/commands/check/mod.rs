@@ -20,7 +20,10 @@ use vacate_cluster::{Cluster, ServiceAccount};
 use vacate_core::{Answer, Node, policy::Policy};
 use vacate_webhook::Webhook;
 
-use self::finding::{Finding, Topic, Verdict};
+use self::{
+    finding::{Finding, Topic, Verdict},
+    needs::needs,
+};
 use super::{
     Exit, connect_aws, connect_cluster,
     output::{Output, table},
@@ -85,9 +88,10 @@ impl Check {
             }
         };
         let mut findings = vec![KUBERNETES.ok("the API server answers")];
-        findings.extend(rbac::check(&cluster, settings, &caller, self.service_account.as_ref()).await);
-        findings.extend(surge::check(&cluster, settings).await);
         let (of_policies, policies) = policies::check(&cluster, settings).await;
+        let needs = needs(settings, &policies);
+        findings.extend(rbac::check(&cluster, settings, &needs, &caller, self.service_account.as_ref()).await);
+        findings.extend(surge::check(&cluster, settings).await);
         findings.extend(of_policies);
         (findings, Contents { nodes: Some(retried(|| cluster.find_nodes(|_| true)).await), policies })
     }
@@ -138,8 +142,15 @@ async fn examine_fleet(aws: &Aws, settings: &Settings, Contents { nodes, policie
             None => vec![hooks::HOOKS.unknown("the nodes' groups are not known")],
         }
     };
-    let (of_iam, of_hooks) =
-        tokio::join!(iam::check(aws, settings, iam::Groups { with_nodes: &names, under_policies: &covered }), of_hooks);
+    let (of_iam, of_hooks) = tokio::join!(
+        iam::check(
+            aws,
+            settings,
+            needs(settings, &policies),
+            iam::Groups { with_nodes: &names, under_policies: &covered }
+        ),
+        of_hooks
+    );
     [of_iam, of_nodes, of_hooks, of_policies].into_iter().flatten().collect()
 }
 

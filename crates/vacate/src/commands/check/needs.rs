@@ -1,5 +1,7 @@
 //! The permissions that each feature takes. The chart's RBAC rules and the Terraform module's policy grant the same.
 
+use vacate_core::policy::Policy;
+
 use self::{
     Permission::{Iam, Lease, Rbac},
     Use::{Off, Optional, Required},
@@ -32,10 +34,11 @@ pub struct Need {
     pub severity: Verdict,
 }
 
-/// What the features that are switched on take.
-pub fn needs(settings: &Settings) -> Vec<Need> {
+/// What the features take that the settings or a policy switch on.
+pub fn needs(settings: &Settings, policies: &[Policy]) -> Vec<Need> {
     let case = &settings.case;
     let drains = !case.cordon_only;
+    let shrinks = policies.iter().any(|policy| policy.spec.as_ref().is_ok_and(|spec| spec.scale_down.is_some()));
     let required_if = |on| if on { Required } else { Off };
     let optional_if = |on| if on { Optional } else { Off };
     #[rustfmt::skip]
@@ -62,6 +65,10 @@ pub fn needs(settings: &Settings) -> Vec<Need> {
               Iam(Action::DescribeAutoScalingGroups), Iam(Action::DescribeAutoScalingInstances),
               Iam(Action::DescribeInstanceRefreshes), Iam(Action::DescribeLaunchTemplates), Iam(Action::EnterStandby),
               Iam(Action::ExitStandby), Iam(Action::TerminateInstanceInAutoScalingGroup)]),
+        ("a policy's scaleDown", required_if(shrinks),
+            &[Rbac(&["list", "watch"], "namespaces"), Rbac(&["list", "watch"], "persistentvolumeclaims"),
+              Rbac(&["list", "watch"], "persistentvolumes"), Rbac(&["list", "watch"], "csinodes.storage.k8s.io"),
+              Iam(Action::DescribePolicies)]),
         ("--cluster-name", required_if(settings.cluster_name.is_some()), &[Iam(Action::DescribeTags)]),
         ("--heartbeat-interval", required_if(case.heartbeats.is_some()), &[Iam(Action::RecordLifecycleActionHeartbeat)]),
         ("--sweep-interval", optional_if(settings.sweep_interval.is_some()), &[Iam(Action::DescribeAutoScalingInstances)]),

@@ -5,7 +5,7 @@ use vacate_cluster::{Access, Cluster, ServiceAccount};
 
 use super::{
     finding::{Finding, Topic},
-    needs::{Need, Permission, needs},
+    needs::{Need, Permission},
 };
 use crate::{commands::retried, settings::Settings};
 
@@ -15,6 +15,7 @@ pub const RBAC: Topic = Topic("rbac");
 pub async fn check(
     cluster: &Cluster,
     settings: &Settings,
+    needs: &[Need],
     caller: &str,
     account: Option<&ServiceAccount>,
 ) -> Vec<Finding> {
@@ -27,7 +28,6 @@ pub async fn check(
     let home = settings.namespace.as_deref().or(account.map(|account| account.namespace.as_str()));
     let home = home.unwrap_or_else(|| cluster.default_namespace());
 
-    let needs = needs(settings);
     let asked: Vec<_> =
         needs.iter().flat_map(|need| accesses(need, settings, home).map(move |it| (need, it))).collect();
     let answers = try_join_all(asked.iter().map(|&(_, access)| retried(move || cluster.allows(account, access))));
