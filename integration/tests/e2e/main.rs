@@ -3,12 +3,14 @@
 mod chaos;
 mod commands;
 mod compatibility;
+mod fit;
 mod helm;
 mod maintenance;
 mod monitoring;
 mod policies;
 mod queue;
 mod sandbox;
+mod scale_down;
 mod stages;
 mod survival;
 mod terraform;

@@ -21,9 +21,12 @@ const HANDOVER: Duration = Duration::from_secs(60);
 pub(super) enum Worker {
     #[default]
     None,
-    Awaited,
+    Awaited {
+        since: Timestamp,
+    },
     Held {
         since: Timestamp,
+        waited: Duration,
     },
     /// Given back early, since the case only waits.
     Returned,
@@ -31,8 +34,8 @@ pub(super) enum Worker {
 
 impl Worker {
     pub fn granted(&mut self, now: Timestamp) {
-        if *self == Self::Awaited {
-            *self = Self::Held { since: now };
+        if let Self::Awaited { since } = *self {
+            *self = Self::Held { since: now, waited: now.elapsed_since(since) };
         }
     }
 
@@ -42,14 +45,14 @@ impl Worker {
             if *self != Self::Returned {
                 turn.emit(if needed { Effect::AwaitWorker } else { Effect::FreeWorker });
             }
-            *self = if needed { Self::Awaited } else { Self::None };
+            *self = if needed { Self::Awaited { since: turn.now } } else { Self::None };
         }
-        *self != Self::Awaited
+        !matches!(self, Self::Awaited { .. })
     }
 
     /// A drain that is blocked keeps its worker only for a while, or a few such would starve all others for good.
     fn give_back_if_idle(&mut self, survey: &Survey, limit: Duration, turn: &mut Turn) {
-        if let Self::Held { since } = *self
+        if let Self::Held { since, .. } = *self
             && (survey.is_drained() || (survey.obstacle().is_some() && turn.due(since.plus(limit))))
         {
             turn.emit(Effect::FreeWorker);
@@ -124,6 +127,8 @@ impl Case {
         let retiring = open().find(|reason| reason.event.cause.retirement().is_some());
         let forced = retiring.filter(|_| self.retiring.is_forced()).and_then(Deadline::of);
         let loss = doomed().filter_map(Deadline::of).chain(forced).min();
+        // Nobody needs such a node gone: its policy halts or backs out instead.
+        let voluntary = retiring.is_some() && open().count() == 1 && !self.retiring.is_forced();
         // The controller's own pod goes after all else, or while a successor still has time to start.
         let leave_now = self.drain.as_ref()?.hosts_controller()
             && (open().next().is_none() || loss.is_some_and(|loss| turn.due(loss.less(HANDOVER))))
@@ -133,10 +138,12 @@ impl Case {
             priority,
             marked: self.record.marked.unwrap_or(turn.now),
             began: priority.since,
+            queued: if let Worker::Held { waited, .. } = self.worker { waited } else { Duration::ZERO },
             emptied: self.record.emptied,
             deadline: open().filter_map(Deadline::of).min(),
             loss,
             stop_by: if self.config.stop_before_deadline { loss } else { forced },
+            protection_limit: if voluntary { Some(Duration::MAX) } else { self.config.do_not_disrupt_timeout },
             doomed: doomed().next().is_some() || retiring.is_some(),
             hook_owed: retiring.is_some() || open().any(|reason| self.owes_hook(reason)),
             unreachable: node.readiness == Readiness::Unreachable,

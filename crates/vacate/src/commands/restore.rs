@@ -140,7 +140,9 @@ fn caveats(&Retirement { ref policy, phase, launch_first, .. }: &Retirement) -> 
 pub fn remains(node: &Node) -> String {
     let mut ahead = node.stored.record().into_iter().flat_map(|record| record.at(Stage::Scheduled));
     let scheduled = ahead.any(|reason| matches!(reason.event.cause, Cause::ScheduledChange(_)));
+    let detached = node.stored.record().is_some_and(|record| record.detached_pods);
     let remarks = [
+        (detached, " Its detached pods have no owner until a running controller gives them back."),
         (node.unschedulable, " It stays cordoned, which is not vacate's doing."),
         (scheduled, " It will still be drained ahead of its scheduled maintenance."),
     ];
