@@ -15,7 +15,9 @@ async fn protection_zone_balance_and_the_minimum_each_keep_a_node() -> Result<()
     let (sandbox, workers) = start(3, 2).await?;
     // The second is alone in its zone.
     let lone = &workers[1];
-    workers.iter().for_each(|worker| protect(&sandbox, worker, true));
+    for worker in &workers {
+        protect(&sandbox, worker, true);
+    }
     apply(&sandbox, json!({})).await?;
     let _vacate = sandbox.policy_controller().start().await?;
     wait_kept(&sandbox, lone, "protected from scale-in").await?;

@@ -109,7 +109,9 @@ async fn an_empty_node_goes_only_after_its_time() -> Result<()> {
 #[tokio::test]
 async fn the_group_shrinks_once_despite_a_lost_reply_or_a_kill() -> Result<()> {
     let (sandbox, workers) = start(3, 1).await?;
-    workers[1..].iter().for_each(|worker| protect(&sandbox, worker, true));
+    for worker in &workers[1..] {
+        protect(&sandbox, worker, true);
+    }
     apply(&sandbox, json!({})).await?;
     sandbox.aws.fail_next(TERMINATE, 1, Fault::LostReply);
     let vacate = sandbox.policy_controller().start().await?;
