@@ -2,12 +2,15 @@
 
 use jiff::Timestamp;
 use serde_json::json;
-use vacate_core::{fit::Load, policy::DisruptionBudget};
+use vacate_core::{
+    fit::{Budgets, Load},
+    policy::DisruptionBudget,
+};
 
 use crate::{Object, layout, node, pod, stays};
 
 fn load(pods: &[Object], budgets: &[DisruptionBudget]) -> Load {
-    layout(&[&[node("a")], pods].concat()).load("a", budgets, Timestamp::UNIX_EPOCH).unwrap()
+    layout(&[&[node("a")], pods].concat()).load("a", &Budgets::new(budgets), Timestamp::UNIX_EPOCH).unwrap()
 }
 
 #[test]
@@ -22,7 +25,7 @@ fn only_pods_that_a_drain_moves_count() {
         pod("going", "a").terminating(),
     ];
     assert_eq!(load(&pods, &[]), Load { movable: 3, cost: 5.0, obstacle: None });
-    assert_eq!(layout(&pods).load("a", &[], Timestamp::UNIX_EPOCH), None);
+    assert_eq!(layout(&pods).load("a", &Budgets::default(), Timestamp::UNIX_EPOCH), None);
 }
 
 #[test]

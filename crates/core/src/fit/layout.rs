@@ -3,13 +3,9 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
-use rustc_hash::FxHashSet;
 
-use super::{Amounts, Labels, NodeSelector, Progress, Role, Simulation, Tenant};
-use crate::{
-    Taint,
-    policy::{DisruptionBudget, Evictee, LabelSelector},
-};
+use super::{Amounts, Budgets, Labels, NodeSelector, Progress, Role, Simulation, Tenant};
+use crate::{Taint, policy::Evictee};
 
 /// Objects by name, or by `namespace/name`. A table is copied only if it changes while a snapshot shares it.
 pub type Table<T> = Arc<BTreeMap<Arc<str>, Arc<T>>>;
@@ -84,16 +80,9 @@ impl Layout {
     pub const PENDING: &str = "";
 
     /// What it would take to empty a node; none if there is no such node.
-    pub fn load(&self, node: &str, budgets: &[DisruptionBudget], now: Timestamp) -> Option<Load> {
+    pub fn load(&self, node: &str, budgets: &Budgets<'_>, now: Timestamp) -> Option<Load> {
         self.nodes.get(node)?;
         let movable = || self.tenants(node).map(|(_, pod)| pod).filter(|pod| pod.is_movable());
-        // Trying every budget on every pod would take longer than all the rest of a pass.
-        let values: FxHashSet<_> = movable().flat_map(|pod| pod.identity.labels.values()).collect();
-        let may_apply = |budget: &&DisruptionBudget| {
-            let mut lists = budget.selector.iter().flat_map(LabelSelector::required_values);
-            lists.all(|list| list.iter().any(|value| values.contains(value)))
-        };
-        let budgets: Vec<_> = budgets.iter().filter(may_apply).collect();
         let obstacle = self.tenants(node).filter(|(_, pod)| !pod.is_terminating()).find_map(|(name, pod)| {
             let evictee = Evictee {
                 name: &name,
@@ -104,7 +93,7 @@ impl Layout {
                 ready: pod.progress == Progress::Ready,
                 is_replaced_first: false,
             };
-            evictee.obstacle(budgets.iter().copied(), now).or_else(|| self.anchor(node, name, pod))
+            evictee.obstacle(budgets.near(&pod.identity), now).or_else(|| self.anchor(node, name, pod))
         });
         Some(Load { movable: movable().count(), cost: 1.0 + movable().map(Tenant::cost).sum::<f64>(), obstacle })
     }

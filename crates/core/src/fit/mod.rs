@@ -10,6 +10,7 @@
 //!         └─ Crowds: which pods a rule is about ──────────────┴─ Neighbours: which nodes those pods open or close
 //! ```
 
+mod budgets;
 mod crowds;
 mod layout;
 mod memo;
@@ -21,6 +22,7 @@ mod tenant;
 mod terrain;
 
 pub use self::{
+    budgets::Budgets,
     layout::{AttachLimits, Claim, Layout, Load, Machine, Table, Tenants, Volume},
     rules::{NodeSelector, Placement, PodSelector, Spread, Term, Toleration},
     simulation::Simulation,

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::{Check, DisruptionBudget};
 use crate::{
     InstanceId, Why,
-    fit::{Layout, Simulation},
+    fit::{Budgets, Layout, Simulation},
 };
 
 /// What a planning pass wants to know.
@@ -76,7 +76,8 @@ pub fn consolidate(
     before: &Occupancy,
     time: Timestamp,
 ) -> Occupancy {
-    let assess = |candidate: &Candidate| match layout.load(&candidate.node, budgets, time) {
+    let budgets = Budgets::new(budgets);
+    let assess = |candidate: &Candidate| match layout.load(&candidate.node, &budgets, time) {
         None => Finding::Kept("its pods are not known yet".to_owned()),
         Some(load) if load.movable > 0 && !candidate.may_move_pods => Finding::InUse,
         Some(load) => {

@@ -3,13 +3,13 @@
 use std::slice;
 
 use jiff::Timestamp;
-use vacate_core::fit::{Layout, Load};
+use vacate_core::fit::{Budgets, Layout, Load};
 use vacate_sandbox::{Result, Sandbox};
 
 use super::{Followed, follow};
 
 fn load(layout: Option<Layout>, node: &str) -> Option<Load> {
-    layout?.load(node, &[], Timestamp::now())
+    layout?.load(node, &Budgets::default(), Timestamp::now())
 }
 
 #[tokio::test]
