@@ -10,7 +10,7 @@ output "helm_values" {
       heartbeatInterval    = coalesce(var.heartbeat_interval, -1)
       waitForLoadBalancers = var.wait_for_load_balancers
       enablePolicies       = var.enable_policies
-      enableScaleDown      = var.enable_scale_down
+      allowScaleDown       = var.allow_scale_down
       serviceAccount = {
         name        = var.service_account_name
         annotations = var.irsa == null ? {} : { "eks.amazonaws.com/role-arn" = aws_iam_role.this[0].arn }

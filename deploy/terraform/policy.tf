@@ -9,7 +9,7 @@ locals {
     load_balancers      = var.wait_for_load_balancers
     maintenance_polling = var.poll_maintenance
     policies            = var.enable_policies
-    scale_down          = var.enable_scale_down
+    scale_down          = var.allow_scale_down
   }
   actions = sort(flatten([
     for feature, actions in jsondecode(file("${path.module}/iam-actions.json")) : actions if local.features[feature]

@@ -174,15 +174,15 @@ variable "enable_policies" {
   nullable    = false
 }
 
-variable "enable_scale_down" {
+variable "allow_scale_down" {
   description = "Grant what a disruption policy's scaleDown reads."
   type        = bool
   default     = false
   nullable    = false
 
   validation {
-    condition     = var.enable_policies || !var.enable_scale_down
-    error_message = "enable_scale_down needs enable_policies."
+    condition     = var.enable_policies || !var.allow_scale_down
+    error_message = "allow_scale_down needs enable_policies."
   }
 }
 

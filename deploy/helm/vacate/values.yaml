@@ -92,7 +92,7 @@ maxParallelRolls: 10
 maxExtraNodes: 0
 groupPollInterval: 15s
 # Grants what a policy's scaleDown reads: claims, volumes, CSINodes and namespaces. It needs one more IAM action.
-enableScaleDown: false
+allowScaleDown: false
 
 ## Webhook
 

@@ -25,7 +25,8 @@ const PAUSE: Duration = Duration::from_secs(2);
 /// How long an instance that waits for its replacement is trusted to be in Standby.
 const STANDBY_TRUST: Duration = Duration::from_secs(30);
 
-/// How long Auto Scaling is given to show a termination, before one is repeated that would shrink the group twice.
+/// How long Auto Scaling is given to show a call's effect. Going by an older state could shrink a group twice, or
+/// leave an instance in Standby.
 const CONSISTENCY: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Default)]
@@ -114,7 +115,10 @@ impl Case {
             }
             Err(failure) => {
                 let step = if call == Call::Release { Step::Release } else { Step::Retire };
-                if retiring.attempt.failed_for(PAUSE) && !matches!(call, Call::Gate(_)) {
+                // A whole batch that is throttled or denied must leave the account's rate limit to hooks.
+                let backs_off = !matches!(call, Call::Gate(_)) && failure.kind != FailureKind::Unavailable;
+                let doublings = if backs_off { retiring.attempt.failures().min(3) } else { 0 };
+                if retiring.attempt.failed_for(PAUSE * (1 << doublings)) && !matches!(call, Call::Gate(_)) {
                     self.reports.push(Report::Failed(step, failure.message.clone()));
                 }
                 retiring.unanswered = Some(now).filter(|_| failure.kind == FailureKind::Unavailable);
@@ -228,10 +232,7 @@ impl Case {
             // The controller's own pod goes first, and its successor terminates the instance.
             Phase::Terminating if recorded && self.drain.as_ref().is_none_or(|drain| !drain.hosts_controller()) => {
                 let request = if mandate.why.is_removal() { GroupRequest::Remove } else { GroupRequest::Terminate };
-                // An earlier process may have made the call, or this one may have lost its answer.
-                let inherited = self.opened.filter(|opened| reason.since < *opened);
-                let in_doubt = inherited.max(self.retiring.unanswered).filter(|_| mandate.why.is_removal());
-                if in_doubt.is_none_or(|since| turn.due(since.plus(CONSISTENCY)))
+                if (!mandate.why.is_removal() || self.can_trust_reads(reason, turn))
                     && self.retiring.outcome(Call::Terminate, turn, group(request)).is_none()
                     && self.retiring.error.is_some()
                 {
@@ -284,6 +285,9 @@ impl Case {
             return;
         }
         if standby || retirement.phase == Phase::Terminating {
+            if self.retiring.call != Some(Call::Release) && !self.can_trust_reads(reason, turn) {
+                return;
+            }
             match self
                 .retiring
                 .outcome(Call::Release, turn, || Effect::Group(GroupRequest::Release { from_standby: standby }))
@@ -315,6 +319,12 @@ impl Case {
     fn is_lost(&self) -> bool {
         let doomed = || self.record.reasons.iter().any(|reason| reason.holds() && reason.event.cause.is_unavoidable());
         self.node.is_none() && (self.resolver.is_off() || doomed())
+    }
+
+    /// Whether Auto Scaling has had time to show a call that an earlier process made, or whose answer was lost.
+    fn can_trust_reads(&self, reason: &Reason, turn: &mut Turn) -> bool {
+        let inherited = self.opened.filter(|opened| reason.since < *opened);
+        inherited.max(self.retiring.unanswered).is_none_or(|since| turn.due(since.plus(CONSISTENCY)))
     }
 
     fn is_recorded(&self, reason: &Reason) -> bool {

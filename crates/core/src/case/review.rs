@@ -7,15 +7,13 @@ use jiff::Timestamp;
 use super::{Case, Report, Ticket, turn::Turn};
 use crate::{
     Cause, Event, InstanceState, Node, Notice, Outcome, Reason, Stage, TimeExt,
-    policy::{Action, Handling},
+    policy::{Action, Phase},
 };
 
 /// An instance that still runs this long after its deadline is not going away.
 const FALSE_ALARM: Duration = Duration::from_mins(10);
 /// Maintenance that needs no reboot, and whose closing was never announced, is taken as over this long after its end.
 const MAINTENANCE_OVERRUN: Duration = Duration::from_hours(1);
-/// How long notices that can wait do so for word from the planner, which may be unable to read policies or groups.
-const PLANNER_PATIENCE: Duration = Duration::from_mins(1);
 /// With maintenance this near, the node is drained whether or not its replacement has come.
 const REPLACE_BY: Duration = Duration::from_mins(10);
 /// How long a dry run remembers a notice, so that it is not reported at every redelivery.
@@ -105,7 +103,10 @@ impl Case {
         self.resolver.forget_state();
         for reason in &mut self.record.reasons {
             let owed = reason.stage == Stage::Open && reason.event.cause.terminate_hook().is_some();
-            let ahead = matches!(reason.event.cause, Cause::ScheduledChange(_)) || reason.event.cause.is_planned();
+            let ahead = match &reason.event.cause {
+                Cause::Retirement(retirement) => retirement.phase < Phase::Terminating,
+                cause => matches!(cause, Cause::ScheduledChange(_) | Cause::Replacement),
+            };
             if reason.event.sent.as_second() <= announced_before.as_second() && !owed && !ahead {
                 reason.enter(Stage::Ended, now);
             }
@@ -123,10 +124,7 @@ impl Case {
     }
 
     pub(super) fn review(&mut self, turn: &mut Turn) {
-        let opened = *self.opened.get_or_insert(turn.now);
-        if self.handling.is_none() && turn.due(opened.plus(PLANNER_PATIENCE)) {
-            self.handling = Some(Handling::default());
-        }
+        self.opened.get_or_insert(turn.now);
         let returned = self.record.reasons.iter().filter(|reason| reason.holds() && self.has_outlived(reason));
         if let Some(horizon) = returned.map(|reason| reason.event.horizon()).max() {
             self.came_back(horizon, turn.now);

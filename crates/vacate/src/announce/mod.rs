@@ -230,9 +230,15 @@ impl Announcer {
         if let Some(webhook) = &self.audience.webhook {
             let mut notification = self.notification(&reason.event, case);
             // A template written for NTH shows only the description, which must not announce the event anew.
-            if outcome == Outcome::Restored {
-                notification.description =
-                    format!("Instance {} is back in service, and its node was restored \n", self.instance);
+            let id = &self.instance;
+            match outcome {
+                Outcome::Restored => {
+                    notification.description = format!("Instance {id} is back in service, and its node was restored \n")
+                }
+                Outcome::Terminated => {
+                    notification.description = format!("Instance {id} was terminated, as its policy asks \n")
+                }
+                _ => {}
             }
             webhook.send(vacate_webhook::Notification { outcome: outcome.name().into(), error, ..notification });
         }

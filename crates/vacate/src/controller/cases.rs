@@ -11,7 +11,7 @@ use tracing::{Instrument, error_span, field};
 use vacate_cluster::NodeChange;
 use vacate_core::{
     InstanceId, Node, Notice,
-    policy::{Directive, Handling},
+    policy::{Action, Directive, Handling},
 };
 
 use super::{Context, held::Claim, task::Task};
@@ -61,6 +61,17 @@ impl Cases {
 
     pub fn handling(&self, instance: &InstanceId) -> Option<Handling> {
         Some(self.handling.lock().as_ref()?.get(instance).copied().unwrap_or_default())
+    }
+
+    /// Has nodes drained that no planner is there to replace.
+    pub fn give_up_on_planner(&self) {
+        let mut handling = self.handling.lock().clone().unwrap_or_default();
+        for action in handling.values_mut().flat_map(|it| [&mut it.rebalance, &mut it.maintenance]) {
+            if *action == Action::Replace {
+                *action = Action::Drain;
+            }
+        }
+        self.set_handling(handling);
     }
 
     pub fn set_handling(&self, handling: HashMap<InstanceId, Handling>) {

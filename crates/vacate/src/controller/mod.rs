@@ -27,6 +27,7 @@ use anyhow::{Context as _, Result, bail};
 use parking_lot::Mutex;
 use tokio::{
     signal::unix::{SignalKind, signal},
+    sync::Semaphore,
     time::{MissedTickBehavior, timeout},
 };
 use tokio_util::sync::CancellationToken;
@@ -60,6 +61,8 @@ struct Context {
     known_hooks: KnownHooks,
     /// The groups that policies cover, which are this cluster's even without Nodes.
     policy_groups: Mutex<BTreeSet<String>>,
+    /// Keeps most of the calls to Auto Scaling that may be in flight free for hooks.
+    planned_calls: Semaphore,
     metrics: Arc<Metrics>,
     health: Arc<Health>,
     audience: Arc<Audience>,
@@ -197,6 +200,7 @@ impl Context {
             lookups: Lookups::start(&aws, &instances, &cluster, &index, &inventory),
             known_hooks: KnownHooks::default(),
             policy_groups: Mutex::default(),
+            planned_calls: Semaphore::new(2),
             health: Arc::new(Health::new(index.clone())),
             audience: Arc::new(audience),
             cases: Mutex::new(None),

@@ -193,6 +193,7 @@ async fn call_hook(context: Arc<Context>, instance: InstanceId, hook: Hook, requ
 }
 
 async fn call_group(context: Arc<Context>, instance: InstanceId, request: GroupRequest) -> Input {
+    let _slot = context.planned_calls.acquire().await;
     Input::Retired(match request {
         GroupRequest::EnterStandby(group) => context.aws.enter_standby(&instance, &group).await,
         GroupRequest::Terminate(group) => context.aws.terminate(&instance, &group, false).await,

@@ -61,11 +61,11 @@ rules:
     resources: [poddisruptionbudgets]
     verbs: [list]
   {{- end }}
-  {{- if .Values.enableScaleDown }}
+  {{- if .Values.allowScaleDown }}
   {{- if not .Values.enablePolicies }}
-  {{- fail "enableScaleDown needs enablePolicies" }}
+  {{- fail "allowScaleDown needs enablePolicies" }}
   {{- end }}
-  # enableScaleDown
+  # allowScaleDown
   - apiGroups: [""]
     resources: [namespaces, persistentvolumeclaims, persistentvolumes]
     verbs: [list, watch]

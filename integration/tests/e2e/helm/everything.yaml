@@ -25,7 +25,7 @@ maintenanceLeadTime: 2h30m
 rebalanceRestoreAfter: 1d
 
 enablePolicies: true
-enableScaleDown: true
+allowScaleDown: true
 maxParallelRolls: 2
 maxExtraNodes: 4
 groupPollInterval: 1s

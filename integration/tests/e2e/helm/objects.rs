@@ -59,8 +59,8 @@ fn each_feature_grants_only_its_own_permissions() -> Result<()> {
     for (values, expected) in features {
         assert_eq!(Vec::from_iter(&granted(values.clone())? ^ &base).join(", "), expected, "{values}");
     }
-    let scale_down = &granted(json!({"enablePolicies": true, "enableScaleDown": true}))?
-        ^ &granted(json!({"enablePolicies": true}))?;
+    let scale_down =
+        &granted(json!({"enablePolicies": true, "allowScaleDown": true}))? ^ &granted(json!({"enablePolicies": true}))?;
     let watched = ["csinodes", "namespaces", "persistentvolumeclaims", "persistentvolumes"];
     assert_eq!(scale_down, watched.iter().flat_map(|it| [format!("list {it}"), format!("watch {it}")]).collect());
     assert_eq!(granted(json!({"rbac": {"create": false}, "replicas": 2}))?, BTreeSet::new());

@@ -9,7 +9,7 @@ use vacate_sandbox::tools;
 use super::chart::{Manifest, chart_file, everything, nth, offline, read, required, run};
 
 /// The values that shape objects, or reach the binary under another name. Every other one is a flag.
-const NOT_FLAGS: &str = "affinity awsAccessKeyID awsSecretAccessKey customLabels dnsConfig enableScaleDown extraEnv \
+const NOT_FLAGS: &str = "affinity awsAccessKeyID awsSecretAccessKey customLabels dnsConfig allowScaleDown extraEnv \
     fullnameOverride grafanaDashboard image nameOverride nodeSelector podAnnotations podDisruptionBudget podLabels \
     podSecurityContext priorityClassName probes prometheusRule rbac replicas resources securityContext serviceAccount \
     serviceMonitor strategy terminationGracePeriodSeconds tolerations topologySpreadConstraints \
@@ -99,7 +99,7 @@ fn mistakes_are_refused_by_name() {
         // Left to the binary's default, it would be on without its permissions.
         (json!({"enableSurge": null}), "enableSurge"),
         (json!({"enablePolicies": "false"}), "enablePolicies"),
-        (json!({"enableScaleDown": true}), "needs enablePolicies"),
+        (json!({"allowScaleDown": true}), "needs enablePolicies"),
         (json!({"maxExtraNodes": -1}), "maxExtraNodes"),
         (json!({"workers": "many"}), "workers"),
         (json!({"heartbeatInterval": 5}), "heartbeatInterval"),

@@ -31,7 +31,7 @@ module "full" {
   heartbeat_interval      = 60
   wait_for_load_balancers = true
   enable_policies         = true
-  enable_scale_down       = true
+  allow_scale_down        = true
   allow_drill             = true
 }
 

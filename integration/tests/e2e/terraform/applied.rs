@@ -203,7 +203,7 @@ fn the_chart_turns_on_what_the_policy_allows(sandbox: &Sandbox, clusters: &Clust
         let environment = environment(sandbox, cluster)?;
         assert_eq!(features.map(|name| environment[name].as_str()), expected);
     }
-    assert_eq!([&clusters.full.values["enableScaleDown"], &clusters.plain.values["enableScaleDown"]], [true, false]);
+    assert_eq!([&clusters.full.values["allowScaleDown"], &clusters.plain.values["allowScaleDown"]], [true, false]);
     let account = render(sandbox, &clusters.full, "serviceaccount")?["metadata"].take();
     assert_eq!(account["name"], "vacate");
     assert_eq!(account["annotations"], json!({"eks.amazonaws.com/role-arn": clusters.full.role_arn}));

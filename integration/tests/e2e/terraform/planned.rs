@@ -38,7 +38,7 @@ const MISTAKES: [(&str, &str); 11] = [
 
 /// These are found in a later phase of a plan, which the others keep it from reaching.
 const CONFLICTS: [(&str, &str); 3] = [
-    ("enable_scale_down = true", "enable_scale_down needs enable_policies"),
+    ("allow_scale_down = true", "allow_scale_down needs enable_policies"),
     ("heartbeat_interval = 900\nautoscaling_groups = { a = \"workers\" }", "heartbeat_interval must be shorter"),
     (
         "pod_identity = true\nirsa = { oidc_provider_arn = \"arn:aws:iam::123456789012:oidc-provider/a\" }",

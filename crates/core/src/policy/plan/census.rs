@@ -114,6 +114,14 @@ impl<'a> Census<'a> {
         (missing + replaced).max(entries.len() + leaving.count()) + scaling_in.count()
     }
 
+    /// Whether it has a whole instance more than it desires, and so is about to remove one by itself.
+    pub fn is_scaling_in(&self) -> bool {
+        let staying =
+            self.group.members.iter().filter(|it| matches!(it.lifecycle, Lifecycle::InService | Lifecycle::Pending));
+        let weights = || staying.clone().map(|member| member.weight);
+        weights().sum::<usize>() >= self.group.desired + weights().max().unwrap_or(1)
+    }
+
     fn lacking(&self, counts: impl Fn(&Seen<'_>) -> bool) -> usize {
         self.group
             .desired

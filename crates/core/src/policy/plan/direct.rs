@@ -99,7 +99,7 @@ impl Pass<'_> {
             why: entry.reason,
             launch_first: entry.launch_first && unhurried,
             replacement_lacks,
-            confirmed: self.recheck(entry).is_some_and(|check| check.obstacle.is_none()),
+            confirmed: self.world.stale.is_none() && self.recheck(entry).is_some_and(|check| check.obstacle.is_none()),
             early_cordon: self.terms.early_cordon && entry.reason.is_budgeted() && self.notes.halts.is_empty(),
             force_after,
             before_drain: gates.and_then(|gates| gates.before_drain.clone()),

@@ -227,7 +227,12 @@ impl Pass<'_> {
             })
         };
         if let Some(why) = seen.at_risk {
-            let obstacle = self.notes.halts.first().cloned().or(extra_obstacle);
+            // Recommendations come for a whole pool at once, and no budget limits them.
+            let aside = self.entries.iter().filter(|entry| entry.launch_first && entry.group == census.group.name);
+            let too_many = census.group.balanced && aside.count() >= self.notes.limit.max(1);
+            let crowded = too_many
+                .then(|| ("Budget", format!("group {} can spare no more load-balancer targets", census.group.name)));
+            let obstacle = self.notes.halts.first().cloned().or(extra_obstacle).or(crowded);
             return obstacle.map_or(Ok(Admission { why, launch_first: true }), Err);
         }
 

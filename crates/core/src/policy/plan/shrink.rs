@@ -4,6 +4,8 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use jiff::Timestamp;
+
 use super::{
     Pass, Plan, Usage,
     census::{Census, Seen},
@@ -29,6 +31,9 @@ impl Pass<'_> {
     pub(super) fn inquire(&mut self, plan: &mut Plan) {
         let Some(terms) = &self.spec.scale_down else { return };
         let inquiry = plan.inquiry.get_or_insert_default();
+        if self.world.occupancy.time == Timestamp::default() {
+            self.notes.wait(("Stale", "the cluster's pods and budgets are not known".to_owned()));
+        }
         for census in &self.groups {
             if let Some(note) = other_scaler(census, terms) {
                 self.notes.wait(note);
@@ -125,6 +130,9 @@ impl Pass<'_> {
                     None if from > self.world.occupancy.time => {
                         self.notes.wait(("Qualifying", format!("{} can go from {from:.0}", seen.name())));
                     }
+                    None if census.is_scaling_in() => {
+                        self.notes.wait(("AwaitingRemovals", format!("group {} is scaling in", census.group.name)));
+                    }
                     None if replacing || census.awaited() > 0 => {
                         self.notes.wait((
                             "AwaitingReplacements",
@@ -181,7 +189,12 @@ impl Pass<'_> {
         };
         let stalled = |grace| entry.since.plus(grace).plus(terms.drain_timeout.0) <= self.world.now;
         let found = match entry.phase {
+            Phase::Admitted | Phase::Terminating if stalled(Duration::ZERO) => {
+                Some("it has made no progress".to_owned())
+            }
             Phase::Terminating => return None,
+            _ if census.is_scaling_in() => Some("its group is scaling in by itself".to_owned()),
+            _ if self.would_unbalance(census, seen) => Some(UNBALANCED.to_owned()),
             Phase::Admitted | Phase::Settling if overdrawn() => Some("the budget allows no more disruption".to_owned()),
             Phase::Settling if stalled(terms.settle_time.0) => Some("it could not be checked again".to_owned()),
             Phase::Settling => self.recheck(entry).and_then(|check| check.obstacle.clone()),
@@ -191,6 +204,17 @@ impl Pass<'_> {
         found
             .or_else(|| protection(seen).map(str::to_owned))
             .or_else(|| other_scaler(census, terms).or_else(|| census.obstacle()).map(|(_, why)| why))
+    }
+
+    /// Whether the removals under way leave this one's zone short, as when another of its batch was called off.
+    fn would_unbalance(&self, census: &Census<'_>, seen: &Seen<'_>) -> bool {
+        let mut size = Size::of(census);
+        let removals = self.policy.status.in_progress.iter().filter(|other| other.reason.is_removal());
+        let others = removals
+            .filter_map(|other| census.find(other))
+            .filter(|other| other.member.instance != seen.member.instance);
+        others.filter(|other| other.member.lifecycle == Lifecycle::InService).for_each(|other| size.remove(other));
+        size.has_fuller_zone(seen)
     }
 
     /// The second look at a tainted node, once bindings that were under way have had time to land.
@@ -206,6 +230,9 @@ impl Pass<'_> {
     /// Says whose pods need room, and asks for the second looks that are due.
     pub(super) fn name_leavers(&self, plan: &mut Plan) {
         let Some(inquiry) = &mut plan.inquiry else { return };
+        let members = self.groups.iter().flat_map(|census| &census.members);
+        let going = members.filter(|seen| seen.doomed || seen.member.lifecycle == Lifecycle::Terminating);
+        inquiry.leaving.extend(going.filter_map(|seen| Some(seen.node?.name.clone())));
         for entry in &self.entries {
             let Some(node) = entry.node.clone() else { continue };
             let settled = self
@@ -227,6 +254,7 @@ impl Pass<'_> {
 }
 
 const AT_MINIMUM: &str = "its group would fall below its minimum size";
+const UNBALANCED: &str = "its group has more instances in another zone";
 
 /// A group's capacity, as removals would leave it.
 struct Size<'a> {
@@ -251,13 +279,16 @@ impl<'a> Size<'a> {
     }
 
     fn objection(&self, seen: &Seen<'_>) -> Option<&'static str> {
-        // The group would even the zones out by launching one instance and terminating another.
-        let unbalances = |zones: &BTreeMap<_, usize>| zones.get(seen.member.zone.as_str()) < zones.values().max();
         if seen.member.weight > self.above_minimum {
             Some(AT_MINIMUM)
         } else {
-            self.zones.as_ref().is_some_and(unbalances).then_some("its group has more instances in another zone")
+            self.has_fuller_zone(seen).then_some(UNBALANCED)
         }
+    }
+
+    /// If so, the group would even the zones out by launching one instance and terminating another.
+    fn has_fuller_zone(&self, seen: &Seen<'_>) -> bool {
+        self.zones.as_ref().is_some_and(|zones| zones.get(seen.member.zone.as_str()) < zones.values().max())
     }
 
     fn remove(&mut self, seen: &Seen<'_>) {

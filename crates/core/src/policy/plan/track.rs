@@ -5,8 +5,11 @@
 
 use super::{Pass, Plan, census::Seen};
 use crate::{
-    Stage, TimeExt,
-    policy::{Entry, Gate, GateCall, GateStage, Lifecycle, Mode, Phase, spec::OnTimeout},
+    Stage, TimeExt, Why,
+    policy::{
+        Entry, Gate, GateCall, GateStage, Lifecycle, Mode, Phase,
+        spec::{OnTimeout, When},
+    },
 };
 
 impl Pass<'_> {
@@ -49,8 +52,11 @@ impl Pass<'_> {
             let (reason, retirement) = seen.retirement.filter(|_| seen.is_recorded_as_retiring())?;
             let listed = self.policy.status.in_progress.iter().any(|entry| entry.instance == seen.member.instance);
             // The record may be forged, so it must be borne out.
-            let borne_out =
-                seen.warrants(retirement.why, self.world.now) || seen.member.lifecycle != Lifecycle::InService;
+            let borne_out = match seen.member.lifecycle {
+                Lifecycle::Terminating => true,
+                Lifecycle::Standby if retirement.launch_first => !retirement.why.is_removal(),
+                _ => seen.warrants(retirement.why, self.world.now),
+            };
             let entry = seen.entry(group, retirement.why, retirement.launch_first, reason.event.sent);
             (!listed && seen.covered && borne_out).then_some(entry)
         });
@@ -79,7 +85,8 @@ impl Pass<'_> {
         }
         // Leaving Standby would raise the desired capacity, so a retirement that has entered it is seen through.
         let committed = entry.launch_first && (standby || entry.phase >= Phase::Launching);
-        let grounds = entry.reason.is_removal() || seen.warrants(entry.reason, self.world.now);
+        let grounds =
+            if entry.reason.is_removal() { seen.covered } else { seen.warrants(entry.reason, self.world.now) };
         let warranted = grounds && !seen.doomed && !standby;
         (self.asks_for(&entry) && (committed || warranted || entry.phase == Phase::Terminating)).then_some(entry)
     }
@@ -87,7 +94,8 @@ impl Pass<'_> {
     fn asks_for(&self, entry: &Entry) -> bool {
         match entry.reason {
             why if why.is_repair() => self.spec.repair.is_some(),
-            why if why.is_removal() => self.spec.scale_down.is_some(),
+            Why::Empty => self.spec.scale_down.is_some(),
+            Why::Underutilized => self.spec.scale_down.as_ref().is_some_and(|terms| terms.when == When::Underutilized),
             why if why.is_budgeted() => self.spec.replacement.is_some(),
             _ => self.spec.rebalance.is_some() || self.spec.maintenance.is_some(),
         }
@@ -127,6 +135,7 @@ impl Pass<'_> {
             gate.filter(|gate| gate.patience().is_none()).map(|gate| (gate.timeout, "GateTimeout", what))
         };
         let (limit, reason, what) = match entry.phase {
+            Phase::Terminating => (terms.ready_timeout, "TerminationTimeout", "is not terminated"),
             _ if entry.reason.is_repair() || entry.reason.is_removal() => return None,
             Phase::Admitted => (terms.ready_timeout, "StartTimeout", "has made no recorded progress"),
             Phase::Launching => {
@@ -140,7 +149,6 @@ impl Pass<'_> {
             Phase::AfterTermination => {
                 gate(gates.after_termination.as_ref(), "has not passed the afterTermination gate")?
             }
-            Phase::Terminating => (terms.ready_timeout, "TerminationTimeout", "is not terminated"),
             _ => return None,
         };
         let name = entry.node.as_deref().unwrap_or(entry.instance.as_str());

@@ -20,7 +20,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 use tracing::info;
 use vacate_core::{
@@ -35,6 +35,10 @@ use super::{
 };
 
 const PASS_INTERVAL: Duration = Duration::from_millis(500);
+/// With no pass for this long, retirements stop: their policies may have changed.
+const MANDATE_LIFE: Duration = Duration::from_secs(10);
+/// And after this long, notices that can wait do so no longer.
+const HANDLING_LIFE: Duration = Duration::from_mins(1);
 const GATE_INTERVAL: Duration = Duration::from_secs(2);
 
 struct Planner<'a> {
@@ -96,37 +100,45 @@ pub async fn ask_gate(call: &GateCall) -> Answer<()> {
 
 impl Planner<'_> {
     async fn keep_planning(&self) {
-        let mut directed = BTreeSet::new();
+        let (mut directed, mut last_pass) = (BTreeSet::new(), Instant::now());
         loop {
-            if let Some(plan) = self.pass() {
+            if let Some(plan) = self.pass().await {
                 self.carry_out(plan, &mut directed);
+                last_pass = Instant::now();
+            }
+            if last_pass.elapsed() > MANDATE_LIFE {
+                let suspension = Directive::Suspend("the policies and their groups to be read".to_owned());
+                for instance in &directed {
+                    self.cases.tell(instance, Mail::Directive(Box::new(suspension.clone())));
+                }
+            }
+            if last_pass.elapsed() > HANDLING_LIFE {
+                self.cases.give_up_on_planner();
             }
             drop(timeout(PASS_INTERVAL, self.news.notified()).await);
         }
     }
 
     /// None until the caches have synced: a policy or a group that is not known yet would look as if it were gone.
-    fn pass(&self) -> Option<Plan> {
+    async fn pass(&self) -> Option<Plan> {
         let mut policies = self.policies.lock().clone()?;
         self.statuses.recall(&mut policies);
         let (groups, stale) = self.groups.current(self.context)?;
         let stale = stale
             .or_else(|| (!self.context.index.is_current()).then(|| "the Node index is not current".to_owned()))
             .or_else(|| self.statuses.failure());
-        let (checks, gates_passed) = (self.checks.lock(), self.gates_passed.lock());
-        let occupancy = Arc::clone(&self.occupancy.lock());
-        let (limits, now) = (self.limits, Timestamp::now());
-        let world = World {
-            policies: &policies,
-            groups: &groups,
-            stale: stale.as_deref(),
-            checks: &checks,
-            occupancy: &occupancy,
-            gates_passed: &gates_passed,
-            limits,
-            now,
-        };
-        let plan = plan(&world);
+        let (checks, gates_passed) = (self.checks.lock().clone(), self.gates_passed.lock().clone());
+        let (occupancy, limits, now) = (Arc::clone(&self.occupancy.lock()), self.limits, Timestamp::now());
+        // On another thread, so that no size of cluster makes an interruption wait.
+        let planning = tokio::task::spawn_blocking(move || {
+            let (groups, checks, gates_passed, occupancy, stale) =
+                (&groups, &checks, &gates_passed, &occupancy, stale.as_deref());
+            (
+                plan(&World { policies: &policies, groups, stale, checks, occupancy, gates_passed, limits, now }),
+                policies,
+            )
+        });
+        let (plan, policies) = planning.await.ok()?;
         for (name, why) in &plan.called_off {
             info!(policy = name, why, "Called off a removal");
             let policy = policies.iter().find(|policy| policy.name == *name);
