@@ -150,15 +150,14 @@ impl Case {
     pub(super) fn receive(&mut self, mut notice: Notice, ticket: Option<Ticket>, now: Timestamp) {
         // A sender's fast clock must not put off what counts from the event, such as heartbeats.
         notice.event.sent = notice.event.sent.min(now);
-        // Polls and the planner repeat themselves, also while a notice cannot be resolved.
-        if ticket.is_some()
-            || !self.inbox.iter().any(|arrival| {
-                arrival.ticket.is_none()
-                    && arrival.notice.withdrawn == notice.withdrawn
-                    && arrival.notice.event.is_about(&notice.event)
-            })
-        {
-            self.inbox.push(Arrival { notice, ticket, at: now });
+        // Polls and the planner repeat themselves, also while a notice cannot be resolved. Their latest word holds.
+        let earlier =
+            self.inbox.iter_mut().filter(|arrival| ticket.is_none() && arrival.ticket.is_none()).find(|arrival| {
+                arrival.notice.withdrawn == notice.withdrawn && arrival.notice.event.is_about(&notice.event)
+            });
+        match earlier {
+            Some(arrival) => arrival.notice = notice,
+            None => self.inbox.push(Arrival { notice, ticket, at: now }),
         }
     }
 

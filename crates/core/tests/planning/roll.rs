@@ -88,7 +88,7 @@ fn the_pause_runs_from_one_termination_to_the_next_start() {
     bench.replace("a0", "new");
     bench.wait(2);
     bench.wait(9);
-    assert_eq!(bench.progress(), "Pausing: group a pauses until 2030-01-15T10:12:00Z");
+    assert_eq!(bench.progress(), "BetweenNodes: group a pauses until 2030-01-15T10:12:00Z");
     bench.wait(1);
     assert_eq!(bench.retiring(), ["a1"]);
 }

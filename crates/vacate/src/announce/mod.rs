@@ -233,10 +233,11 @@ impl Announcer {
             let id = &self.instance;
             match outcome {
                 Outcome::Restored => {
-                    notification.description = format!("Instance {id} is back in service, and its node was restored \n")
+                    notification.description =
+                        format!("Instance {id} is back in service, and its node was restored \n");
                 }
                 Outcome::Terminated => {
-                    notification.description = format!("Instance {id} was terminated, as its policy asks \n")
+                    notification.description = format!("Instance {id} was terminated, as its policy asks \n");
                 }
                 _ => {}
             }
