@@ -40,8 +40,10 @@ impl Case {
         let priority = self.patch_priority(&patch, turn);
         // A patch that waits at the back of the queue must not hold up a more pressing one.
         let overtakes = self.writer.sent.as_ref().is_some_and(|(lane, _)| priority.lane < *lane);
-        // Two processes that disagree, as in a rolling update, must not take turns at full speed.
-        let bookkeeping = priority.lane == Lane::Background;
+        // Two processes that disagree, as in a rolling update, must not take turns at full speed. They come to
+        // agree on outcomes, and one that is not recorded would be announced again.
+        let has_outcomes = patch.base.stored.record().is_none_or(|stored| stored.reported == self.record.reported);
+        let bookkeeping = priority.lane == Lane::Background && has_outcomes;
         if bookkeeping && !turn.due(self.writer.last_bookkeeping.plus(BOOKKEEPING_INTERVAL)) {
             return;
         }

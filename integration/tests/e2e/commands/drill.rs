@@ -88,16 +88,18 @@ async fn a_notice_that_nobody_picks_up_is_explained_and_does_not_keep_the_node()
     let sandbox = Sandbox::start().await?;
     let (node, untagged) = (sandbox.add_node().await?, sandbox.add_node().unmanaged().await?);
 
-    for (node, words) in [(&node, "nothing is reading it"), (&untagged, "lacks the tag")] {
+    let expect_unanswered = async |node, words| {
         let output = drill(&sandbox, node).args(["--pickup-timeout", "1s", "-o", "json"]).run().await?;
         assert_eq!(conclusion(&output, 3)?["result"], "unanswered");
         assert_says(&output.stdout, words);
-    }
+        anyhow::Ok(())
+    };
+    expect_unanswered(&node, "nothing is reading it").await?;
 
     let _vacate = sandbox.controller().start().await?;
     sandbox.wait_queue_empty().await?;
     assert!(!sandbox.is_cordoned(&node).await?);
-    Ok(())
+    expect_unanswered(&untagged, "lacks the tag").await
 }
 
 #[tokio::test]

@@ -23,6 +23,8 @@ async fn json_logs_go_to_stderr_with_nths_fields_in_both_versions() -> Result<()
         sandbox.aws.send(with_known_id(messages::hook(&action)));
         sandbox.expect_vacated(&node).await?;
         vacate.terminate().await?;
+        // Or the next process might take up its record.
+        sandbox.remove_node(&node).await?;
 
         assert_eq!(vacate.stdout(), "");
         let lines = vacate.stderr().lines().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;

@@ -76,11 +76,12 @@ async fn scale_in_a_busy_node(sandbox: &Sandbox, age: Duration) -> Result<()> {
     let volumes = serde_json::from_value(json!([{"name": "logs", "persistentVolumeClaim": {"claimName": "logs"}}]))?;
     sandbox.add_daemon_pod("logs", &node).spec(|spec| spec.volumes = volumes).await?;
     sandbox.add_pod("database", &node).held().await?;
+    let probed = sandbox.aws.calls("sqs:ChangeMessageVisibility");
 
     sandbox.aws.send(messages::hook(&sandbox.aws.start_lifecycle(&node.instance, Transition::Terminate)).aged(age));
 
     sandbox.wait_evicted("database").await?;
-    let extended = async || Ok(sandbox.aws.calls("sqs:ChangeMessageVisibility") > 0);
+    let extended = async || Ok(sandbox.aws.calls("sqs:ChangeMessageVisibility") > probed);
     sandbox.eventually("the message is kept hidden", extended).await?;
     let status = exec(sandbox, "status").await?;
     assert!(status.stdout.contains(&node.name) && status.stderr.is_empty(), "{status:?}");

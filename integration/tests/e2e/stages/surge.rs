@@ -118,7 +118,7 @@ async fn a_pod_whose_replacement_cannot_start_is_evicted_at_the_limit() -> Resul
     sandbox.aws.send(messages::rebalance(&node.instance));
 
     assert!(sandbox.wait_evicted(&pod).await?.at >= began + Duration::from_secs(4));
-    expect_skipped(&sandbox, &node, "surge-timeout").await?;
+    expect_skipped(&sandbox, &node, "Ready within 4s").await?;
     sandbox.expect_vacated(&node).await
 }
 
