@@ -1,9 +1,7 @@
 # Every target selects the whole workspace, so that all of them share one build of the dependencies.
 CARGO_FLAGS := --workspace --locked
 TARGET := $(or $(CARGO_TARGET_DIR),target)
-# The user's BIN, for `make bench`, is read before the name is given its usual meaning.
-BENCH_BIN := $(BIN)
-override BIN := $(TARGET)/debug
+SANDBOX := $(TARGET)/debug/sandbox
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/vacate/tools
 SCRIPTS := .ci/run $(wildcard integration/*.sh) deploy/helm/manifest.sh
 
@@ -11,7 +9,7 @@ SCRIPTS := .ci/run $(wildcard integration/*.sh) deploy/helm/manifest.sh
 RUST_TEST_THREADS ?= 4
 export RUST_TEST_THREADS
 
-.PHONY: help tools build test lint demo sandbox chaos bench
+.PHONY: help tools helm-tools terraform-tools build test lint demo sandbox chaos judge bench manifest
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -19,57 +17,46 @@ help: ## List the targets
 tools: ## Fetch etcd and the Kubernetes control plane
 	@integration/tools.sh sandbox
 
+helm-tools:
+	@integration/tools.sh helm
+
+# OpenTofu, the AWS provider and moto take 2 GB, which the demo can do without.
+terraform-tools:
+	@integration/tools.sh terraform
+
 build: ## Build vacate and the sandbox
 	cargo build $(CARGO_FLAGS)
 
-test: tools build ## Run the unit, property and end-to-end tests
+test: tools helm-tools terraform-tools build ## Run the unit, property and end-to-end tests
+	@integration/promtool.sh
 	cargo test $(CARGO_FLAGS)
 
-lint: ## Check formatting, then run clippy and the other linters
+lint: helm-tools terraform-tools ## Check formatting, then run clippy and the other linters
 	@integration/tools.sh lint
 	cargo fmt --all --check
 	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
 	PATH="$(TOOLS)/lint/bin:$$PATH" shellcheck $(SCRIPTS)
 	PATH="$(TOOLS)/lint/bin:$$PATH" actionlint
 	PATH="$(TOOLS)/terraform/bin:$$PATH" integration/lint-terraform.sh
+	PATH="$(TOOLS)/helm/bin:$$PATH" helm lint --strict --quiet deploy/helm/vacate \
+		--values integration/tests/e2e/helm/everything.yaml
 
 demo: tools build ## Watch vacate handle a spot warning, a scale-in, a single replica's move, a roll and a repair
-	@"$(BIN)/sandbox" demo
+	@"$(SANDBOX)" demo
 
 sandbox: tools build ## Keep a sandbox running, for kubectl and the AWS CLI
-	@"$(BIN)/sandbox" up
+	@"$(SANDBOX)" up
 
 chaos: tools build ## Check the invariants through random kills and faults [SEEDS=20 FIRST_SEED=1 JOBS=3]
-	@"$(BIN)/sandbox" chaos $(SEEDS:%=--seeds %) $(FIRST_SEED:%=--first-seed %) $(JOBS:%=--jobs %)
+	@"$(SANDBOX)" chaos $(SEEDS:%=--seeds %) $(FIRST_SEED:%=--first-seed %) $(JOBS:%=--jobs %)
 
-.PHONY: judge
 judge: tools ## Check the scheduling simulation against the real scheduler [SEEDS=200 FIRST_SEED=1]
 	JUDGE_SEEDS=$(or $(SEEDS),200) JUDGE_FIRST_SEED=$(or $(FIRST_SEED),1) \
 		cargo test $(CARGO_FLAGS) --test e2e fit::judge -- --nocapture
 
 bench: tools ## Measure a release build, or another binary [BIN=path ONLY=latency,storm100,...]
 	cargo build $(CARGO_FLAGS) --release
-	@VACATE_BIN="$(BENCH_BIN)" "$(TARGET)/release/sandbox" bench $(ONLY:%=--only %)
+	@VACATE_BIN="$(BIN)" "$(TARGET)/release/sandbox" bench $(ONLY:%=--only %)
 
-# OpenTofu, the AWS provider and moto take 2 GB, which the demo can do without.
-.PHONY: terraform-tools
-test lint: terraform-tools
-terraform-tools:
-	@integration/tools.sh terraform
-
-.PHONY: helm-tools lint-chart manifest
-test: helm-tools
-lint: lint-chart
-
-helm-tools:
-	@integration/tools.sh helm
-	@integration/promtool.sh
-
-lint-chart:
-	@integration/tools.sh helm
-	PATH="$(TOOLS)/helm/bin:$$PATH" helm lint --strict --quiet deploy/helm/vacate \
-		--values integration/tests/e2e/helm/everything.yaml
-
-manifest: ## Generate deploy/vacate.yaml from the chart
-	@integration/tools.sh helm
+manifest: helm-tools ## Generate deploy/vacate.yaml from the chart
 	PATH="$(TOOLS)/helm/bin:$$PATH" deploy/helm/manifest.sh > deploy/vacate.yaml
