@@ -145,11 +145,13 @@ impl Case {
             Stage::Ended => !turn.due(reason.forgotten_at()),
             Stage::Scheduled | Stage::Settled => true,
         });
-        // Someone put the drained node back to work, so this drain is a new one.
+        // Someone put the drained node back to work, so this drain is a new one. Volumes that linger from the last one
+        // keep their limit.
         let done =
             self.record.reported.contains(&Outcome::Drained) || self.record.reported.contains(&Outcome::Cordoned);
         if done && self.record.any_at(Stage::Open) && self.node.as_ref().is_some_and(|node| !node.unschedulable) {
-            self.record.clear_progress();
+            self.record.marked = None;
+            self.record.reported.clear();
         }
         if self.record.holds() {
             self.record.marked.get_or_insert(turn.now);

@@ -57,6 +57,11 @@ impl Cluster {
         entries.map(|entry| format!("{} {:?}", entry.node.as_ref().unwrap(), entry.reason)).collect()
     }
 
+    /// What the next pass calls off, and why.
+    fn called_off(&mut self) -> Vec<String> {
+        self.bench.pass().called_off.into_iter().map(|(_, why)| why).collect()
+    }
+
     fn terminate(&mut self, node: &str) {
         self.bench.member(node).lifecycle = Lifecycle::Out;
         self.bench.groups[0].desired -= 1;
@@ -139,4 +144,58 @@ fn an_empty_node_stays_for_pending_pods() {
     let mut cluster = Cluster::new(&[10, 0, 0], shrinking(3));
     cluster.set_pods(Layout::PENDING, 1, 0);
     assert_eq!(cluster.wait(0), ["a1 Empty"]);
+}
+
+#[test]
+fn a_group_that_scales_in_by_itself_gives_up_no_further_node() {
+    let mut cluster = Cluster::new(&[5, 0, 5], shrinking(3));
+    assert_eq!(cluster.wait(0), ["a1 Empty"]);
+    cluster.bench.groups[0].desired -= 1;
+    assert_eq!(cluster.called_off(), ["the removal of a1 is called off: its group is scaling in by itself"]);
+    assert!(cluster.wait(1).is_empty());
+    assert_eq!(cluster.bench.progress(), "AwaitingRemovals: group a is scaling in");
+}
+
+#[test]
+fn a_removal_is_called_off_when_the_one_that_balanced_it_is() {
+    let mut cluster = Cluster::new(&[10, 10, 0, 0, 10], shrinking(3));
+    for (node, zone) in [("a0", "x"), ("a1", "x"), ("a2", "x"), ("a3", "y"), ("a4", "y")] {
+        cluster.bench.member(node).zone = zone.into();
+    }
+    assert_eq!(cluster.wait(0), ["a2 Empty", "a3 Empty"]);
+    cluster.bench.member("a2").protected = true;
+    assert_eq!(cluster.called_off(), ["the removal of a2 is called off: its instance is protected from scale-in"]);
+    assert_eq!(cluster.called_off(), ["the removal of a3 is called off: its group has more instances in another zone"]);
+}
+
+#[test]
+fn a_removal_that_makes_no_progress_is_called_off() {
+    let mut cluster = Cluster::new(&[10, 0], shrinking(1));
+    assert_eq!(cluster.wait(0), ["a1 Empty"]);
+    cluster.bench.now = cluster.bench.now.plus(Duration::from_mins(10));
+    assert_eq!(cluster.called_off(), ["the removal of a1 is called off: it has made no progress"]);
+}
+
+#[test]
+fn a_removal_ends_when_the_policy_no_longer_asks_for_it() {
+    let (mut only_empty, mut narrowed) = (shrinking(1), shrinking(1));
+    only_empty["scaleDown"]["when"] = json!("Empty");
+    narrowed["nodeSelector"] = json!({"matchLabels": {"pool": "other"}});
+    for spec in [only_empty, narrowed] {
+        let mut cluster = Cluster::new(&[1, 5], shrinking(1));
+        assert_eq!(cluster.wait(0), ["a0 Underutilized"]);
+        cluster.bench.edit(spec);
+        assert!(cluster.wait(0).is_empty());
+    }
+}
+
+#[test]
+fn a_forged_record_earns_no_decrement() {
+    for lifecycle in [Lifecycle::InService, Lifecycle::Pending, Lifecycle::Standby] {
+        let mut cluster = Cluster::new(&[10, 10], shrinking(2));
+        let removal = json!({"kind": "retirement", "policy": "first", "reason": "Empty", "phase": "Terminating", "launchFirst": true});
+        cluster.bench.record("a0", "scheduled", removal);
+        cluster.bench.member("a0").lifecycle = lifecycle;
+        assert!(cluster.bench.pass().directives.is_empty(), "{lifecycle:?}");
+    }
 }
