@@ -39,8 +39,15 @@ struct Queue {
     concerned: FxHashMap<usize, Vec<usize>>,
     /// By resource, the most that can be on the move if one node goes.
     ceilings: Vec<u64>,
-    /// Those that are not safe under a pressure.
-    at_risk: Memo<Pressure, Vec<usize>>,
+    risks: Memo<Pressure, Risks>,
+}
+
+/// Which pods are safe under one pressure, whichever one node goes.
+struct Risks {
+    /// Those of the queue that are not.
+    queued: Vec<usize>,
+    /// By family and demand, for other pods that have no volumes and no rules about their neighbours.
+    safe_kinds: Memo<(usize, Demand), bool>,
 }
 
 struct Pod<'a> {
@@ -130,7 +137,7 @@ impl<'a> Simulation<'a> {
                 ceilings[resource] = ceilings[resource].max(totals[resource]);
             }
         }
-        Queue { pods, concerned, ceilings, at_risk: Memo::default() }
+        Queue { pods, concerned, ceilings, risks: Memo::default() }
     }
 
     /// Whether every pod is sure of a place if these nodes go too; if not, which pod is not, and why. They may be
@@ -155,26 +162,43 @@ impl<'a> Simulation<'a> {
                 }
             }
         }
-        moving.extend(self.affected(self.queue.as_ref()?, &pressure, &upheaval));
-        self.distinct(moving).iter().map(|pod| &self.pods[*pod]).try_for_each(|pod| {
+        let affected = self.affected(moving, self.queue.as_ref()?, &pressure, &upheaval);
+        self.distinct(affected).iter().map(|pod| &self.pods[*pod]).try_for_each(|pod| {
             let outcome = self.check(pod, &hosts, &pressure, &upheaval, None);
             outcome.map_err(|why| format!("pod {} may find no node: {why}", pod.name))
         })
     }
 
-    /// The pods of the queue that an upheaval could leave without a place.
-    fn affected(&self, queue: &Queue, pressure: &Pressure, upheaval: &Upheaval) -> Vec<usize> {
+    /// The pods that an upheaval could leave without a place, of the `displaced` and those of the queue.
+    fn affected(
+        &self,
+        mut displaced: Vec<usize>,
+        queue: &Queue,
+        pressure: &Pressure,
+        upheaval: &Upheaval,
+    ) -> Vec<usize> {
         if upheaval.nodes.len() > 1 || queue.pods.is_empty() {
-            return queue.pods.clone();
+            displaced.extend(&queue.pods);
+            return displaced;
         }
         let worst = pressure.with_totals(&queue.ceilings);
-        let at_risk = queue.at_risk.get(&worst, || {
+        let is_safe = |pod: &Pod<'a>| {
             let any_node = Rivals { topology: self.terrain.topology(Key::Name), closures: 1 };
-            let check = |pod| self.check(pod, &self.hosts, &worst, &Upheaval::default(), Some(any_node.clone()));
-            queue.pods.iter().copied().filter(|pod| check(&self.pods[*pod]).is_err()).collect()
+            self.check(pod, &self.hosts, &worst, &Upheaval::default(), Some(any_node)).is_ok()
+        };
+        let risks = queue.risks.get(&worst, || Risks {
+            queued: queue.pods.iter().copied().filter(|pod| !is_safe(&self.pods[*pod])).collect(),
+            safe_kinds: Memo::default(),
+        });
+        displaced.retain(|pod| {
+            let pod = &self.pods[*pod];
+            let family = &self.neighbours.crowds.families[pod.family];
+            let is_plain = pod.tenant.claims.is_empty() && family.concerns().next().is_none();
+            !(is_plain && *risks.safe_kinds.get(&(pod.family, pod.demand.clone()), || is_safe(pod)))
         });
         let concerned = upheaval.crowds().filter_map(|crowd| queue.concerned.get(&crowd)).flatten();
-        concerned.chain(&*at_risk).copied().collect()
+        displaced.extend(concerned.chain(&risks.queued));
+        displaced
     }
 
     /// One of each kind, with the largest first, as those are the likeliest to find no place.
