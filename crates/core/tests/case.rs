@@ -298,3 +298,21 @@ fn a_node_that_was_put_back_to_work_has_its_next_drain_reported_afresh() {
     assert_eq!(rig.case.record().marked, Some(at(1000)));
     assert_eq!(rig.reported(Outcome::Missed), 1);
 }
+
+#[test]
+fn a_node_that_was_put_back_to_work_waits_for_its_volumes_afresh() {
+    let mut rig = Rig::new(Config { volume_timeout: Some(secs(60)), ..Config::default() }, vec![]);
+    let completed = |rig: &Rig| rig.count(|effect| matches!(effect, Effect::Hook(_, HookRequest::Complete(_))));
+    rig.edit_node(|node| node.has_volumes = true);
+    rig.tell(Cause::Rebalance, None);
+    rig.run_until(10);
+
+    // The volume may be that of a pod which came and went since, and of which the next drain sees nothing.
+    rig.edit_node(|node| node.unschedulable = false);
+    rig.run_until(1000);
+    rig.tell(hook(), None);
+    rig.run_until(1059);
+    assert_eq!(completed(&rig), 0);
+    rig.run_until(1061);
+    assert_eq!(completed(&rig), 1);
+}

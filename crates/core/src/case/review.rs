@@ -145,13 +145,11 @@ impl Case {
             Stage::Ended => !turn.due(reason.forgotten_at()),
             Stage::Scheduled | Stage::Settled => true,
         });
-        // Someone put the drained node back to work, so this drain is a new one. Volumes that linger from the last one
-        // keep their limit.
+        // Someone put the drained node back to work, so this drain is a new one.
         let done =
             self.record.reported.contains(&Outcome::Drained) || self.record.reported.contains(&Outcome::Cordoned);
         if done && self.record.any_at(Stage::Open) && self.node.as_ref().is_some_and(|node| !node.unschedulable) {
-            self.record.marked = None;
-            self.record.reported.clear();
+            self.record.clear_progress();
         }
         if self.record.holds() {
             self.record.marked.get_or_insert(turn.now);

@@ -167,7 +167,7 @@ impl World {
         }
         // Through its text, so that a new process knows only what the format keeps.
         let annotation = patch.record.as_ref().map(|record| serde_json::to_string(record).unwrap());
-        self.record_written(annotation.as_deref());
+        self.record_written(annotation.as_deref(), patch.unschedulable == Some(true));
         self.note(format_args!("the record is now {}", annotation.as_deref().unwrap_or("gone")));
         self.edit_node(|node| {
             node.unschedulable = patch.unschedulable.unwrap_or(node.unschedulable);

@@ -61,10 +61,11 @@ impl World {
         self.lately(self.evidence.off) || self.lately(self.evidence.unreachable)
     }
 
-    pub fn record_written(&mut self, annotation: Option<&str>) {
+    pub fn record_written(&mut self, annotation: Option<&str>, cordons: bool) {
         let emptied = annotation.is_some_and(|text| text.contains("\"emptied\""));
         let holds = self.cluster.record().is_some_and(Record::holds);
-        let earlier = self.timeline.emptied.filter(|at| holds && *at > self.evidence.undrained);
+        // An uncordoned node may have had new volumes, so each cordon starts the wait anew.
+        let earlier = self.timeline.emptied.filter(|at| holds && !cordons && *at > self.evidence.undrained);
         self.timeline.emptied = earlier.or(emptied.then_some(self.now));
     }
 
