@@ -93,4 +93,10 @@ fn fits(objects: &[Object]) {
 fn stays(why: &str, objects: &[Object]) {
     let verdict = verdict(objects);
     assert!(verdict.as_ref().is_err_and(|error| error.contains(why)), "{verdict:?}");
+
+    // With a pod on the move, the simulation takes short cuts and remembers answers. Neither may turn this into a yes.
+    let layout = layout(&[&[node("a"), node("b"), pod("idle", "")], objects].concat());
+    let mut simulation = layout.simulation(&[]);
+    let _ = simulation.without(&["b"]);
+    assert!(simulation.without(&["a"]).is_err());
 }
