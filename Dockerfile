@@ -1,4 +1,4 @@
-# Builds for the platform that it runs on, amd64 or arm64. Compiling aws-sdk-ec2 takes 8.2 GiB of memory.
+# Builds for the platform that it runs on, amd64 or arm64. Compiling aws-sdk-ec2 needs 9 GiB of memory.
 
 FROM docker.io/library/rust:1.95-bookworm AS toolchain
 WORKDIR /src

@@ -1,5 +1,5 @@
 # Checks every change. On a tag vX.Y.Z, publishes the image and the chart to this repository's GitHub Packages.
-# Compiling aws-sdk-ec2 takes 8.2 GiB of memory, so a private repository may need larger runners.
+# Compiling aws-sdk-ec2 needs 9 GiB of memory, so a private repository may need larger runners.
 name: CI
 
 on:
