@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
-use vacate_core::{Cause, Hook, Pod, Record, Stage, TimeExt};
+use vacate_core::{Cause, Hook, Outcome, Pod, Record, Stage, TimeExt};
 
 use crate::{
     cloud::Deadline,
@@ -64,8 +64,11 @@ impl World {
     pub fn record_written(&mut self, annotation: Option<&str>, cordons: bool) {
         let emptied = annotation.is_some_and(|text| text.contains("\"emptied\""));
         let holds = self.cluster.record().is_some_and(Record::holds);
-        // An uncordoned node may have had new volumes, so each cordon starts the wait anew.
-        let earlier = self.timeline.emptied.filter(|at| holds && !cordons && *at > self.evidence.undrained);
+        // A node that went back to work after its drain may have had new volumes, so its next drain waits anew.
+        let was_done =
+            |record: &Record| record.reported.iter().any(|it| matches!(it, Outcome::Drained | Outcome::Cordoned));
+        let anew = cordons && self.cluster.record().is_some_and(was_done);
+        let earlier = self.timeline.emptied.filter(|at| holds && !anew && *at > self.evidence.undrained);
         self.timeline.emptied = earlier.or(emptied.then_some(self.now));
     }
 
