@@ -53,6 +53,7 @@ pub(crate) struct Metadata {
     pub resource_version: Option<String>,
     creation_timestamp: Option<Timestamp>,
     pub deletion_timestamp: Option<Timestamp>,
+    deletion_grace_period_seconds: Option<i64>,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     owner_references: Vec<OwnerReference>,
@@ -62,13 +63,26 @@ pub(crate) struct Metadata {
 impl Metadata {
     pub fn controller(&self) -> Option<Owner> {
         let owner = self.owner_references.iter().find(|owner| owner.controller)?;
-        Some(Owner { kind: owner.kind.clone(), name: owner.name.clone(), uid: owner.uid.clone() })
+        let group = owner.api_version.split_once('/').map(|(group, _)| group.to_owned()).unwrap_or_default();
+        Some(Owner { group, kind: owner.kind.clone(), name: owner.name.clone(), uid: owner.uid.clone() })
+    }
+
+    /// The protection that a pod asks for.
+    pub fn protection(&self, started: Option<Timestamp>) -> Option<Protection> {
+        let daemon = self.annotations.contains_key(MIRROR_ANNOTATION)
+            || self.owner_references.iter().any(|owner| owner.controller && owner.kind == "DaemonSet");
+        if daemon {
+            Protection::of_daemon(&self.annotations, started)
+        } else {
+            Protection::of(&self.annotations, started)
+        }
     }
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct OwnerReference {
+    api_version: String,
     kind: String,
     name: String,
     uid: String,
@@ -232,18 +246,21 @@ fn pod(Object { metadata, spec, status }: Object<PodSpec, PodStatus>) -> Pod {
         (_, Some(_)) => Some(VolumeClaim { name: format!("{}-{}", metadata.name, volume.name), ephemeral: true }),
         _ => None,
     };
+    let grace = metadata.deletion_grace_period_seconds.or(spec.termination_grace_period_seconds).unwrap_or(30);
     Pod {
         version: version(metadata.resource_version.as_deref()),
         created: metadata.creation_timestamp.unwrap_or_default(),
         deletion: metadata.deletion_timestamp,
-        grace: Duration::from_secs(spec.termination_grace_period_seconds.unwrap_or(30).try_into().unwrap_or_default()),
+        grace: Duration::from_secs(grace.try_into().unwrap_or_default()),
         owner: metadata.controller(),
         claims: spec.volumes.iter().filter_map(claim).collect(),
+        priority: spec.priority,
         critical: spec.priority >= SYSTEM_CRITICAL_PRIORITY,
         ready: status.conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True"),
-        protection: Protection::of(&metadata.annotations, status.start_time),
+        protection: metadata.protection(status.start_time),
         detached: metadata.annotations.get(DETACHED_ANNOTATION).and_then(|note| serde_json::from_str(note).ok()),
         mirror: metadata.annotations.contains_key(MIRROR_ANNOTATION),
+        pending: status.phase == "Pending",
         finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
         local_data: spec.volumes.iter().any(|volume| volume.empty_dir.is_some()),
         namespace: metadata.namespace,

@@ -26,7 +26,7 @@ pub struct Pod {
     pub created: Timestamp,
     /// When its grace period ends, if it is being deleted.
     pub deletion: Option<Timestamp>,
-    /// Its own grace period.
+    /// Its own grace period, or that of its deletion once it is being deleted.
     pub grace: Duration,
     /// Its labels.
     pub labels: BTreeMap<String, String>,
@@ -34,12 +34,16 @@ pub struct Pod {
     pub owner: Option<Owner>,
     /// It only mirrors a static pod, which the API cannot stop.
     pub mirror: bool,
+    /// Its phase is Pending.
+    pub pending: bool,
     /// Its containers have ended for good.
     pub finished: bool,
     /// It has an `emptyDir` volume.
     pub local_data: bool,
     /// The claims of its persistent volumes.
     pub claims: Vec<VolumeClaim>,
+    /// Its priority.
+    pub priority: i64,
     /// It has a system-critical priority.
     pub critical: bool,
     /// Its Ready condition is true.
@@ -80,24 +84,37 @@ pub struct Detached {
     pub since: Timestamp,
 }
 
+const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+const DO_NOT_DISRUPT: [&str; 2] = ["vacate.dev/do-not-disrupt", "karpenter.sh/do-not-disrupt"];
+
 impl Protection {
     /// The protection that a pod's annotations ask for. The value may also be a duration from the pod's start, as
     /// Karpenter allows.
     pub fn of(annotations: &BTreeMap<String, String>, started: Option<Timestamp>) -> Option<Self> {
-        const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
-        let asked = ["vacate.dev/do-not-disrupt", "karpenter.sh/do-not-disrupt", SAFE_TO_EVICT].into_iter().filter_map(
-            |annotation| {
-                let until = match (annotation, annotations.get(annotation)?.as_str()) {
-                    (SAFE_TO_EVICT, value) => (value == "false").then_some(Timestamp::MAX)?,
-                    (_, "true") => Timestamp::MAX,
-                    (_, value) => {
-                        let duration = parse_duration(value).filter(|duration| !duration.is_zero())?;
-                        started.map_or(Timestamp::MAX, |started| started.plus(duration))
-                    }
-                };
-                Some(Self { annotation, until })
-            },
-        );
+        Self::longest(DO_NOT_DISRUPT.into_iter().chain([SAFE_TO_EVICT]), annotations, started)
+    }
+
+    /// The same for a static pod or a `DaemonSet`'s, on which cluster-autoscaler ignores its annotation.
+    pub fn of_daemon(annotations: &BTreeMap<String, String>, started: Option<Timestamp>) -> Option<Self> {
+        Self::longest(DO_NOT_DISRUPT.into_iter(), annotations, started)
+    }
+
+    fn longest(
+        keys: impl Iterator<Item = &'static str>,
+        annotations: &BTreeMap<String, String>,
+        started: Option<Timestamp>,
+    ) -> Option<Self> {
+        let asked = keys.filter_map(|annotation| {
+            let until = match (annotation, annotations.get(annotation)?.as_str()) {
+                (SAFE_TO_EVICT, value) => (value == "false").then_some(Timestamp::MAX)?,
+                (_, "true") => Timestamp::MAX,
+                (_, value) => {
+                    let duration = parse_duration(value).filter(|duration| !duration.is_zero())?;
+                    started.map_or(Timestamp::MAX, |started| started.plus(duration))
+                }
+            };
+            Some(Self { annotation, until })
+        });
         asked.max_by_key(|protection| protection.until)
     }
 }
@@ -106,6 +123,8 @@ impl Protection {
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 #[expect(missing_docs, reason = "the API's own names")]
 pub struct Owner {
+    /// Its API group, such as `apps`.
+    pub group: String,
     pub kind: String,
     pub name: String,
     pub uid: String,

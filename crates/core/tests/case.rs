@@ -28,7 +28,7 @@ fn hook() -> Cause {
 }
 
 fn pod(name: &str) -> Pod {
-    let owner = Some(Owner { kind: "ReplicaSet".into(), name: name.into(), uid: name.into() });
+    let owner = Some(Owner { group: "apps".into(), kind: "ReplicaSet".into(), name: name.into(), uid: name.into() });
     let labels = [(TEMPLATE_HASH_LABEL.into(), "abc".into())].into();
     Pod { name: name.into(), uid: name.into(), grace: secs(30), ready: true, owner, labels, ..Pod::default() }
 }

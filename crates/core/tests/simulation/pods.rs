@@ -31,7 +31,7 @@ pub struct Volume {
 }
 
 fn owner(kind: &str, pod: &str) -> Owner {
-    Owner { kind: kind.into(), name: pod.into(), uid: format!("owner-of-{pod}") }
+    Owner { group: "apps".into(), kind: kind.into(), name: pod.into(), uid: format!("owner-of-{pod}") }
 }
 
 fn adopt(pod: &mut Pod) {
