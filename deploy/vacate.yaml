@@ -112,6 +112,8 @@ spec:
               value: "true"
             - name: DELETE_SQS_MSG_IF_NODE_NOT_FOUND
               value: "false"
+            - name: DELETE_TERMINATED_NODES
+              value: "false"
             - name: DO_NOT_DISRUPT_TIMEOUT
               value: 1h
             - name: DRY_RUN

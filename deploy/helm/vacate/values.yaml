@@ -47,6 +47,9 @@ taintNode: false
 taintEffect: NoSchedule
 enableOutOfServiceTaint: false
 excludeFromLoadBalancers: false
+# For clusters without a cloud controller: deletes the Node of a managed instance once EC2 reports it terminated and
+# the Node is no longer Ready. Grants deleting nodes.
+deleteTerminatedNodes: false
 
 ## Keeping services up
 

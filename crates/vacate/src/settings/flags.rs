@@ -106,6 +106,10 @@ pub struct DrainFlags {
     /// Label nodes so that load balancers drop them
     #[arg(long, env, default_value = "false")]
     pub exclude_from_load_balancers: bool,
+    /// Delete the Node of a managed instance once EC2 reports it terminated and the Node is no longer Ready, for
+    /// clusters without a cloud controller
+    #[arg(long, env, default_value = "false")]
+    pub delete_terminated_nodes: bool,
 }
 
 #[derive(Args)]

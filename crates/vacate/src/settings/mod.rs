@@ -26,6 +26,7 @@ pub struct Settings {
     pub cluster_name: Option<String>,
     pub case: Config,
     pub workers: usize,
+    pub delete_terminated_nodes: bool,
     pub hook_names: Vec<String>,
     pub sweep_interval: Option<Duration>,
     pub maintenance_poll_interval: Option<Duration>,
@@ -80,6 +81,7 @@ impl Flags {
             managed_tag,
             cluster_name: given(self.ownership.cluster_name.as_ref()),
             workers: within("workers", self.drain.workers, 1..=1_000_000)?,
+            delete_terminated_nodes: self.drain.delete_terminated_nodes,
             hook_names: self
                 .hooks
                 .lifecycle_hook_names

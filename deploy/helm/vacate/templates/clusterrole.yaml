@@ -22,6 +22,12 @@ rules:
     resources: [events]
     verbs: [create]
   {{- end }}
+  {{- if .Values.deleteTerminatedNodes }}
+  # deleteTerminatedNodes
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [delete]
+  {{- end }}
   {{- if or .Values.stopPodsBeforeDeadline .Values.enablePolicies }}
   # stopPodsBeforeDeadline or enablePolicies
   - apiGroups: [""]

@@ -126,6 +126,7 @@ async fn each_misconfiguration_is_named_with_its_fix() -> Result<()> {
         ("HEARTBEAT_INTERVAL", "60"),
         ("CLUSTER_NAME", "prod"),
         ("STOP_PODS_BEFORE_DEADLINE", "true"),
+        ("DELETE_TERMINATED_NODES", "true"),
         ("LIFECYCLE_HOOK_NAMES", "drian"),
         ("DRY_RUN", "true"),
     ];
@@ -135,6 +136,7 @@ async fn each_misconfiguration_is_named_with_its_fix() -> Result<()> {
     report.expect("warn", "settings", "dry-run");
     report.expect("fail", "rbac", "create pods/eviction");
     report.expect("fail", "rbac", "delete pods, needed for --stop-pods-before-deadline");
+    report.expect("fail", "rbac", "delete nodes, needed for --delete-terminated-nodes");
     report.expect("warn", "rbac", "list volumeattachments");
     report.expect("fail", "queue-delay", "1m30s");
     report.expect("warn", "queue-retention", "5m");

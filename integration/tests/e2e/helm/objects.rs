@@ -44,6 +44,7 @@ fn each_feature_grants_only_its_own_permissions() -> Result<()> {
 
     let features = [
         (json!({"emitKubernetesEvents": true}), "create events"),
+        (json!({"deleteTerminatedNodes": true}), "delete nodes"),
         (json!({"stopPodsBeforeDeadline": true}), "delete pods"),
         (json!({"waitForVolumes": true}), "get persistentvolumeclaims, list volumeattachments"),
         (json!({"enableSurge": true}), "get deployments, get persistentvolumeclaims, get replicasets, patch pods"),

@@ -50,6 +50,7 @@ const ROWS: &[Row] = rows! { |it, flags|
     "taint-effect=NoExecute --taint-node": it.case.taint_effect, "Some(NoSchedule)" => "Some(NoExecute)";
     "enable-out-of-service-taint=true": it.case.out_of_service_taint, "false" => "true";
     "exclude-from-load-balancers=true": it.case.exclude_from_load_balancers, "false" => "true";
+    "delete-terminated-nodes=true": it.delete_terminated_nodes, "false" => "true";
 
     "stop-pods-before-deadline=true": it.case.stop_before_deadline, "false" => "true";
     "wait-for-volumes=false": it.case.volume_timeout, "Some(120s)" => "None";
