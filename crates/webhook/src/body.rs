@@ -8,7 +8,7 @@ use std::{
 
 use tracing::warn;
 
-use crate::{Error, Notification, Template, TemplateError, template::MAX_SOURCE};
+use crate::{Config, Error, Notification, Template, TemplateError, endpoint::sends_json, template::MAX_SOURCE};
 
 /// The text is encoded as a whole, so the body is JSON whatever the values hold.
 const DEFAULT: &str = r#"
@@ -21,15 +21,22 @@ const DEFAULT: &str = r#"
 pub struct Body {
     template: Template,
     file: Option<PathBuf>,
+    is_json: bool,
 }
 
 impl Body {
-    pub fn new(inline: Option<&str>, file: Option<PathBuf>) -> Result<Self, Error> {
-        let template = match &file {
+    pub fn new(config: Config) -> Result<Self, Error> {
+        let template = match &config.template_file {
             Some(path) => load(path)?,
-            None => Template::parse(inline.unwrap_or(DEFAULT)).map_err(Error::Template)?,
+            None => Template::parse(config.template.as_deref().unwrap_or(DEFAULT)).map_err(Error::Template)?,
         };
-        Ok(Self { template, file })
+        Ok(Self { template, file: config.template_file, is_json: sends_json(config.headers.as_deref()) })
+    }
+
+    pub fn warning(&self) -> Option<String> {
+        let fault = self.is_json.then(|| self.template.json_fault())??;
+        let setting = if self.file.is_some() { "webhook-template-file" } else { "webhook-template" };
+        Some(format!("{setting} gives no valid JSON, though that is the content type. In a sample body: {fault}"))
     }
 
     pub fn render(&mut self, notification: &Notification) -> Result<String, TemplateError> {
@@ -38,7 +45,7 @@ impl Body {
             Some(Err(error)) => warn!(%error, "Keeping the last good webhook template"),
             None => {}
         }
-        self.template.render(notification)
+        if self.is_json { self.template.render_json(notification) } else { self.template.render(notification) }
     }
 }
 

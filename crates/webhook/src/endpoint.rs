@@ -5,7 +5,7 @@ use std::{error::Error as _, iter, time::Duration};
 use backon::{ExponentialBuilder, Retryable};
 use reqwest::{
     Client, Proxy, StatusCode, Url,
-    header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER},
+    header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER},
 };
 use tracing::debug;
 
@@ -90,6 +90,13 @@ impl Endpoint {
         let seconds = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
         Err(PostError::Status { status, retry_after: seconds.map(Duration::from_secs) })
     }
+}
+
+/// Whether the `webhook-headers` setting names a JSON content type.
+pub fn sends_json(headers: Option<&str>) -> bool {
+    let headers = parse_headers(headers.unwrap_or(DEFAULT_HEADERS)).unwrap_or_default();
+    let media_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
+    media_type.and_then(|it| it.trim().rsplit(['/', '+']).next()).is_some_and(|it| it.eq_ignore_ascii_case("json"))
 }
 
 fn client(url: &Url, proxy: Option<Url>, timeout: Duration) -> Result<Client, Error> {

@@ -8,6 +8,7 @@ mod endpoint;
 mod gate;
 mod notification;
 mod queue;
+mod samples;
 mod template;
 
 use std::{io, path::PathBuf};
@@ -31,6 +32,14 @@ pub struct Config {
     pub template: Option<String>,
     /// A file that holds the template. It wins over `template` and is read for each notification.
     pub template_file: Option<PathBuf>,
+}
+
+impl Config {
+    /// What is accepted, but can't be what was meant: a template that gives no JSON under a JSON content type. Unusable
+    /// settings are left to [`Webhook::start`].
+    pub fn warning(&self) -> Option<String> {
+        body::Body::new(self.clone()).ok()?.warning()
+    }
 }
 
 /// A setting that can't be used. The message is complete, and never quotes a URL or a header's value.

@@ -56,7 +56,7 @@ impl Webhook {
         observe: impl Fn(Delivery) + Send + Sync + 'static,
     ) -> Result<Self, Error> {
         let endpoint = Endpoint::new(&config.url, config.proxy.as_deref(), config.headers.as_deref(), patience)?;
-        let body = Arc::new(Mutex::new(Body::new(config.template.as_deref(), config.template_file)?));
+        let body = Arc::new(Mutex::new(Body::new(config)?));
         let (queue, mut queued) = mpsc::channel(CAPACITY);
         let webhook = Self { queue, backlog: watch::Sender::default(), observe: Arc::new(observe) };
 

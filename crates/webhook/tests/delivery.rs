@@ -21,7 +21,7 @@ use tokio::{
     sync::watch,
     time::Instant,
 };
-use vacate_webhook::{Config, Delivery, Notification, Patience, Webhook};
+use vacate_webhook::{Config, Delivery, Notification, Patience, Template, Webhook};
 
 #[derive(Clone)]
 struct Request {
@@ -358,4 +358,126 @@ async fn logs_report_outcomes_and_hold_no_secrets() {
         })
     });
     futures::future::join_all(senders.iter().map(|sender| sender.deliver(notification()))).await;
+}
+
+/// The body that arrives from a template, with these headers or the default ones.
+async fn posted(template: &str, headers: Option<&str>, notification: Notification) -> String {
+    let receiver = Receiver::start(&[200]).await;
+    let config = Config { template: Some(template.into()), headers: headers.map(Into::into), ..receiver.config() };
+    assert_eq!(Sender::start(config).deliver(notification).await, Delivery::Sent, "{template}");
+    receiver.bodies().remove(0)
+}
+
+fn saying(text: &str) -> Notification {
+    let node_labels = [("note".into(), text.into())].into();
+    Notification {
+        description: text.into(),
+        error: Some(text.into()),
+        pods: vec![text.into()],
+        node_labels,
+        ..notification()
+    }
+}
+
+#[tokio::test]
+async fn text_in_a_json_string_stays_text() {
+    let templates = [
+        r#"{"text":"{{ .Description }}"}"#,
+        r#"{"a":"\"\\","text":"{{ .Error }}"}"#,
+        r#"{"text":"{{ index .NodeLabels "note" | lower | trunc 99 }}"}"#,
+        r#"{"text":"{{ range .Pods }}{{ . }}{{ end }}","pods":{{ toPrettyJson .Pods }}}"#,
+        r#"{{ define "it" }}{{ .Description }}{{ end }}{"text":"{{ template "it" .InterruptionEvent }}"}"#,
+        r#"{{ $it := dict "a" .Error }}{"text":"{{ $it.a | b64enc | b64dec }}"}"#,
+        r#"{{ printf `{"text":"%s"}` .Description }}"#,
+    ];
+    // The last two would give valid JSON that says something else.
+    for text in ["a \n", "\"web\"\r\n\t\0é\u{1}", "ends in \\", r"c:\temp\new", r#"a","text":"b"#] {
+        for template in templates {
+            let body = posted(template, None, saying(text)).await;
+            let sent = serde_json::from_str::<serde_json::Value>(&body).map(|it| it["text"].clone());
+            assert_eq!(sent.ok(), Some(text.into()), "{template} gave {body}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn what_functions_add_to_a_json_string_is_text_or_the_templates_own_escapes() {
+    for (template, text) in [
+        (r#"{"text":"pods: {{ toJson .Pods }}"}"#, r#"pods: ["it's \"a\"\n"]"#),
+        (r#"{"text":"{{ .Kind | quote }} {{ .Error }}"}"#, "\"SPOT_ITN\" it's \"a\"\n"),
+        (r#"{"text":"{{ list .Kind .Error | join "\\n" }}"}"#, "SPOT_ITN\nit's \"a\"\n"),
+        (r#"{"text":"{{ .Error | replace "\n" "\\n" }}"}"#, "it's \"a\"\n"),
+        (r#"{"text":{{ print .Kind "\a" | quote }}}"#, r"SPOT_ITN\a"),
+    ] {
+        assert_eq!(text_of(&posted(template, None, saying("it's \"a\"\n")).await), text, "{template}");
+    }
+}
+
+#[tokio::test]
+async fn a_template_that_does_its_own_escaping_is_left_alone() {
+    let it = Notification { pods: notification().pods, ..saying("<\"a\"> \\ \n") };
+    for template in [
+        r#"{ "text" : {{ toJson .Description }}, "all": {{ toPrettyJson .NodeLabels }} }"#,
+        r#"{"text":{{ quote .Description }}}"#,
+        r#"{"text":"{{ .Description | toJson | trimPrefix `"` | trimSuffix `"` }}"}"#,
+        r#"{"text":"{{ js .Description }}"}"#,
+        r#"{"text":"{{ .Description | trim | replace `\` `\\` | replace `"` `\"` }}"}"#,
+        r#"{"text":"{{ .Description | trim | replace `\` `/` | replace `"` `'` }}"}"#,
+        r#"{"text":"{{ join `\n` .Pods }}","pods":["{{ join `","` .Pods }}"]}"#,
+    ] {
+        let plain = Template::parse(template).unwrap().render(&it).unwrap();
+        assert!(serde_json::from_str::<serde_json::Value>(&plain).is_ok(), "{plain}");
+        assert_eq!(posted(template, None, it.clone()).await, plain);
+    }
+}
+
+#[tokio::test]
+async fn only_a_json_body_is_escaped() {
+    let (template, raw, escaped) = (r#"["{{ .Description }}"]"#, "[\"\n\"]", r#"["\n"]"#);
+    for (headers, body) in [
+        (r#"{"content-type":"Application/JSON ; charset=utf-8"}"#, escaped),
+        (r#"{"Content-Type":"application/cloudevents+json"}"#, escaped),
+        (r#"{"Content-Type":"text/plain; not=json"}"#, raw),
+        (r#"{"Accept":"application/json"}"#, raw),
+    ] {
+        assert_eq!(posted(template, Some(headers), saying("\n")).await, body, "{headers}");
+    }
+    assert_eq!(posted(&format!("\u{feff}{template}"), None, saying("\n")).await, escaped);
+    assert_eq!(posted(r#"It says "{{ .Description }}""#, None, saying("\n")).await, "It says \"\n\"");
+}
+
+#[tokio::test]
+async fn the_templates_own_faults_are_sent_as_they_are() {
+    assert_eq!(posted("{\"text\":\"a\n{{ .Error }}\"}", None, saying("\"\n")).await, "{\"text\":\"a\n\\\"\\n\"}");
+}
+
+#[test]
+fn only_a_template_that_never_gives_json_is_warned_of() {
+    let config = |template: &str| Config { template: Some(template.into()), ..Config::default() };
+    for template in [
+        "{\"text\":\"s3cret\n{{ .Kind }}\"}",
+        r#"{"text":"{{ .Kind }}",}"#,
+        r#"{"text":{{ .Description }}}"#,
+        r#"{"pods":{{ .Pods }},"kind":'{{ .Kind }}'}"#,
+        r#"{{ if not .Success }}{"text":"{{ .Error }}"{{ end }}"#,
+        "{{ .NodeName }} is leaving",
+    ] {
+        let warning = config(template).warning().expect(template);
+        assert!(
+            warning.starts_with("webhook-template gives no valid JSON") && !warning.contains("s3cret"),
+            "{warning}"
+        );
+        let headers = Some(r#"{"Content-Type":"text/plain"}"#.into());
+        assert_eq!(Config { headers, ..config(template) }.warning(), None);
+    }
+    for template in [
+        r#"{"text":"{{ .Description }}","account":{{ .AccountId }}}"#,
+        r#"{"cores":{{ index .NodeLabels "cores" }},"disks":{{ .NodeLabels.disks }}}"#,
+        r#"{{ if .NodeLabels.team }}{"text":"{{ .Kind }}"}{{ end }}"#,
+        r#"{{ if eq .Outcome "missed" }}{}{{ else }}skip{{ end }}"#,
+        r#"{"pods":{{ .Pods }}}"#,
+    ] {
+        assert_eq!(config(template).warning(), None, "{template}");
+    }
+    assert_eq!(Config::default().warning(), None);
 }

@@ -6,6 +6,7 @@ use gotmpl::parse::{BranchNode, CommandNode, Expr, ListNode, Node, Number, PipeN
 
 use super::{
     Fallible, Fault, Template, TemplateError, functions, members,
+    output::{NO_VALUE, Output},
     value::{self, Dict, OVERHEAD, Value},
 };
 
@@ -13,10 +14,10 @@ use super::{
 const BUDGET: usize = 32 * value::MAX_SIZE;
 const MAX_DEPTH: usize = 200;
 
-pub fn run(template: &Template, data: &Value) -> Result<String, TemplateError> {
+pub fn run(template: &Template, data: &Value) -> Result<Output, TemplateError> {
     let mut run = Run {
         template,
-        out: String::new(),
+        out: Output::default(),
         variables: vec![("$", data.clone())],
         pos: template.main.pos,
         depth: 0,
@@ -33,7 +34,7 @@ pub fn run(template: &Template, data: &Value) -> Result<String, TemplateError> {
 
 struct Run<'t> {
     template: &'t Template,
-    out: String,
+    out: Output,
     /// Innermost last.
     variables: Vec<(&'t str, Value)>,
     /// The latest command, for errors.
@@ -77,7 +78,7 @@ impl<'t> Run<'t> {
     fn node(&mut self, node: &'t Node, dot: &Value) -> Fallible<Flow> {
         let outer = self.variables.len();
         let flow = match node {
-            Node::Text(text) => return value::append(&mut self.out, &text.text).map(|()| Flow::Next),
+            Node::Text(text) => return value::append(&mut self.out.text, &text.text).map(|()| Flow::Next),
             Node::Action(action) => return self.action(&action.pipe, dot).map(|()| Flow::Next),
             Node::If(branch) | Node::With(branch) => {
                 let value = self.pipeline(&branch.pipe, dot)?;
@@ -102,10 +103,10 @@ impl<'t> Run<'t> {
     fn action(&mut self, pipe: &'t PipeNode, dot: &Value) -> Fallible<()> {
         match self.pipeline(pipe, dot)? {
             value if !pipe.decl.is_empty() => self.bind(pipe, [&value]),
-            Value::Nil => value::append(&mut self.out, "<no value>"),
+            Value::Nil => self.out.print(NO_VALUE),
             value => {
                 self.spend(value.size()?)?;
-                value::append(&mut self.out, &value.to_string())
+                self.out.print(&value.to_string())
             }
         }
     }

@@ -8,15 +8,17 @@ mod data;
 mod duration;
 mod eval;
 mod functions;
+mod json;
 mod layout;
 mod members;
+mod output;
 mod value;
 
 use std::collections::BTreeMap;
 
 use gotmpl::parse::{DefineNode, ListNode, Node, Parser, Pos};
 
-use crate::Notification;
+use crate::{Notification, samples};
 
 pub const MAX_SOURCE: usize = 64 * 1024;
 /// The parser bounds its recursion, except along a chain of `else if`.
@@ -69,7 +71,26 @@ impl Template {
 
     /// Renders a notification. Time and memory are bounded, whatever the template.
     pub fn render(&self, notification: &Notification) -> Result<String, TemplateError> {
-        eval::run(self, &data::of(notification))
+        Ok(eval::run(self, &data::of(notification))?.text)
+    }
+
+    /// Renders the body for a JSON content type, in which the notification's text stays text.
+    pub(crate) fn render_json(&self, notification: &Notification) -> Result<String, TemplateError> {
+        let data = data::of(notification);
+        Ok(json::body(eval::run(self, &data)?, &data))
+    }
+
+    /// Why the body is not JSON, if that is so for every sample that gives one.
+    pub(crate) fn json_fault(&self) -> Option<serde_json::Error> {
+        let mut first = None;
+        for data in samples::all().map(|sample| data::of(&sample)) {
+            // A real event may have what the sample lacks, such as a label, so neither case proves a fault.
+            let Some(output) = eval::run(self, &data).ok().filter(|it| !it.text.trim().is_empty()) else { continue };
+            json::validate(&json::body(output.with_zeros(), &data)).err()?;
+            let fault = json::validate(&json::body(output, &data)).err()?;
+            first.get_or_insert(fault);
+        }
+        first
     }
 }
 

@@ -77,6 +77,22 @@ async fn the_default_body_is_json_and_tells_a_restored_node_from_an_interrupted_
 }
 
 #[tokio::test]
+async fn the_description_in_a_json_string_keeps_its_line_break_as_text() -> Result<()> {
+    let (sandbox, receiver) = (Sandbox::start().await?, Receiver::start(StatusCode::OK).await?);
+    let node = sandbox.add_node().await?;
+    let template = r#"{"text": "{{ .NodeName }} is leaving: {{ .Description }}"}"#;
+    let vacate = receiver.controller(&sandbox).env("WEBHOOK_TEMPLATE", template).start().await?;
+
+    sandbox.aws.send(messages::spot(&node.instance));
+
+    let bodies = receiver.wait_for(&sandbox, 1).await?;
+    let text = bodies[0]["text"].as_str().unwrap_or_default();
+    assert!(text.contains(" is leaving: Spot Interruption") && text.ends_with(" \n"), "{text}");
+    assert!(!vacate.stderr().contains("JSON"), "{}", vacate.stderr());
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_template_file_sees_the_event_the_node_and_where_the_instance_is() -> Result<()> {
     let (sandbox, receiver) = (Sandbox::start().await?, Receiver::start(StatusCode::OK).await?);
     let node = sandbox.add_node().name("worker").label("team", "blue").instance(|it| it.spot = true).await?;
