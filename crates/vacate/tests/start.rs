@@ -63,6 +63,13 @@ fn a_bad_webhook_setting_is_named_without_its_secrets() {
 }
 
 #[test]
+fn a_template_that_never_gives_json_only_warns() {
+    let template = ("WEBHOOK_TEMPLATE", "{\"text\": \"Node: {{ .NodeName }}\nKind: {{ .Kind }}\"}");
+    let (_, output) = run(&[], &[QUEUE, ("WEBHOOK_URL", "http://127.0.0.1:1/s3cret"), template]);
+    assert!(output.contains(" WRN webhook-template gives no valid JSON") && output.contains("kubeconfig"), "{output}");
+}
+
+#[test]
 fn help_names_variables_without_their_values_even_if_one_is_malformed() {
     let secrets = ["WEBHOOK_URL", "WEBHOOK_HEADERS", "WEBHOOK_PROXY", "WEBHOOK_TEMPLATE", "WORKERS"];
     for flag in ["--help", "-help", "-h"] {

@@ -7,10 +7,16 @@ use std::{net::IpAddr, time::Duration};
 
 use clap::Args;
 
-use super::go::{duration, integer};
+use super::{
+    go::{duration, integer},
+    renamed::Passed,
+};
 
 #[derive(Args)]
 pub struct Flags {
+    // First, as clap takes each value out of the matches when it reads it.
+    #[command(flatten)]
+    pub passed: Passed,
     #[command(flatten)]
     pub aws: AwsFlags,
     #[command(flatten)]

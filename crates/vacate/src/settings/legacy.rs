@@ -1,4 +1,4 @@
-//! NTH's settings that vacate accepts but has no use for, or knows by a newer name.
+//! NTH's settings that vacate accepts but has no use for.
 
 use anyhow::{Result, ensure};
 
@@ -7,31 +7,12 @@ use super::Flags;
 impl Flags {
     /// Refuses IMDS mode, and lists what the user should know about their old settings.
     pub(super) fn legacy_warnings(&self) -> Result<Vec<String>> {
-        let Self { legacy, ownership, drain, .. } = self;
+        let legacy = &self.legacy;
         ensure!(
             legacy.enable_sqs_termination_draining,
             "enable-sqs-termination-draining is false, which asks for NTH's IMDS mode, with one pod on each node. \
              vacate has only queue mode: create a queue, set queue-url, and remove this setting"
         );
-
-        // NTH's chart always passes the old names beside the new, which is not worth a warning.
-        let renamed = [
-            (
-                "grace-period",
-                legacy.grace_period.is_some(),
-                "pod-termination-grace-period",
-                drain.pod_termination_grace_period.is_some(),
-            ),
-            (
-                "check-asg-tag-before-draining",
-                legacy.check_asg_tag_before_draining.is_some(),
-                "check-tag-before-draining",
-                ownership.check_tag_before_draining.is_some(),
-            ),
-            ("managed-asg-tag", legacy.managed_asg_tag.is_some(), "managed-tag", ownership.managed_tag.is_some()),
-        ];
-        let in_use = renamed.into_iter().filter(|(_, old_given, _, new_given)| *old_given && !new_given);
-        let mut warnings: Vec<_> = in_use.map(|(old, _, new, _)| format!("{old} is deprecated: use {new}")).collect();
 
         let imds_only = [
             ("enable-spot-interruption-draining", !legacy.enable_spot_interruption_draining),
@@ -44,6 +25,7 @@ impl Flags {
             ("uptime-from-file", legacy.uptime_from_file.as_ref().is_some_and(|path| !path.is_empty())),
         ];
         let changed: Vec<_> = imds_only.into_iter().filter_map(|(name, changed)| changed.then_some(name)).collect();
+        let mut warnings = Vec::new();
         if !changed.is_empty() {
             warnings.push(format!(
                 "these settings matter only in NTH's IMDS mode, and have no effect: {}. The queue's rules decide which \

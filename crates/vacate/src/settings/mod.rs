@@ -3,6 +3,7 @@
 mod flags;
 pub mod go;
 mod legacy;
+mod renamed;
 #[cfg(test)]
 mod tests;
 
@@ -13,10 +14,12 @@ use tracing::Level;
 use vacate_cluster::{Connection, RateLimit};
 use vacate_core::{Config, Heartbeats, OwnPod, policy::Limits};
 
-use self::flags::{AwsFlags, HookFlags, MonitoringFlags, PolicyFlags, WebhookFlags};
 pub use self::flags::{Flags, KubernetesFlags};
+use self::{
+    flags::{AwsFlags, HookFlags, MonitoringFlags, PolicyFlags, WebhookFlags},
+    renamed::Renamed,
+};
 
-const DEFAULT_MANAGED_TAG: &str = "aws-node-termination-handler/managed";
 const LONGEST_HOOK: i64 = 172_800;
 const YEAR: i64 = 366 * 24 * 3600;
 
@@ -68,13 +71,15 @@ pub struct Listeners {
 impl Flags {
     pub fn settings(&self) -> Result<Settings> {
         let mut warnings = self.legacy_warnings()?;
-        let managed_tag = self.ownership.managed_tag.as_ref().or(self.legacy.managed_asg_tag.as_ref());
-        let case = self.case_config(&mut warnings)?;
-        let managed_tag = managed_tag.map_or(DEFAULT_MANAGED_TAG, String::as_str).to_owned();
+        let renamed = self.renamed(&mut warnings)?;
+        let case = self.case_config(&renamed, &mut warnings)?;
+        let managed_tag = renamed.managed_tag;
         ensure!(
             case.ignore_managed_tag || !managed_tag.is_empty(),
             "managed-tag is empty, so no instance would be handled"
         );
+        let webhook = self.webhook.config();
+        warnings.extend(webhook.as_ref().and_then(vacate_webhook::Config::warning));
         let kubernetes = &self.kubernetes;
         Ok(Settings {
             queue: self.aws.settings()?,
@@ -99,7 +104,7 @@ impl Flags {
             lease: kubernetes.lease()?.filter(|_| !case.dry_run),
             listeners: self.monitoring.listeners()?,
             events: self.monitoring.events()?.filter(|_| !case.dry_run),
-            webhook: self.webhook.config(),
+            webhook,
             log_fields_v2: self.monitoring.log_format_version >= 2,
             case,
             warnings,
@@ -114,20 +119,19 @@ impl Flags {
         level.with_context(|| format!("log-level is `{name}`, and must be debug, info, warn or error"))
     }
 
-    fn case_config(&self, warnings: &mut Vec<String>) -> Result<Config> {
-        let Self { drain, stages, ownership, legacy, kubernetes, maintenance, .. } = self;
+    fn case_config(&self, renamed: &Renamed, warnings: &mut Vec<String>) -> Result<Config> {
+        let Self { drain, stages, ownership, kubernetes, maintenance, .. } = self;
         let mut effect = drain.taint_effect.as_str();
         if !matches!(effect, "NoSchedule" | "PreferNoSchedule" | "NoExecute") {
             warnings.push(format!("taint-effect `{effect}` is unknown, so NoSchedule is used"));
             effect = "NoSchedule";
         }
-        let pod_grace = drain.pod_termination_grace_period.or(legacy.grace_period).filter(|seconds| *seconds >= 0);
+        let pod_grace = Some(renamed.pod_grace_seconds).filter(|seconds| *seconds >= 0);
         let delay = self.hooks.complete_lifecycle_action_delay_seconds.max(0);
         Ok(Config {
             dry_run: drain.dry_run,
             cordon_only: drain.cordon_only,
-            ignore_managed_tag: ownership.check_tag_before_draining.or(legacy.check_asg_tag_before_draining)
-                == Some(false),
+            ignore_managed_tag: !renamed.check_tag,
             claim_nodeless: ownership.delete_sqs_msg_if_node_not_found,
             taint_effect: drain.taint_node.then(|| effect.to_owned()),
             out_of_service_taint: drain.enable_out_of_service_taint,

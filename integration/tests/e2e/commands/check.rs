@@ -170,6 +170,12 @@ async fn settings_that_miss_their_mark_are_named() -> Result<()> {
     with("MANAGED_TAG", "typo").await?.expect("fail", "managed-tag", "typo");
     with("QUEUE_URL", &format!("{}.fifo", sandbox.aws.queue_url())).await?.expect("fail", "queue", "FIFO");
 
+    let template = sandbox.write_file("body", "{\"text\": \"Node: {{ .NodeName }}\nKind: {{ .Kind }}\"}")?;
+    let webhook = check(&sandbox).env("WEBHOOK_URL", "http://127.0.0.1:1/").env("WEBHOOK_TEMPLATE_FILE", template);
+    Report::of(webhook, 0).await?.expect("warn", "settings", "webhook-template-file gives no valid JSON");
+    let conflict = check(&sandbox).env("MANAGED_TAG", "new").args(["--managed-asg-tag=old"]);
+    Report::of(conflict, 3).await?.expect("fail", "settings", "managed-tag=new conflicts");
+
     let malformed = check(&sandbox).env("DRY_RUN", "maybe").run().await?;
     assert_eq!(malformed.status.code(), Some(1));
     assert_says(&malformed.stderr, "environment variable DRY_RUN is invalid");

@@ -71,10 +71,10 @@ async fn runs_on_the_environment_of_nths_chart_and_on_its_iam_policy() -> Result
 }
 
 #[tokio::test]
-async fn the_old_name_of_the_managed_tag_still_selects_instances() -> Result<()> {
+async fn the_old_name_of_the_managed_tag_selects_instances_beside_the_charts_default_for_the_new_one() -> Result<()> {
     let sandbox = Sandbox::start().await?;
     let (tagged, other) = (sandbox.add_node().unmanaged().tag("drain-me", "").await?, sandbox.add_node().await?);
-    let vacate = sandbox.controller().args(["-managed-asg-tag", "drain-me"]).start().await?;
+    let vacate = sandbox.controller().envs(CHART).args(["-managed-asg-tag", "drain-me"]).start().await?;
 
     sandbox.aws.send(messages::spot(&tagged.instance));
     sandbox.aws.send(messages::spot(&other.instance));

@@ -62,21 +62,60 @@ fn the_last_flag_beats_earlier_ones_and_the_variable_even_if_it_is_empty() {
     });
 }
 
+const OLD: &str = "--grace-period=5 --check-asg-tag-before-draining=false --managed-asg-tag=mine";
+const OLD_VARIABLES: [&str; 3] = ["GRACE_PERIOD", "CHECK_ASG_TAG_BEFORE_DRAINING", "MANAGED_ASG_TAG"];
+const NEW_VARIABLES: [&str; 3] = ["POD_TERMINATION_GRACE_PERIOD", "CHECK_TAG_BEFORE_DRAINING", "MANAGED_TAG"];
+const DEFAULTS: [&str; 3] = ["-1", "true", "aws-node-termination-handler/managed"];
+const CHANGED: [&str; 3] = ["5", "false", "mine"];
+
+fn variables(old: [&'static str; 3], new: [&'static str; 3]) -> Vec<(&'static str, &'static str)> {
+    OLD_VARIABLES.into_iter().zip(old).chain(NEW_VARIABLES.into_iter().zip(new)).collect()
+}
+
+/// The warnings, once all three settings are seen to have their [`CHANGED`] values.
+fn warnings_when_changed(arguments: &str) -> Vec<String> {
+    let settings = settings(arguments).unwrap();
+    assert_eq!((settings.case.pod_grace, settings.case.ignore_managed_tag), (Some(Duration::from_secs(5)), true));
+    assert_eq!(settings.managed_tag, "mine");
+    settings.warnings
+}
+
 #[test]
-fn an_old_name_counts_with_a_warning_only_if_the_new_one_is_not_given() {
-    const OLD: &str = "--grace-period=5 --check-asg-tag-before-draining=false --managed-asg-tag=old";
+fn an_old_name_counts_with_a_warning_even_beside_a_charts_default_for_the_new_one() {
+    let expected = [
+        "grace-period is deprecated: use pod-termination-grace-period",
+        "check-asg-tag-before-draining is deprecated: use check-tag-before-draining",
+        "managed-asg-tag is deprecated: use managed-tag",
+    ];
+    in_environment(&[], || assert_eq!(warnings_when_changed(OLD), expected));
+    in_environment(&variables([""; 3], DEFAULTS), || assert_eq!(warnings_when_changed(OLD), expected));
+    in_environment(&variables(CHANGED, DEFAULTS), || assert_eq!(warnings_when_changed(""), expected));
+}
+
+#[test]
+fn an_old_name_that_agrees_or_has_a_charts_default_is_not_worth_a_warning() {
+    for old in [DEFAULTS, CHANGED] {
+        in_environment(&variables(old, CHANGED), || assert_eq!(warnings_when_changed(""), [""; 0]));
+    }
+}
+
+#[test]
+fn an_old_name_and_a_new_one_that_conflict_are_refused_by_name() {
+    let refusal = |arguments: &str| settings(arguments).err().expect(arguments).to_string();
     in_environment(&[], || {
-        let expected = [
-            "grace-period is deprecated: use pod-termination-grace-period",
-            "check-asg-tag-before-draining is deprecated: use check-tag-before-draining",
-            "managed-asg-tag is deprecated: use managed-tag",
-        ];
-        assert_eq!(settings(OLD).unwrap().warnings, expected);
+        for (old, new) in [
+            ("grace-period=5", "pod-termination-grace-period=6"),
+            ("managed-asg-tag=a", "managed-tag=b"),
+            // No chart passes flags, so a default in one is meant.
+            ("check-asg-tag-before-draining=false", "check-tag-before-draining=true"),
+            ("check-asg-tag-before-draining=true", "check-tag-before-draining=false"),
+        ] {
+            let error = refusal(&format!("--{old} --{new}"));
+            assert!(error.contains(old) && error.contains(new), "{error}");
+        }
     });
-    let new = [("POD_TERMINATION_GRACE_PERIOD", "-1"), ("CHECK_TAG_BEFORE_DRAINING", "true"), ("MANAGED_TAG", "new")];
-    in_environment(&new, || {
-        let settings = settings(OLD).unwrap();
-        assert_eq!((settings.case.pod_grace, settings.case.ignore_managed_tag), (None, false));
-        assert_eq!((&*settings.managed_tag, settings.warnings.len()), ("new", 0));
+    in_environment(&[("MANAGED_TAG", "b")], || assert!(refusal("--managed-asg-tag=a").contains("conflicts")));
+    in_environment(&[("MANAGED_ASG_TAG", "a"), ("MANAGED_TAG", "b")], || {
+        assert!(refusal("").starts_with("managed-tag=b conflicts with its old name, managed-asg-tag=a"));
     });
 }
