@@ -2,6 +2,8 @@
 # docs/chart.md explains the chart, and `vacate --help` each setting. A duration is written like 90s or 2h30m.
 
 image:
+  # Put before a repository that names no registry.
+  registry: ""
   # Required: where you pushed the image.
   repository: ""
   # The chart's appVersion if empty.

@@ -1,7 +1,7 @@
 {{/* The values that go to the binary as they are. Each one's variable is its name in upper snake case. */}}
 {{- define "vacate.settings" -}}
 queueURL awsRegion awsEndpoint sqsMsgVisibilityTimeoutSec
-checkTagBeforeDraining managedTag clusterName deleteSqsMsgIfNodeNotFound checkASGTagBeforeDraining managedAsgTag
+checkTagBeforeDraining managedTag clusterName deleteSqsMsgIfNodeNotFound
 dryRun cordonOnly workers nodeTerminationGracePeriod podTerminationGracePeriod ignoreDaemonSets deleteLocalData
 taintNode taintEffect enableOutOfServiceTaint excludeFromLoadBalancers deleteTerminatedNodes
 stopPodsBeforeDeadline waitForVolumes volumeTimeout waitForLoadBalancers loadBalancerTimeout stopDaemonSetsLast
@@ -13,6 +13,7 @@ webhookTemplate
 logLevel jsonLogging logFormatVersion emitKubernetesEvents kubernetesEventsExtraAnnotations
 enablePrometheusServer prometheusServerPort
 kubeApiQps kubeApiBurst
+checkASGTagBeforeDraining managedAsgTag gracePeriod
 {{- end }}
 
 {{/* The variables that are kept in the chart's Secret, as JSON. */}}
@@ -42,7 +43,7 @@ kubeApiQps kubeApiBurst
 
 {{- define "vacate.extraEnvNames" -}}
 {{- $names := list }}
-{{- range .Values.extraEnv }}
+{{- range .Values.extraEnv | default list }}
 {{- $names = append $names .name }}
 {{- end }}
 {{- toJson $names }}
@@ -62,7 +63,7 @@ kubeApiQps kubeApiBurst
 {{- replace "$" "$$" . }}
 {{- else if kindIs "slice" . }}
 {{- include "vacate.text" (join "," .) }}
-{{- else if not (kindIs "invalid" .) }}
+{{- else if not (or (kindIs "invalid" .) (kindIs "map" .)) }}
 {{- /* Unlike toString, this writes a million without an exponent. */}}
 {{- toJson . }}
 {{- end }}

@@ -12,7 +12,7 @@
 
 {{- define "vacate.serviceAccountName" -}}
 {{- $account := .Values.serviceAccount }}
-{{- $account.name | default ($account.create | ternary (include "vacate.fullname" .) "default") }}
+{{- $account.name | default (empty $account.create | ternary "default" (include "vacate.fullname" .)) }}
 {{- end }}
 
 {{- define "vacate.selectorLabels" -}}
@@ -26,7 +26,7 @@ app.kubernetes.io/component: deployment
 {{- $root := first . }}
 {{- $labels := dict "app.kubernetes.io/version" $root.Chart.AppVersion }}
 {{- range list $root.Values.customLabels (last .) (include "vacate.selectorLabels" $root | fromYaml) }}
-{{- range $key, $value := . }}
+{{- range $key, $value := . | default dict }}
 {{- $_ := set $labels $key (toString $value) }}
 {{- end }}
 {{- end }}
@@ -49,14 +49,21 @@ annotations:
 {{- end }}
 {{- end }}
 
+{{/* What goes before the repository. One that starts with a host is complete, as it is to NTH's chart. */}}
+{{- define "vacate.registry" -}}
+{{- if and .Values.image.registry (not (regexMatch "^([^/]*[.:][^/]*|localhost)/" .Values.image.repository)) }}
+{{- trimSuffix "/" .Values.image.registry }}/
+{{- end }}
+{{- end }}
+
 {{- define "vacate.image" -}}
 {{- $image := .Values.image }}
-{{- $image.repository }}:{{ $image.tag | default .Chart.AppVersion }}{{ with $image.digest }}@{{ . }}{{ end }}
+{{- include "vacate.registry" . }}{{ $image.repository }}:{{ $image.tag | default .Chart.AppVersion }}{{ with $image.digest }}@{{ . }}{{ end }}
 {{- end }}
 
 {{/* Not empty if a switch is on. NTH's chart also takes switches in quotes, and "false" is true to a template. */}}
 {{- define "vacate.on" -}}
-{{ if eq (toString .) "true" }}true{{ end }}
+{{ if has (toString . | lower) (list "true" "t" "1") }}true{{ end }}
 {{- end }}
 
 {{/* Not empty if there is an election. */}}
@@ -66,6 +73,8 @@ annotations:
 
 {{/* What the schema cannot say, or not helpfully. */}}
 {{- define "vacate.validate" -}}
+{{- $_ := include "vacate.ignored" . }}
+{{- include "vacate.validateRenamed" . }}
 {{- if not (include "vacate.on" (ternary .Values.enableSqsTerminationDraining true (hasKey .Values "enableSqsTerminationDraining"))) }}
 {{- fail "enableSqsTerminationDraining is off, which asks for NTH's IMDS mode. vacate has only queue mode: remove this value and set queueURL" }}
 {{- end }}

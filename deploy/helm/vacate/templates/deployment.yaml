@@ -70,7 +70,7 @@ spec:
             limits:
               memory: 256Mi
             {{- end }}
-          {{- with .Values.securityContext }}
+          {{- with include "vacate.securityContext" . | fromJson }}
           securityContext:
             {{- toYaml . | nindent 12 }}
           {{- end }}

@@ -2,5 +2,5 @@
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  {{- include "vacate.metadata" (list . .Values.serviceAccount) | nindent 2 }}
+  {{- include "vacate.metadata" (list . (pick .Values.serviceAccount "name" "annotations")) | nindent 2 }}
 {{- end }}

@@ -2,7 +2,7 @@
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
-  {{- include "vacate.metadata" (list . .Values.serviceMonitor) | nindent 2 }}
+  {{- include "vacate.metadata" (list . (pick .Values.serviceMonitor "namespace" "labels")) | nindent 2 }}
 spec:
   namespaceSelector:
     matchNames: [{{ .Release.Namespace | quote }}]

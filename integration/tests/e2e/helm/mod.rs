@@ -1,6 +1,7 @@
 //! The Helm chart.
 
 pub mod chart;
+mod from_nth;
 mod install;
 mod objects;
 mod permissions;

@@ -89,8 +89,9 @@ fn every_value_is_documented() -> Result<()> {
 #[test]
 fn mistakes_are_refused_by_name() {
     let mistakes = [
-        (json!({"queueUrl": "https://queue.example/q"}), "queueUrl"),
-        (json!({"serviceMonitor": {"enabled": true}}), "enabled"),
+        (json!({"serviceMonitor": {"create": "false"}}), "create"),
+        (json!({"tolerations": {"operator": "Exists"}}), "tolerations"),
+        (json!({"resources": {"limit": {"cpu": 1}}}), "limit"),
         (json!({"queueURL": ""}), "queueURL is required"),
         (json!({"queueURL": "arn:aws:sqs:us-east-1:1:q"}), "queueURL"),
         (json!({"image": {"repository": ""}}), "image.repository is required"),
@@ -112,6 +113,25 @@ fn mistakes_are_refused_by_name() {
     for (values, cause) in mistakes {
         let error = Manifest::with(values.clone()).err().unwrap_or_else(|| panic!("{values} was accepted"));
         assert!(error.to_string().contains(cause), "{values}: {error}");
+    }
+}
+
+#[test]
+fn a_misspelt_name_is_refused_with_the_right_one() {
+    for (values, wrong, right) in [
+        (json!({"queueURL": "", "queueUrl": "https://queue.example/q"}), "queueUrl", "queueURL"),
+        (json!({"DRY_RUN": true}), "DRY_RUN", "dryRun"),
+        (json!({"cordonOnyl": true}), "cordonOnyl", "cordonOnly"),
+        (json!({"worker": 3}), "worker", "workers"),
+        (json!({"hartbeatIntervall": 30}), "hartbeatIntervall", "heartbeatInterval"),
+        (json!({"enablePolicy": true}), "enablePolicy", "enablePolicies"),
+        (json!({"urlWebhook": "u"}), "urlWebhook", "webhookURL"),
+        (json!({"managedASGTag": "a"}), "managedASGTag", "managedAsgTag"),
+        (json!({"image": {"tga": "1"}}), "image.tga", "image.tag"),
+        (json!({"serviceAccount": {"anotations": {}}}), "serviceAccount.anotations", "serviceAccount.annotations"),
+    ] {
+        let error = Manifest::with(values).err().expect(wrong).to_string();
+        assert!(error.contains(&format!("{wrong} is not a value of this chart. Write {right},")), "{error}");
     }
 }
 
