@@ -28,6 +28,7 @@ const OUTCOMES: &[(&str, &[&str])] = &[
     ("health-backup", &[]),
     ("health-closed", &["13 scheduled-change by 2030-01-29T04:00:00Z withdrawn"]),
     ("health-dedicated-host", &[]),
+    ("health-entity-arn", &["30 scheduled-change by 2030-01-29T04:00:00Z"]),
     ("health-issue", &[]),
     ("health-minimal", &["17 scheduled-change by 2030-01-29T04:00:00Z"]),
     (
@@ -120,6 +121,43 @@ fn a_lifecycle_action_has_the_same_token_by_each_route() {
 fn an_event_without_a_usable_time_counts_from_its_arrival() {
     let event = notices(&edited("spot-terminate", "/time", json!("soon"))).remove(0).event;
     assert_eq!((event.sent, event.deadline), (ARRIVED, Some(Timestamp::constant(2_000_000_120, 0))));
+}
+
+#[test]
+fn health_names_an_instance_by_id_or_arn_in_its_entities_or_else_its_resources() {
+    const ID: &str = "i-0abc0000000000031";
+    let named = |entities: Value, resources: Value| {
+        let mut body: Value = serde_json::from_str(&samples()["health-entity-arn"]).unwrap();
+        (body["detail"]["affectedEntities"], body["resources"]) = (entities, resources);
+        notices(&body.to_string()).iter().map(|notice| notice.instance.to_string()).collect::<Vec<_>>()
+    };
+    for (name, expected) in [
+        (ID.to_owned(), &[ID][..]),
+        (format!("arn:aws:ec2:us-east-1:123456789012:instance/{ID}"), &[ID]),
+        (format!("arn:aws-cn:ec2:cn-north-1:123456789012:instance/{ID}"), &[ID]),
+        (format!("arn:aws-us-gov:ec2:us-gov-west-1:123456789012:instance/{ID}"), &[ID]),
+        (format!("arn:aws:ssm:us-east-1:123456789012:managed-instance/{ID}"), &[]),
+        (format!("arn:aws:ec2:us-east-1:123456789012:instance/{ID}/more"), &[]),
+        (format!("other:instance/{ID}"), &[]),
+        ("arn:aws:ec2:us-east-1:123456789012:instance/*".to_owned(), &[]),
+    ] {
+        assert_eq!(named(json!([{"entityValue": name}]), json!([])), expected, "{name}");
+        assert_eq!(named(json!(null), json!([7, name, name])), expected, "{name}");
+        assert_eq!(named(json!([{"entityValue": name}, {"entityValue": ID}]), json!(["i-0abc0032"])), [ID], "{name}");
+    }
+}
+
+#[test]
+fn a_closed_health_event_is_withdrawn_for_its_resources() {
+    let notices = notices(&edited("health-closed", "/detail/affectedEntities", json!([])));
+    assert_eq!(notices.iter().map(|notice| notice.withdrawn).collect::<Vec<_>>(), [true]);
+}
+
+#[test]
+fn a_planned_lifecycle_event_asks_for_no_drain() {
+    for sample in ["health-entity-arn", "health-retirement"] {
+        assert_eq!(notices(&edited(sample, "/detail/eventTypeCode", json!("AWS_EC2_PLANNED_LIFECYCLE_EVENT"))), []);
+    }
 }
 
 #[test]

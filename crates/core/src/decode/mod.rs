@@ -100,7 +100,7 @@ fn unwrapped(fields: Fields<'_>, arrived: Timestamp) -> Result<Decoded, DecodeEr
         ("aws.autoscaling", _) if detail_type.ends_with("Lifecycle Action") || lifecycle::is_action(detail().ok()) => {
             lifecycle::action(detail()?, envelope)
         }
-        ("aws.health", "AWS Health Event") => health::event(detail()?, &envelope, fields.text("region")),
+        ("aws.health", "AWS Health Event") => health::event(fields, &envelope),
         (source, _) => Ok(irrelevant(&format!("`{detail_type}` from {source} asks for no drain"))),
     }
 }

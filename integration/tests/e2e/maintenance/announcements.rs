@@ -29,6 +29,25 @@ async fn every_instance_on_every_page_of_a_health_event_is_drained() -> Result<(
 }
 
 #[tokio::test]
+async fn an_instance_named_by_its_arn_is_drained_but_not_for_a_planned_lifecycle_event() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    let (retiring, aging) = (sandbox.add_node().await?, sandbox.add_node().await?);
+    sandbox.add_pod("web", &retiring).await?;
+    let _vacate = sandbox.controller().start().await?;
+
+    for (node, code) in
+        [(&retiring, "AWS_EC2_INSTANCE_RETIREMENT_SCHEDULED"), (&aging, "AWS_EC2_PLANNED_LIFECYCLE_EVENT")]
+    {
+        let arn = format!("arn:aws:ec2:us-east-1:123456789012:instance/{}", node.instance);
+        sandbox.aws.send(messages::health(&[&arn], code, in_hours(24)));
+    }
+
+    sandbox.wait_queue_empty().await?;
+    sandbox.wait_drained(&retiring).await?;
+    sandbox.expect_untouched(&aging).await
+}
+
+#[tokio::test]
 async fn polling_finds_maintenance_on_every_page_and_passes_over_what_is_finished() -> Result<()> {
     let sandbox = Sandbox::start().await?;
     sandbox.aws.set_page_size(1);
