@@ -3,6 +3,7 @@
 mod check;
 mod drill;
 mod policies;
+mod proxy;
 mod restore;
 mod status;
 
