@@ -7,11 +7,23 @@ use vacate_core::{
     policy::{DisruptionBudget, LabelSelector},
 };
 
-use crate::{
-    Cluster,
-    api::Call,
-    wire::{List, Object},
-};
+use crate::{Cluster, api::Call, wire::List};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Budget {
+    metadata: BudgetMetadata,
+    spec: BudgetSpec,
+    status: BudgetStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct BudgetMetadata {
+    namespace: String,
+    name: String,
+    generation: i64,
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -23,6 +35,7 @@ struct BudgetSpec {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct BudgetStatus {
+    observed_generation: i64,
     disruptions_allowed: i64,
     current_healthy: i64,
     desired_healthy: i64,
@@ -32,14 +45,14 @@ impl Cluster {
     /// All `PodDisruptionBudgets`, from the server's cache.
     pub async fn disruption_budgets(&self) -> Answer<Vec<DisruptionBudget>> {
         let call = Call::get("list poddisruptionbudgets", "/apis/policy/v1/poddisruptionbudgets?resourceVersion=0");
-        let list: List<Object<BudgetSpec, BudgetStatus>> = self.call(Lane::Patient.into(), call).await?.required()?;
-        let budget = |Object { metadata, spec, status }: Object<BudgetSpec, BudgetStatus>| DisruptionBudget {
+        let list: List<Budget> = self.call(Lane::Patient.into(), call).await?.required()?;
+        let budget = |Budget { metadata, spec, status }| DisruptionBudget {
             namespace: metadata.namespace,
             name: metadata.name,
             selector: spec.selector,
-            allows: status.disruptions_allowed > 0,
+            allows: status.observed_generation >= metadata.generation && status.disruptions_allowed > 0,
             allows_unready: spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
-                || status.current_healthy >= status.desired_healthy,
+                || (status.desired_healthy > 0 && status.current_healthy >= status.desired_healthy),
         };
         Ok(list.items.into_iter().map(budget).collect())
     }

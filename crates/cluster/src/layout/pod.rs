@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::{NamespaceResourceScope, api::core::v1, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde::{Deserialize, de::IgnoredAny};
 use vacate_core::{
-    Protection,
+    Owner,
     fit::{
         Amounts, Identity, Labels, Needs, NodeSelector, Placement, PodSelector, Progress, Role, Spread, Tenant, Term,
         Toleration,
@@ -21,6 +21,7 @@ use super::{
 use crate::wire::{Condition, MIRROR_ANNOTATION, Metadata, Object, Slim, resource};
 
 const DELETION_COST_ANNOTATION: &str = "controller.kubernetes.io/pod-deletion-cost";
+const SAFE_TO_EVICT_ANNOTATION: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 
 /// A pod, and where it is filed.
 #[derive(Clone, Debug)]
@@ -172,13 +173,17 @@ fn listed(Object { metadata, mut spec, status }: Object<Spec, Status>) -> Listed
     if matches!(status.phase.as_str(), "Succeeded" | "Failed") {
         return Listed { node, name, tenant: None };
     }
-    let role = match metadata.controller().as_ref().map(|owner| owner.kind.as_str()) {
+    let owner = metadata.controller();
+    let is_safe_to_evict = metadata.annotations.get(SAFE_TO_EVICT_ANNOTATION).is_some_and(|value| value == "true");
+    let role = match owner.as_ref().map(|owner| owner.kind.as_str()) {
         _ if metadata.annotations.contains_key(MIRROR_ANNOTATION) => Role::Fixture,
         Some("DaemonSet") => Role::Fixture,
         Some("StatefulSet") => Role::Stateful,
         Some(_) => Role::Replica,
+        None if is_safe_to_evict => Role::Replica,
         None => Role::Bare,
     };
+    let untrusted_controller = owner.filter(|_| role != Role::Fixture && !is_safe_to_evict).and_then(untrusted);
     if role == Role::Fixture && !node.is_empty() {
         // It names the node, which is all that keeps the pods of a DaemonSet from sharing their needs.
         spec.affinity.nodes.required = None;
@@ -192,6 +197,7 @@ fn listed(Object { metadata, mut spec, status }: Object<Spec, Status>) -> Listed
         role,
         progress: match node.is_empty() {
             _ if metadata.deletion_timestamp.is_some() => Progress::Terminating,
+            false if status.phase == "Pending" => Progress::Starting,
             false if has("Ready", "True") => Progress::Ready,
             false => Progress::Unready,
             true if !status.nominated_node_name.is_empty() => Progress::Nominated,
@@ -199,13 +205,22 @@ fn listed(Object { metadata, mut spec, status }: Object<Spec, Status>) -> Listed
             true => Progress::New,
         },
         claims: spec.volumes.iter().filter_map(claim).collect(),
-        protection: Protection::of(&metadata.annotations, status.start_time).map(Box::new),
+        protection: metadata.protection(status.start_time).map(Box::new),
         priority: spec.priority,
         deletion_cost: metadata.annotations.get(DELETION_COST_ANNOTATION).and_then(|it| it.parse().ok()).unwrap_or(0),
-        needs: Arc::new(needs(&metadata, spec, &status)),
+        needs: Arc::new(Needs { untrusted_controller, ..needs(&metadata, spec, &status) }),
         identity: Arc::new(Identity { namespace: metadata.namespace, labels: metadata.labels }),
     };
     Listed { node, name, tenant: Some(tenant) }
+}
+
+/// A controller's kind, unless it is known to replace an evicted pod. Others may fail instead, as a workflow does.
+fn untrusted(Owner { group, kind, .. }: Owner) -> Option<String> {
+    match (group.as_str(), kind.as_str()) {
+        ("" | "apps" | "batch", "ReplicaSet" | "ReplicationController" | "StatefulSet" | "Job") => None,
+        ("", _) => Some(kind),
+        _ => Some(format!("{kind}.{group}")),
+    }
 }
 
 fn needs(metadata: &Metadata, spec: Spec, status: &Status) -> Needs {
@@ -232,6 +247,7 @@ fn needs(metadata: &Metadata, spec: Spec, status: &Status) -> Needs {
         spreads: hard.map(|constraint| spread(metadata, constraint)).collect(),
         inline_disks: spec.volumes.iter().filter_map(|it| it.aws_elastic_block_store.map(|_| EBS_DRIVER)).collect(),
         unmodelled,
+        untrusted_controller: None,
     }
 }
 

@@ -7,7 +7,9 @@ use vacate_core::{
     policy::DisruptionBudget,
 };
 
-use crate::{Object, layout, node, pod, stays};
+use crate::{Object, fits, layout, node, pod, stays};
+
+const SAFE_TO_EVICT: &str = "metadata annotations cluster-autoscaler.kubernetes.io/safe-to-evict";
 
 fn load(pods: &[Object], budgets: &[DisruptionBudget]) -> Load {
     layout(&[&[node("a")], pods].concat()).load("a", &Budgets::new(budgets), Timestamp::UNIX_EPOCH).unwrap()
@@ -46,6 +48,51 @@ fn annotations_and_budgets_keep_a_node() {
         assert_eq!(obstacle.unwrap(), "budget guard allows no disruption of pod default/web");
     }
     assert_eq!(load(&[pod("web", "a").with("status", json!({}))], &[budget(of("web"), false)]).obstacle, None);
+}
+
+#[test]
+fn only_pods_that_kubernetes_own_controllers_replace_are_moved_unless_annotated() {
+    for (version, kind) in
+        [("apps/v1", "ReplicaSet"), ("v1", "ReplicationController"), ("apps/v1", "StatefulSet"), ("batch/v1", "Job")]
+    {
+        assert_eq!(load(&[pod("web", "a").owner_from(version, kind)], &[]).obstacle, None, "{kind}");
+    }
+    let step = |version, kind| pod("step", "a").owner_from(version, kind);
+    for (pod, why) in [
+        (step("argoproj.io/v1alpha1", "Workflow"), "is controlled by Workflow.argoproj.io, which may not replace it"),
+        (step("batch.volcano.sh/v1alpha1", "Job"), "is controlled by Job.batch.volcano.sh, which"),
+        (step("v1", "ConfigMap"), "is controlled by ConfigMap, which"),
+        (pod("step", "a").with("metadata ownerReferences", json!([])), "has no controller"),
+    ] {
+        let (plain, annotated) = ([pod.clone()], [pod.with(SAFE_TO_EVICT, "true")]);
+        let obstacle = load(&plain, &[]).obstacle.unwrap_or_default();
+        assert!(obstacle.starts_with(&format!("pod default/step {why}")), "{why}: {obstacle}");
+        stays(why, &plain);
+        assert_eq!(load(&annotated, &[]), Load { movable: 1, cost: 2.0, obstacle: None });
+        fits(&annotated);
+    }
+}
+
+#[test]
+fn another_controllers_pod_on_a_leaving_node_still_needs_room() {
+    let clone = pod("clone", "c").owner_from("apps.kruise.io/v1alpha1", "CloneSet").cpu("3");
+    let layout = layout(&[node("a"), node("b"), node("c"), pod("web", "b").cpu("3"), clone]);
+    assert!(layout.simulation(&["c"]).without(&["a"]).is_err());
+}
+
+#[test]
+fn a_pod_that_stays_is_protected_by_do_not_disrupt_and_not_by_safe_to_evict() {
+    for agent in [
+        pod("agent", "a").owner("DaemonSet"),
+        pod("agent", "a").owner_from("apps.kruise.io/v1alpha1", "DaemonSet"),
+        pod("agent", "a").owner_from("v1", "Node").with("metadata annotations kubernetes.io/config.mirror", "hash"),
+    ] {
+        let agent = agent.with(SAFE_TO_EVICT, "false");
+        let protected = agent.clone().with("metadata annotations vacate.dev/do-not-disrupt", "true");
+        assert_eq!(load(&[agent], &[]), Load { movable: 0, cost: 1.0, obstacle: None });
+        assert!(load(&[protected], &[]).obstacle.unwrap().ends_with("protected by vacate.dev/do-not-disrupt"));
+    }
+    assert!(load(&[pod("web", "a").with(SAFE_TO_EVICT, "false")], &[]).obstacle.unwrap().ends_with("safe-to-evict"));
 }
 
 #[test]

@@ -38,7 +38,12 @@ impl Object {
     }
 
     fn owner(self, kind: &str) -> Self {
-        self.with("metadata ownerReferences", json!([{"kind": kind, "name": "owner", "controller": true}]))
+        self.owner_from("apps/v1", kind)
+    }
+
+    fn owner_from(self, api_version: &str, kind: &str) -> Self {
+        let owner = json!({"apiVersion": api_version, "kind": kind, "name": "owner", "controller": true});
+        self.with("metadata ownerReferences", vec![owner])
     }
 
     fn terminating(self) -> Self {

@@ -71,7 +71,7 @@ pub struct Load {
     pub movable: usize,
     /// One, plus about one for each of them, as Karpenter reckons it.
     pub cost: f64,
-    /// The bare pod, budget, annotation or unmodelled constraint that keeps the node.
+    /// The bare pod, controller, budget, annotation or unmodelled constraint that keeps the node.
     pub obstacle: Option<String>,
 }
 
@@ -90,6 +90,7 @@ impl Layout {
                 labels: &pod.identity.labels,
                 protection: pod.protection.as_deref(),
                 stays: !pod.is_movable(),
+                pending: pod.progress == Progress::Starting,
                 ready: pod.progress == Progress::Ready,
                 is_replaced_first: false,
             };
@@ -116,6 +117,9 @@ impl Layout {
     pub(super) fn anchor(&self, node: &str, name: &str, pod: &Tenant) -> Option<String> {
         if !pod.is_movable() {
             return None;
+        }
+        if let Some(kind) = &pod.needs.untrusted_controller {
+            return Some(format!("pod {name} is controlled by {kind}, which may not replace it"));
         }
         // The scheduler would part two pods that share a disk, and then only one of them could start.
         let shared = pod.claims.iter().find(|claim| {

@@ -59,16 +59,18 @@ pub struct Needs {
     pub inline_disks: Vec<&'static str>,
     /// Why nobody can tell where its replacement would go; it follows the pod's name in a sentence.
     pub unmodelled: Option<&'static str>,
+    /// Its controller's kind, as `Kind.group`, if it needs to stay because an eviction might fail its work.
+    pub untrusted_controller: Option<String>,
 }
 
 /// What becomes of a pod in a drain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// Its controller replaces it as soon as it is evicted.
+    /// A replacement may need room as soon as it is evicted.
     Replica,
     /// Its `StatefulSet` replaces it once it is gone.
     Stateful,
-    /// Nothing replaces it.
+    /// Nothing replaces it, and it is not annotated as safe to evict.
     Bare,
     /// It belongs to its node, as those of a `DaemonSet` and mirror pods do.
     Fixture,
@@ -83,7 +85,9 @@ pub enum Progress {
     Refused,
     /// Other pods are being preempted for it.
     Nominated,
-    /// It has a node, and is not Ready.
+    /// It has a node, and its phase is still Pending.
+    Starting,
+    /// It has started, and is not Ready.
     Unready,
     /// It is Ready.
     Ready,

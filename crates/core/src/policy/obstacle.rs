@@ -16,13 +16,14 @@ pub struct DisruptionBudget {
     pub name: String,
     /// Its pods; without a selector, none.
     pub selector: Option<LabelSelector>,
-    /// Whether it allows a disruption now.
+    /// Whether it allows a disruption now. It does not while its status is about an earlier spec.
     pub allows: bool,
-    /// Whether it lets a pod that is not Ready go now.
+    /// Whether it lets a pod that is not Ready go now, whatever it `allows`.
     pub allows_unready: bool,
 }
 
-/// What decides whether a running pod may be evicted.
+/// What decides whether a pod that is neither finished nor terminating may be evicted.
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub(crate) struct Evictee<'a> {
     pub name: &'a dyn Display,
     pub namespace: &'a str,
@@ -30,6 +31,8 @@ pub(crate) struct Evictee<'a> {
     pub protection: Option<&'a Protection>,
     /// A drain leaves it where it is.
     pub stays: bool,
+    /// Its phase is Pending.
+    pub pending: bool,
     pub ready: bool,
     pub is_replaced_first: bool,
 }
@@ -39,9 +42,10 @@ pub fn obstacle(pod: &Pod, budgets: &[DisruptionBudget], is_replaced_first: bool
     if pod.finished || pod.deletion.is_some() {
         return None;
     }
-    let Pod { namespace, labels, protection, ready, .. } = pod;
-    let (protection, stays) = (protection.as_ref(), pod.stays());
-    Evictee { name: pod, namespace, labels, protection, stays, ready: *ready, is_replaced_first }.obstacle(budgets, now)
+    let Pod { namespace, labels, protection, .. } = pod;
+    let (protection, stays, pending, ready) = (protection.as_ref(), pod.stays(), pod.pending, pod.ready);
+    Evictee { name: pod, namespace, labels, protection, stays, pending, ready, is_replaced_first }
+        .obstacle(budgets, now)
 }
 
 impl Evictee<'_> {
@@ -54,16 +58,19 @@ impl Evictee<'_> {
         if let Some(protection) = self.protection.filter(|protection| protection.until > now) {
             return Some(format!("pod {pod} is protected by {}", protection.annotation));
         }
+        // From here on, the order is that of the API server's eviction handler.
+        if self.stays || self.pending {
+            return None;
+        }
         let mut covering = budgets.into_iter().filter(|budget| {
-            !self.stays
-                && budget.namespace == self.namespace
+            budget.namespace == self.namespace
                 && budget.selector.as_ref().is_some_and(|selector| selector.matches(self.labels))
         });
         match (covering.next()?, covering.next()) {
             (first, Some(second)) => {
                 Some(format!("pod {pod} is under two budgets, {} and {}", first.name, second.name))
             }
-            (budget, None) if budget.allows || self.is_replaced_first || (budget.allows_unready && !self.ready) => None,
+            (budget, None) if (budget.allows_unready && !self.ready) || budget.allows || self.is_replaced_first => None,
             (budget, None) => Some(format!("budget {} allows no disruption of pod {pod}", budget.name)),
         }
     }

@@ -135,7 +135,13 @@ impl Dice {
         // No such controller exists, so the judge is alone in replacing pods.
         let owner = json!({"apiVersion": "example.com/v1", "kind": "App", "name": app, "uid": app, "controller": true});
         let namespace = self.pick(&["default", "default", "default", "kube-public"]);
-        json!({"metadata": {"namespace": namespace, "labels": {"app": app}, "ownerReferences": [owner]}, "spec": spec})
+        let metadata = json!({
+            "namespace": namespace,
+            "labels": {"app": app},
+            "annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"},
+            "ownerReferences": [owner],
+        });
+        json!({"metadata": metadata, "spec": spec})
     }
 
     fn constrain_nodes(&mut self, spec: &mut Value) {

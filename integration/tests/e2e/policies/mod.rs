@@ -1,6 +1,7 @@
 //! Disruption policies, against groups that replace what is taken from them.
 
 mod budgets;
+mod forecasts;
 mod gatekeeper;
 mod neighbours;
 mod notices;

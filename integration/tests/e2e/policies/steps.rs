@@ -30,6 +30,19 @@ async fn nothing_is_drained_until_the_replacement_passes_the_readiness_gates() -
 }
 
 #[tokio::test]
+async fn a_daemon_that_is_not_safe_to_evict_does_not_block_a_roll() -> Result<()> {
+    let (sandbox, workers) = start(1).await?;
+    let agent = sandbox.add_daemon_pod("agent", &workers[0]);
+    agent.annotation("cluster-autoscaler.kubernetes.io/safe-to-evict", "false").await?;
+    apply(&sandbox, on_drift(1, json!({}))).await?;
+    release(&sandbox, Image::default());
+    let _vacate = sandbox.policy_controller().start().await?;
+
+    wait_terminated(&sandbox, &workers[0]).await?;
+    expect_clean_terminations(&sandbox)
+}
+
+#[tokio::test]
 async fn a_node_that_a_budget_or_an_annotation_would_block_is_passed_over_and_named() -> Result<()> {
     const DO_NOT_DISRUPT: &str = "vacate.dev/do-not-disrupt";
     let (sandbox, workers) = start(4).await?;

@@ -1,5 +1,6 @@
 //! What keeps a node, and how the status says so.
 
+use kube::api::{Patch, PatchParams};
 use serde_json::{Value, from_value, json};
 use vacate_sandbox::{
     Budget, Result,
@@ -9,6 +10,7 @@ use vacate_sandbox::{
 use super::support::*;
 
 const IQN: &str = "iqn.2001-04.com.example:disk";
+const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 
 #[tokio::test]
 async fn protection_zone_balance_and_the_minimum_each_keep_a_node() -> Result<()> {
@@ -82,4 +84,40 @@ async fn a_bare_pod_a_budget_and_an_unmodelled_constraint_each_keep_a_node() -> 
     sandbox.remove_budget("guarded").await?;
     wait_terminated(&sandbox, &workers[1]).await?;
     expect_clean_removals(&sandbox, 3)
+}
+
+#[tokio::test]
+async fn a_workflows_pod_keeps_its_node_until_it_is_annotated_safe_to_evict() -> Result<()> {
+    let (sandbox, workers) = start(2, 1).await?;
+    protect(&sandbox, &workers[1], true);
+    sandbox.add_pod("step", &workers[0]).await?;
+    // Were the manager that wrote the node to write the owner too, that alone would keep the node.
+    let as_argo = PatchParams { field_manager: Some("argo".into()), ..PatchParams::default() };
+    let set_metadata = async |metadata: Value| {
+        sandbox.pods().patch("step", &as_argo, &Patch::Merge(json!({"metadata": metadata}))).await
+    };
+    let owner =
+        json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "name": "ci", "uid": "1", "controller": true});
+    set_metadata(json!({"ownerReferences": [owner]})).await?;
+    apply(&sandbox, json!({"when": "Underutilized"})).await?;
+    let _vacate = sandbox.policy_controller().start().await?;
+
+    wait_kept(&sandbox, &workers[0], "pod default/step is controlled by Workflow.argoproj.io").await?;
+    expect_all_untouched(&sandbox, &workers).await?;
+
+    set_metadata(json!({"annotations": {SAFE_TO_EVICT: "true"}})).await?;
+    wait_terminated(&sandbox, &workers[0]).await?;
+    expect_clean_removals(&sandbox, 2)
+}
+
+#[tokio::test]
+async fn a_daemon_that_is_not_safe_to_evict_keeps_no_node() -> Result<()> {
+    let (sandbox, workers) = start(1, 1).await?;
+    sandbox.add_daemon_pod("agent", &workers[0]).annotation(SAFE_TO_EVICT, "false").await?;
+    sandbox.add_pod("static", &workers[0]).mirror().annotation(SAFE_TO_EVICT, "false").await?;
+    apply(&sandbox, json!({})).await?;
+    let _vacate = sandbox.policy_controller().start().await?;
+
+    wait_terminated(&sandbox, &workers[0]).await?;
+    expect_clean_removals(&sandbox, 1)
 }
