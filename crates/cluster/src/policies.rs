@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use futures::StreamExt;
 use http::Method;
 use jiff::Timestamp;
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray,
+};
 use kube::{
     Api, Client, CustomResource, CustomResourceExt,
     api::{ApiResource, DynamicObject},
@@ -52,7 +54,23 @@ struct Spec {
 
 /// The resource's definition, from which the chart's copy is generated.
 pub fn policy_crd() -> CustomResourceDefinition {
-    DisruptionPolicy::crd()
+    let mut crd = DisruptionPolicy::crd();
+    let schemas = crd.spec.versions.iter_mut().filter_map(|it| it.schema.as_mut()?.open_api_v3_schema.as_mut());
+    schemas.filter_map(|schema| schema.properties.as_mut()?.get_mut("status")).for_each(admit_unknown);
+    crd
+}
+
+/// Keeps the API server from pruning or refusing what a later release writes. Helm never upgrades a CRD, so any
+/// release may run under this one.
+fn admit_unknown(schema: &mut JSONSchemaProps) {
+    (schema.enum_, schema.required) = (None, None);
+    if let Some(fields) = &mut schema.properties {
+        schema.x_kubernetes_preserve_unknown_fields = Some(true);
+        fields.values_mut().for_each(admit_unknown);
+    }
+    if let Some(JSONSchemaPropsOrArray::Schema(item)) = &mut schema.items {
+        admit_unknown(item);
+    }
 }
 
 impl Cluster {

@@ -12,6 +12,7 @@ mod plan;
 mod selector;
 mod spec;
 mod status;
+mod unknown;
 mod values;
 
 use jiff::Timestamp;
@@ -72,7 +73,7 @@ impl Policy {
             groups: serde_json::from_value(spec["groups"].clone()).unwrap_or_default(),
             spec: replace_before.clone().transpose().and(parsed).and_then(PolicySpec::validated),
             replace_before: replace_before.and_then(Result::ok),
-            status: serde_json::from_value(object["status"].clone()).unwrap_or_default(),
+            status: PolicyStatus::read(&object["status"]),
         }
     }
 }

@@ -4,13 +4,17 @@
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, ser::Error};
+use serde_json::Value;
 
+use super::unknown::{Item, Unknown};
 use crate::{InstanceId, Why};
 
 /// What vacate sees and does under a policy.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
+// With `remote`, the derived code becomes a function that the real `Serialize` calls.
+#[serde(remote = "Self", default, rename_all = "camelCase")]
+#[schemars(rename = "PolicyStatus")]
 pub struct PolicyStatus {
     /// The generation of the spec that this is about.
     pub observed_generation: i64,
@@ -37,6 +41,9 @@ pub struct PolicyStatus {
     pub kept: Vec<Kept>,
     /// The groups that it covers.
     pub groups: Vec<GroupStatus>,
+    /// What a later release has stored, to be written back with the rest.
+    #[serde(skip)]
+    pub unknown: Unknown,
 }
 
 /// A condition, in the usual form.
@@ -123,7 +130,61 @@ pub struct GroupStatus {
     pub repeated_repairs: u32,
 }
 
+impl Item for Condition {
+    const KEY: &[&str] = &["type"];
+
+    fn is_known(&self) -> bool {
+        ["Valid", "Progressing", "Halted", "RepairAllowed", "Conflict"].contains(&self.r#type.as_str())
+    }
+}
+
+impl Item for Entry {
+    const KEY: &[&str] = &["instance", "reason"];
+}
+
+impl Item for Kept {
+    const KEY: &[&str] = &["node"];
+}
+
+impl Item for GroupStatus {
+    const KEY: &[&str] = &["name"];
+}
+
+impl Serialize for PolicyStatus {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut status = Self::serialize(self, serde_json::value::Serializer).map_err(S::Error::custom)?;
+        self.unknown.put_back(&mut status);
+        status.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for PolicyStatus {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Value::deserialize(deserializer).map(|status| Self::read(&status))
+    }
+}
+
 impl PolicyStatus {
+    /// Reads each field and each item by itself, so that one from a later release does not hide the others.
+    pub(super) fn read(status: &Value) -> Self {
+        let mut rest = Unknown::new(status);
+        Self {
+            observed_generation: rest.take("observedGeneration"),
+            replace_before: rest.take("replaceBefore"),
+            conditions: rest.take_list("conditions"),
+            nodes: rest.take("nodes"),
+            unhealthy: rest.take("unhealthy"),
+            outdated: rest.take("outdated"),
+            disrupted: rest.take("disrupted"),
+            allowed_disruptions: rest.take("allowedDisruptions"),
+            in_progress: rest.take_list("inProgress"),
+            would_disrupt: rest.take_list("wouldDisrupt"),
+            kept: rest.take_list("kept"),
+            groups: rest.take_list("groups"),
+            unknown: rest,
+        }
+    }
+
     /// The condition of this type.
     pub fn condition(&self, r#type: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.r#type == r#type)

@@ -6,3 +6,4 @@ mod policies;
 mod repair;
 mod roll;
 mod scale_down;
+mod status;

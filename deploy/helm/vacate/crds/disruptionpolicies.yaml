@@ -534,13 +534,8 @@ spec:
                     type:
                       description: Its type.
                       type: string
-                  required:
-                  - lastTransitionTime
-                  - message
-                  - reason
-                  - status
-                  - type
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
               disrupted:
                 default: 0
@@ -578,6 +573,7 @@ spec:
                       nullable: true
                       type: string
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
               inProgress:
                 default: []
@@ -603,42 +599,15 @@ spec:
                       type: string
                     phase:
                       description: How far it has got.
-                      enum:
-                      - Queued
-                      - Admitted
-                      - Settling
-                      - Launching
-                      - BeforeDrain
-                      - Draining
-                      - AfterDrain
-                      - Terminating
-                      - AfterTermination
                       type: string
                     reason:
                       description: Why it goes.
-                      enum:
-                      - Unhealthy
-                      - NeverJoined
-                      - Drifted
-                      - Expired
-                      - Requested
-                      - Rebalance
-                      - Maintenance
-                      - Empty
-                      - Underutilized
                       type: string
                     since:
                       description: When it got there.
                       type: string
-                  required:
-                  - admitted
-                  - group
-                  - instance
-                  - launchFirst
-                  - phase
-                  - reason
-                  - since
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
               kept:
                 default: []
@@ -652,10 +621,8 @@ spec:
                     reason:
                       description: What keeps it.
                       type: string
-                  required:
-                  - node
-                  - reason
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
               nodes:
                 default: 0
@@ -710,44 +677,18 @@ spec:
                       type: string
                     phase:
                       description: How far it has got.
-                      enum:
-                      - Queued
-                      - Admitted
-                      - Settling
-                      - Launching
-                      - BeforeDrain
-                      - Draining
-                      - AfterDrain
-                      - Terminating
-                      - AfterTermination
                       type: string
                     reason:
                       description: Why it goes.
-                      enum:
-                      - Unhealthy
-                      - NeverJoined
-                      - Drifted
-                      - Expired
-                      - Requested
-                      - Rebalance
-                      - Maintenance
-                      - Empty
-                      - Underutilized
                       type: string
                     since:
                       description: When it got there.
                       type: string
-                  required:
-                  - admitted
-                  - group
-                  - instance
-                  - launchFirst
-                  - phase
-                  - reason
-                  - since
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
             type: object
+            x-kubernetes-preserve-unknown-fields: true
         required:
         - spec
         title: DisruptionPolicy

@@ -3,6 +3,7 @@
 mod budgets;
 mod forecasts;
 mod gatekeeper;
+mod later_release;
 mod neighbours;
 mod notices;
 mod repair;

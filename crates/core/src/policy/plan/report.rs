@@ -130,6 +130,7 @@ impl Pass<'_> {
             would_disrupt,
             kept: self.notes.kept,
             groups: self.groups.into_iter().map(memory).collect(),
+            unknown: policy.status.unknown.clone(),
         }
     }
 

@@ -28,12 +28,13 @@ impl Statuses {
         Self { policies: Mutex::default(), failure: Mutex::default(), metrics: Arc::clone(&context.metrics) }
     }
 
-    /// Gives policies the statuses of the last pass. The cluster's copies lag, and count only for a new leader.
+    /// Gives policies the statuses of the last pass. The cluster's copies lag, and count only for a new leader and for
+    /// the parts that this release does not understand.
     pub fn recall(&self, policies: &mut [Policy]) {
         let known = self.policies.lock();
         for policy in policies {
             if let Some((before, _)) = known.get(&policy.uid) {
-                policy.status.clone_from(&before.status);
+                policy.status = PolicyStatus { unknown: policy.status.unknown.clone(), ..before.status.clone() };
             }
         }
     }
