@@ -1,7 +1,9 @@
 //! Disruption policies, against groups that replace what is taken from them.
 
 mod budgets;
+mod forecasts;
 mod gatekeeper;
+mod later_release;
 mod neighbours;
 mod notices;
 mod repair;
