@@ -64,6 +64,18 @@ impl Instances {
         Ok(found)
     }
 
+    /// The instances that hold any of up to [`Self::BATCH`] host names, whatever the domain.
+    pub async fn holding(&self, hosts: &[&str]) -> Answer<Vec<(InstanceId, Arc<Facts>)>> {
+        let mut found = Vec::new();
+        if !hosts.is_empty() {
+            let patterns: Vec<_> = hosts.iter().map(|host| format!("{host}.*")).collect();
+            let filter = filter("private-dns-name", patterns.iter().map(String::as_str));
+            self.each(filter, hosts.len(), |id, facts| found.push((id, Arc::new(facts)))).await?;
+        }
+        found.retain(|(_, facts)| facts.host().is_some());
+        Ok(found)
+    }
+
     /// All instances with the managed tag, in any state.
     pub async fn managed(&self) -> Answer<Vec<InstanceId>> {
         let mut found = Vec::new();

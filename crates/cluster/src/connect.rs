@@ -3,7 +3,7 @@
 //! kube's own client speaks HTTP/1.1, which takes a connection for each watch and cannot tell a quiet watch from a
 //! dead one. Over HTTP/2 a storm's watches share a few connections, and pings expose a hung one within seconds.
 
-use std::{net::Ipv6Addr, time::Duration};
+use std::{net::Ipv6Addr, sync::Arc, time::Duration};
 
 use http::Uri;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
@@ -16,6 +16,7 @@ use kube::{
     client::{Body, ConfigExt},
     config::{InClusterError, KubeConfigOptions, KubeconfigError},
 };
+use parking_lot::Mutex;
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 
 use crate::RateLimit;
@@ -23,6 +24,8 @@ use crate::RateLimit;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const PING_INTERVAL: Duration = Duration::from_millis(1500);
 const PING_TIMEOUT: Duration = Duration::from_millis(2500);
+/// The least number of streams that HTTP/2 servers allow on a connection is 100. More would wait without a word.
+const STREAMS_PER_CONNECTION: usize = 90;
 
 /// How to reach the API server.
 #[derive(Clone, Debug, Default)]
@@ -73,8 +76,34 @@ impl Connection {
     }
 }
 
+/// As many connections as are needed. Each request holds a reference to the client that it uses.
+pub(crate) struct Clients {
+    config: Config,
+    first: Arc<Client>,
+    further: Mutex<Vec<Arc<Client>>>,
+}
+
+impl Clients {
+    pub fn new(config: Config) -> Result<Self, ConnectError> {
+        Ok(Self { first: Arc::new(client(&config)?), config, further: Mutex::default() })
+    }
+
+    /// A client with room for one more stream.
+    pub fn with_room(&self) -> Arc<Client> {
+        let mut further = self.further.lock();
+        let has_room = |client: &&Arc<Client>| Arc::strong_count(client) <= STREAMS_PER_CONNECTION;
+        if let Some(client) = [&self.first].into_iter().chain(&*further).find(has_room) {
+            return Arc::clone(client);
+        }
+        // The same configuration made a client at start. Should it fail now, a crowded connection beats none.
+        let Ok(client) = client(&self.config).map(Arc::new) else { return Arc::clone(&self.first) };
+        further.push(Arc::clone(&client));
+        client
+    }
+}
+
 /// A client with a connection of its own.
-pub(crate) fn client(config: &Config) -> Result<Client, ConnectError> {
+fn client(config: &Config) -> Result<Client, ConnectError> {
     if config.proxy_url.is_some() {
         return Ok(Client::try_from(config.clone())?);
     }

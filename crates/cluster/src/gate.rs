@@ -1,15 +1,30 @@
 //! The queue for the API server: a bound on requests in flight, served by priority.
+//!
+//! A request that hangs in an admission webhook costs the server little, and must not cost its neighbours their turn.
+//! So it soon stops counting against the few that are sent at a time, and the requests of one namespace, node or
+//! workload can never take all the room that there is for slow ones.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    sync::Arc,
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tokio::{sync::oneshot, time::Instant};
 use vacate_core::case::{Lane, Priority};
 
 /// Enough to keep a distant server busy, and few enough that a newly doomed node soon gets its turn.
-const IN_FLIGHT: usize = 32;
-/// Slow work never fills the gate, so urgent work does not even wait for a request to end.
+const AT_A_TIME: usize = 32;
+/// Patient work never takes all of those, so urgent work does not even wait for a request to end.
 const RESERVED_FOR_URGENT: usize = 8;
+/// A request that has taken this long is slow.
+pub(crate) const SLOW: Duration = Duration::from_millis(250);
+/// Slow requests included. The server itself takes 200 writes at a time, unless it is told otherwise.
+const IN_FLIGHT: usize = 128;
+/// Neighbours may have this many requests in flight for each place that is still free.
+const SHARE: usize = 3;
 /// A longer pause would cost more of a two-minute warning than it saves the server.
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 
@@ -22,40 +37,61 @@ pub struct RateLimit {
     pub burst: u32,
 }
 
+/// What a request has in common with others that would be slow for the same reason.
+#[derive(Default)]
+pub(crate) struct Neighbours(Vec<u64>);
+
+impl Neighbours {
+    pub fn of<'a>(names: impl IntoIterator<Item = &'a str>) -> Self {
+        let hasher = BuildHasherDefault::<DefaultHasher>::default();
+        Self(names.into_iter().filter(|name| !name.is_empty()).map(|name| hasher.hash_one(name)).collect())
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct Gate(Arc<Mutex<State>>);
 
 struct State {
-    in_flight: usize,
+    /// By serial number, and so in the order in which they began.
+    in_flight: BTreeMap<u64, (Instant, Neighbours)>,
+    /// How many of them have each thing in common.
+    shares: HashMap<u64, usize>,
     /// The serial number keeps equals in the order of their arrival.
-    waiting: BTreeMap<(Priority, u64), oneshot::Sender<Permit>>,
+    waiting: BTreeMap<(Priority, u64), (oneshot::Sender<Permit>, Neighbours)>,
     serial: u64,
     rate_limit: Option<RateLimit>,
     /// When the rate limit's budget will be whole again.
     refilled: Instant,
     closed_until: Instant,
-    /// A timer will reopen the gate.
-    reopening: bool,
+    /// When a timer will next have the gate look at its queue.
+    alarm: Option<Instant>,
 }
 
 /// The right to one request in flight.
-pub(crate) struct Permit(Gate);
+pub(crate) struct Permit(Gate, u64);
 
 impl Gate {
     pub fn new(rate_limit: Option<RateLimit>) -> Self {
-        let (now, waiting) = (Instant::now(), BTreeMap::new());
-        let state =
-            State { in_flight: 0, waiting, serial: 0, rate_limit, refilled: now, closed_until: now, reopening: false };
+        let now = Instant::now();
+        let (in_flight, shares, waiting, serial, alarm) = Default::default();
+        let state = State { in_flight, shares, waiting, serial, rate_limit, refilled: now, closed_until: now, alarm };
         Self(Arc::new(Mutex::new(state)))
     }
 
     pub async fn enter(&self, priority: Priority) -> Option<Permit> {
+        self.enter_among(priority, Neighbours::default()).await
+    }
+
+    pub async fn enter_among(&self, priority: Priority, mut neighbours: Neighbours) -> Option<Permit> {
+        if priority.lane > Lane::Urgent {
+            neighbours.0.extend(Neighbours::of(["all that can wait"]).0);
+        }
         let (sender, receiver) = oneshot::channel();
         {
             let mut state = self.0.lock();
             state.serial += 1;
             let key = (priority, state.serial);
-            state.waiting.insert(key, sender);
+            state.waiting.insert(key, (sender, neighbours));
         }
         self.admit();
         receiver.await.ok()
@@ -69,27 +105,22 @@ impl Gate {
 
     fn admit(&self) {
         // The lock is not held while a permit is sent: if its waiter has left, it is dropped, which takes the lock.
-        while let Some(waiter) = self.next() {
-            drop(waiter.send(Permit(self.clone())));
+        while let Some((waiter, serial)) = self.next() {
+            drop(waiter.send(Permit(self.clone(), serial)));
         }
     }
 
-    fn next(&self) -> Option<oneshot::Sender<Permit>> {
+    fn next(&self) -> Option<(oneshot::Sender<Permit>, u64)> {
         let mut state = self.0.lock();
-        while state.waiting.first_key_value()?.1.is_closed() {
-            state.waiting.pop_first();
-        }
-        let urgent = state.waiting.first_key_value()?.0.0.lane <= Lane::Urgent;
-        if state.in_flight >= if urgent { IN_FLIGHT } else { IN_FLIGHT - RESERVED_FOR_URGENT } {
-            return None;
-        }
-        let now = Instant::now();
-        if state.closed_until > now {
-            if !std::mem::replace(&mut state.reopening, true) {
-                let (gate, until) = (self.clone(), state.closed_until);
+        let key = state.first_with_room()?;
+        let (now, opens) = (Instant::now(), state.opens_for(key.0.lane));
+        if opens > now {
+            if state.alarm.is_none_or(|alarm| alarm > opens) {
+                state.alarm = Some(opens);
+                let gate = self.clone();
                 tokio::spawn(async move {
-                    tokio::time::sleep_until(until).await;
-                    gate.0.lock().reopening = false;
+                    tokio::time::sleep_until(opens).await;
+                    gate.0.lock().alarm.take_if(|alarm| *alarm == opens);
                     gate.admit();
                 });
             }
@@ -100,14 +131,48 @@ impl Gate {
             let saved_up = interval.saturating_mul(burst.saturating_sub(1));
             state.closed_until = state.refilled.checked_sub(saved_up).unwrap_or(now);
         }
-        state.in_flight += 1;
-        state.waiting.pop_first().map(|(_, waiter)| waiter)
+        let (waiter, neighbours) = state.waiting.remove(&key)?;
+        neighbours.0.iter().for_each(|name| *state.shares.entry(*name).or_default() += 1);
+        state.serial += 1;
+        let serial = state.serial;
+        state.in_flight.insert(serial, (now, neighbours));
+        Some((waiter, serial))
+    }
+}
+
+impl State {
+    /// The most pressing waiter whose neighbours have left room for it.
+    fn first_with_room(&mut self) -> Option<(Priority, u64)> {
+        let room = SHARE * (IN_FLIGHT - self.in_flight.len());
+        loop {
+            let taken =
+                |neighbours: &Neighbours| neighbours.0.iter().filter_map(|it| self.shares.get(it)).sum::<usize>();
+            let (&key, (waiter, _)) =
+                self.waiting.iter().find(|(_, (waiter, them))| waiter.is_closed() || taken(them) < room)?;
+            if !waiter.is_closed() {
+                return Some(key);
+            }
+            self.waiting.remove(&key);
+        }
+    }
+
+    /// When a request of this lane can go, unless another ends before.
+    fn opens_for(&self, lane: Lane) -> Instant {
+        let at_a_time = if lane <= Lane::Urgent { AT_A_TIME } else { AT_A_TIME - RESERVED_FOR_URGENT };
+        let in_the_way = self.in_flight.values().nth_back(at_a_time - 1);
+        in_the_way.map_or(self.closed_until, |(began, _)| self.closed_until.max(*began + SLOW))
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.0.0.lock().in_flight -= 1;
+        let mut state = self.0.0.lock();
+        for name in state.in_flight.remove(&self.1).into_iter().flat_map(|(_, neighbours)| neighbours.0) {
+            if let Some(count) = state.shares.remove(&name).filter(|count| *count > 1) {
+                state.shares.insert(name, count - 1);
+            }
+        }
+        drop(state);
         self.0.admit();
     }
 }
@@ -126,7 +191,7 @@ mod tests {
     #[tokio::test]
     async fn the_earliest_deadline_goes_first_and_a_waiter_that_left_is_skipped() {
         let gate = Gate::new(None);
-        let mut held = join_all((0..IN_FLIGHT).map(|_| gate.enter(due(0)))).await;
+        let mut held = join_all((0..AT_A_TIME).map(|_| gate.enter(due(0)))).await;
         let [mut late, mut early, mut left] = [9, 5, 1].map(|second| Box::pin(gate.enter(due(second))));
         for waiter in [&mut late, &mut early, &mut left] {
             assert!(waiter.now_or_never().is_none());
@@ -142,9 +207,20 @@ mod tests {
     #[tokio::test]
     async fn patient_work_leaves_room_for_urgent_work() {
         let gate = Gate::new(None);
-        let admitted: Vec<_> = (0..IN_FLIGHT).filter_map(|_| gate.enter(Lane::Patient.into()).now_or_never()).collect();
-        assert_eq!(admitted.len(), IN_FLIGHT - RESERVED_FOR_URGENT);
+        let admitted: Vec<_> = (0..AT_A_TIME).filter_map(|_| gate.enter(Lane::Patient.into()).now_or_never()).collect();
+        assert_eq!(admitted.len(), AT_A_TIME - RESERVED_FOR_URGENT);
         assert!(gate.enter(due(0)).now_or_never().is_some());
+    }
+
+    #[tokio::test]
+    async fn requests_that_hang_leave_room_for_all_but_their_neighbours() {
+        let gate = Gate::new(None);
+        let enter = |second, namespace, node| gate.enter_among(due(second), Neighbours::of([namespace, node]));
+        let _hanging = join_all((0..77).map(|_| enter(0, "shop", "a"))).await;
+        let mut neighbour = Box::pin(enter(0, "shop", "a"));
+        assert!((&mut neighbour).now_or_never().is_none());
+        let others = join_all([enter(9, "shop", "b"), enter(9, "mail", "a"), enter(9, "mail", "b")]).await;
+        assert!(others.iter().all(Option::is_some) && neighbour.now_or_never().is_none());
     }
 
     #[tokio::test]

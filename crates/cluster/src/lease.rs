@@ -13,7 +13,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
 };
 use serde_json::json;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use vacate_core::Answer;
 
 use crate::{Cluster, api::Call};
@@ -24,7 +24,7 @@ const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const RENEW_INTERVAL: Duration = Duration::from_secs(2);
 /// How often a standby looks, which bounds the gap after a clean stop.
 const STANDBY_INTERVAL: Duration = Duration::from_millis(500);
-const CALL_TIMEOUT: Duration = Duration::from_secs(3);
+const READ_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// One process's part in an election.
 pub struct Election {
@@ -52,16 +52,17 @@ impl Election {
 
     /// Renews the Lease, and returns when this process can no longer be sure that it leads.
     pub async fn hold(&mut self) {
-        let mut pause = RENEW_INTERVAL;
+        // From the last renewal's start, so that a slow one leaves the next all the time there is.
+        let mut next = self.renewed + RENEW_INTERVAL;
         loop {
             let deadline = self.renewed + RENEW_DEADLINE;
             let renewal = timeout_at(deadline, async {
-                sleep(pause).await;
+                sleep_until(next).await;
                 self.claim().await
             });
-            pause = match renewal.await {
-                Ok(Ok(true)) => RENEW_INTERVAL,
-                Ok(Err(_)) => STANDBY_INTERVAL,
+            next = match renewal.await {
+                Ok(Ok(true)) => self.renewed + RENEW_INTERVAL,
+                Ok(Err(_)) => Instant::now() + STANDBY_INTERVAL,
                 Ok(Ok(false)) | Err(_) => return,
             };
         }
@@ -117,7 +118,7 @@ impl Election {
 
     async fn read(&self) -> Answer<Option<Lease>> {
         let path = format!("{}/{}", self.collection(), self.name);
-        Ok(self.cluster.call_now(Call::get("get leases", &path), CALL_TIMEOUT).await?.found())
+        Ok(self.cluster.call_now(Call::get("get leases", &path), READ_TIMEOUT).await?.found())
     }
 
     /// Returns false if someone else wrote first.
@@ -126,8 +127,9 @@ impl Election {
             Some(_) => ("update leases", Method::PUT, format!("{}/{}", self.collection(), self.name)),
             None => ("create leases", Method::POST, self.collection()),
         };
+        // While a fail-open webhook is down, every write is slow. Trying again sooner would get none through.
         let reply =
-            self.cluster.call_now::<Lease>(Call::write(action, method, &path, json!(lease)), CALL_TIMEOUT).await?;
+            self.cluster.call_now::<Lease>(Call::write(action, method, &path, json!(lease)), RENEW_DEADLINE).await?;
         Ok(reply.found().is_some())
     }
 }

@@ -15,7 +15,9 @@ mod lease;
 mod nodes;
 mod pods;
 mod policies;
+mod refusal;
 mod surge;
+mod turns;
 mod volumes;
 mod wire;
 
@@ -28,4 +30,5 @@ pub use inspect::{Access, ServiceAccount};
 pub use layout::{LayoutCache, LayoutReader};
 pub use lease::Election;
 pub use policies::policy_crd;
+pub use surge::Replicas;
 pub use volumes::{Attachment, Claim};

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use http::Method;
 use kube::{api::ListParams, core::Request};
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use vacate_core::{
     Answer, Failure, LOAD_BALANCER_LABEL, LOAD_BALANCER_LABEL_VALUE, Node, Patch, RECORD_ANNOTATION,
@@ -35,6 +36,14 @@ impl Cluster {
         Ok(node.filter(|node| node.uid == patch.base.uid))
     }
 
+    /// Deletes this very Node, unless it has changed since. Returns whether it did.
+    pub async fn delete_node(&self, node: &Node) -> Answer<bool> {
+        let path = format!("/api/v1/nodes/{}", node.name);
+        let body = json!({"preconditions": {"uid": node.uid, "resourceVersion": node.version.to_string()}});
+        let call = Call::write("delete nodes", Method::DELETE, &path, body);
+        Ok(self.call::<IgnoredAny>(Lane::Background.into(), call).await?.found().is_some())
+    }
+
     /// The Node of this name.
     pub async fn node(&self, name: &str, priority: Priority) -> Answer<Option<Arc<Node>>> {
         let reply = self.call::<Slim<Node>>(priority, Call::get("get nodes", &format!("/api/v1/nodes/{name}"))).await?;
@@ -62,15 +71,15 @@ pub(crate) fn list_path(collection: &str, params: &ListParams) -> Answer<String>
 }
 
 fn merge_patch(patch: &Patch) -> Value {
-    let record = patch.record.as_ref().map(|record| json!(record).to_string());
     // Taints are replaced whole, and the record says which marks are ours: both hold only for the version they came from.
-    let mut json = json!({
-        "metadata": {"resourceVersion": patch.base.version.to_string(), "annotations": {RECORD_ANNOTATION: record}},
-    });
-    if let Stored::Unreadable(unreadable) = &patch.base.stored {
-        // All annotations share 256 KiB, and the new record must fit.
-        json["metadata"]["annotations"][UNREADABLE_RECORD_ANNOTATION] =
-            vacate_core::excerpt(&unreadable.0, 64 << 10).into();
+    let mut json = json!({"metadata": {"resourceVersion": patch.base.version.to_string()}});
+    if patch.record.as_ref() != patch.base.stored.record() {
+        let annotations = &mut json["metadata"]["annotations"];
+        annotations[RECORD_ANNOTATION] = patch.record.as_ref().map(|record| json!(record).to_string()).into();
+        if let Stored::Unreadable(unreadable) = &patch.base.stored {
+            // All annotations share 256 KiB, and the new record must fit.
+            annotations[UNREADABLE_RECORD_ANNOTATION] = vacate_core::excerpt(&unreadable.0, 64 << 10).into();
+        }
     }
     if let Some(present) = patch.scale_down_disabled {
         json["metadata"]["annotations"][SCALE_DOWN_DISABLED_ANNOTATION] = present.then_some("true").into();

@@ -1,12 +1,15 @@
 //! Watching and evicting the pods of one node.
 
-use std::{mem, time::Duration};
+use std::{
+    mem,
+    time::{Duration, Instant},
+};
 
 use futures::{Stream, StreamExt, stream};
 use http::Method;
 use kube::{
     Api, Client,
-    api::ListParams,
+    api::{ListParams, VersionMatch},
     runtime::watcher::{self, Event, watcher},
 };
 use serde::de::IgnoredAny;
@@ -18,12 +21,17 @@ use vacate_core::{
 
 use crate::{
     Cluster,
-    api::{Call, Reply, TIMEOUT, is_name, watch_failure},
+    api::{Call, Reply, TIMEOUT, WRITE_TIMEOUT, is_name, watch_failure},
+    gate::Neighbours,
     nodes::list_path,
+    turns::Turn,
     wire::{List, Slim, version},
 };
 
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
+/// How long the server's cache is given to catch up, and how long it is not asked again if it does not.
+const CACHE_WAIT: Duration = Duration::from_millis(300);
+const CACHE_DISTRUST: Duration = Duration::from_secs(10);
 
 impl Cluster {
     /// The node's pods, and then every change to them, for as long as the stream is kept.
@@ -85,14 +93,32 @@ impl Cluster {
             }
         });
         let changes = changes.take_while(|input| std::future::ready(input.is_some())).filter_map(std::future::ready);
-        stream::iter([DrainInput::Reset(pods)]).chain(changes).boxed()
+        stream::iter([DrainInput::Reset(pods)]).chain(changes).chain(stream::iter([DrainInput::Unwatched])).boxed()
     }
 
     /// The node's pods as they are now, and the resource version of that moment.
     pub async fn list_pods(&self, node: &str, priority: Priority) -> Answer<(Vec<Pod>, u64)> {
         let path = list_path("/api/v1/pods", &ListParams::default().fields(&on_node(node)))?;
-        let list: List<Slim<Pod>> = self.call(priority, Call::get("list pods", &path)).await?.required()?;
-        Ok((list.items.into_iter().map(|pod| pod.object).collect(), version(list.metadata.resource_version.as_deref())))
+        self.call(priority, Call::get("list pods", &path)).await?.required().map(pods_and_version)
+    }
+
+    /// Like [`Self::list_pods`], from the server's cache if that has reached `fence`.
+    ///
+    /// Before Kubernetes 1.31, or with an old etcd, a consistent list scans every pod in the cluster. On just those
+    /// servers the cache advances only when some pod changes, and a list waits 3 s for that before it fails.
+    pub async fn list_pods_since(&self, node: &str, fence: u64, priority: Priority) -> Answer<(Vec<Pod>, u64)> {
+        if self.0.cache_lagged.lock().is_none_or(|lagged| lagged.elapsed() > CACHE_DISTRUST) {
+            let params = ListParams::default().fields(&on_node(node)).at(&fence.to_string());
+            let path = list_path("/api/v1/pods", &params.matching(VersionMatch::NotOlderThan))?;
+            let _permit = self.0.gate.enter(priority).await;
+            let listed =
+                tokio::time::timeout(CACHE_WAIT, Box::pin(self.call_now(Call::get("list pods", &path), TIMEOUT)));
+            if let Ok(Ok(Reply::Ok(list))) = listed.await {
+                return Ok(pods_and_version(list));
+            }
+            *self.0.cache_lagged.lock() = Some(Instant::now());
+        }
+        self.list_pods(node, priority).await
     }
 
     /// The current resource version of pods, from a consistent list that reads a single key.
@@ -105,8 +131,31 @@ impl Cluster {
 
     /// Evicts this very pod, and not a later one of the same name.
     pub async fn evict(&self, pod: &Pod, grace: Option<Duration>, priority: Priority) -> Eviction {
+        match self.0.turns.take(pod, priority).await {
+            Ok(turn) => self.evict_in_turn(turn, pod, grace, priority).await,
+            Err(refusal) => Eviction::Budget(refusal),
+        }
+    }
+
+    /// Like [`Self::evict`], for a pod that may be gone. Its budget would be charged for a later one of the same name.
+    pub async fn read_and_evict(&self, pod: &Pod, grace: Option<Duration>, priority: Priority) -> Eviction {
+        let turn = match self.0.turns.take(pod, priority).await {
+            Ok(turn) => turn,
+            Err(refusal) => return Eviction::Budget(refusal),
+        };
+        let path = format!("/api/v1/namespaces/{}/pods/{}", pod.namespace, pod.name);
+        let runs = |found: Slim<Pod>| found.object.uid == pod.uid && found.object.deletion.is_none();
+        match self.call(priority, Call::get("get pods", &path)).await.map(|reply| reply.found().is_some_and(runs)) {
+            Ok(false) => Eviction::Gone,
+            // The pod matters more than its budget's count, so a read that fails holds nothing up.
+            Ok(true) | Err(_) => self.evict_in_turn(turn, pod, grace, priority).await,
+        }
+    }
+
+    async fn evict_in_turn(&self, turn: Turn, pod: &Pod, grace: Option<Duration>, priority: Priority) -> Eviction {
+        let workload = pod.owner.as_ref().map(|owner| owner.uid.as_str()).unwrap_or_default();
+        let permit = self.0.gate.enter_among(priority, Neighbours::of([&pod.namespace, &pod.node, workload])).await;
         let path = format!("/api/v1/namespaces/{}/pods/{}/eviction", pod.namespace, pod.name);
-        let permit = self.0.gate.enter(priority).await;
         let body = json!({
             "apiVersion": "policy/v1",
             "kind": "Eviction",
@@ -118,9 +167,11 @@ impl Cluster {
         let cluster = self.clone();
         let eviction = self.0.evictions.spawn(async move {
             let _permit = permit;
-            cluster.call_now(Call::write("create pods/eviction", Method::POST, &path, body), TIMEOUT).await
+            cluster.call_now(Call::write("create pods/eviction", Method::POST, &path, body), WRITE_TIMEOUT).await
         });
-        removal(eviction.await.unwrap_or_else(|error| Err(Failure::unavailable(&error))))
+        let answer = removal(eviction.await.unwrap_or_else(|error| Err(Failure::unavailable(&error))));
+        turn.end(pod, &answer);
+        answer
     }
 
     /// Waits for the evictions in flight, before the process ends.
@@ -145,6 +196,10 @@ impl Cluster {
         let reply = self.call::<IgnoredAny>(Lane::Urgent.into(), Call::get("get daemonsets", &path)).await?;
         Ok(reply.found().is_some())
     }
+}
+
+fn pods_and_version(list: List<Slim<Pod>>) -> (Vec<Pod>, u64) {
+    (list.items.into_iter().map(|pod| pod.object).collect(), version(list.metadata.resource_version.as_deref()))
 }
 
 fn removal(reply: Answer<Reply<IgnoredAny>>) -> Eviction {

@@ -1,14 +1,13 @@
 //! The calls that start a pod's replacement first.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
-use http::Method;
 use jiff::Timestamp;
 use kube::api::ListParams;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 use vacate_core::{
-    Answer, Detached, Failure, FailureKind, Pod, TEMPLATE_HASH_LABEL,
+    Answer, Detached, Failure, FailureKind, Owner, Pod, TEMPLATE_HASH_LABEL,
     case::{Lane, Priority, SurgeVerdict},
 };
 
@@ -48,6 +47,21 @@ struct Template {
 #[serde(default)]
 struct TemplateMetadata {
     annotations: BTreeMap<String, String>,
+}
+
+/// How many pods a `ReplicaSet` wants, and which it has Ready.
+#[derive(Clone, Debug, Default)]
+pub struct Replicas {
+    wanted: usize,
+    /// By UID.
+    serving: Arc<[String]>,
+}
+
+impl Replicas {
+    /// Whether they are enough without this pod.
+    pub fn replace(&self, pod: &Pod) -> bool {
+        self.serving.iter().filter(|uid| **uid != pod.uid).count() >= self.wanted
+    }
 }
 
 fn opts_in(workload: &Workload) -> bool {
@@ -100,30 +114,51 @@ impl Cluster {
     /// Makes the pod's `ReplicaSet` let go of it, and notes on the pod how to undo that.
     pub async fn detach(&self, pod: &Pod, priority: Priority) -> Answer<()> {
         let Some((owner, hash)) = pod.replica_set() else { return Ok(()) };
-        let detached = Detached { replica_set: owner.name.clone(), hash: hash.to_owned(), since: Timestamp::now() };
-        self.relabel(pod, None, Some(json!(detached).to_string()), priority).await
+        let replica_set =
+            self.workload("get replicasets", &pod.namespace, "replicasets", &owner.name, priority).await?;
+        let note = |deployment| {
+            let (replica_set, hash) = (owner.name.clone(), hash.to_owned());
+            Some(json!(Detached { replica_set, hash, since: Timestamp::now(), deployment }).to_string())
+        };
+        // Argo CD prunes a pod that has its application's label and no owner. One that is not a controller will do.
+        if let Some(Owner { kind, name, uid, .. }) = replica_set.and_then(|set| set.metadata.controller()) {
+            let reference = json!({"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": uid});
+            match self.relabel(pod, None, note(Some(uid)), Some(reference), priority).await {
+                // Some clusters let only those who may delete a pod change its owners.
+                Err(failure) if failure.is_refusal() => {}
+                answer => return answer,
+            }
+        }
+        self.relabel(pod, None, note(None), None, priority).await
     }
 
     /// Undoes [`Self::detach`]. The `ReplicaSet` then has a pod too many, and removes one.
     pub async fn reattach(&self, pod: &Pod, priority: Priority) -> Answer<()> {
-        self.relabel(pod, pod.detached.as_ref().map(|detached| detached.hash.as_str()), None, priority).await
+        let Some(Detached { hash, deployment, .. }) = &pod.detached else { return Ok(()) };
+        let reference = deployment.as_ref().map(|uid| json!({"$patch": "delete", "uid": uid}));
+        self.relabel(pod, Some(hash), None, reference, priority).await
     }
 
     /// Whether a detached pod's `ReplicaSet` has all its pods Ready without it.
     pub async fn is_replaced(&self, pod: &Pod, priority: Priority) -> Answer<bool> {
-        let Some(detached) = &pod.detached else { return Ok(true) };
+        Ok(self.replicas(pod, priority).await?.replace(pod))
+    }
+
+    /// The pods of a detached pod's `ReplicaSet`. One answer does for all that were detached from it.
+    pub async fn replicas(&self, pod: &Pod, priority: Priority) -> Answer<Replicas> {
+        let Some(detached) = &pod.detached else { return Ok(Replicas::default()) };
         let replica_set =
             self.workload("get replicasets", &pod.namespace, "replicasets", &detached.replica_set, priority).await?;
-        let Some(replica_set) = replica_set else { return Ok(true) };
+        let Some(replica_set) = replica_set else { return Ok(Replicas::default()) };
         // Its status would still count the old pod for a moment, so the pods are counted here.
         let params = ListParams::default().labels(&format!("{TEMPLATE_HASH_LABEL}={}", detached.hash)).match_any();
         let path = list_path(&format!("/api/v1/namespaces/{}/pods", pod.namespace), &params)?;
         let pods: List<Slim<Pod>> = self.call(priority, Call::get("list pods", &path)).await?.required()?;
-        let serving = pods.items.iter().map(|other| &other.object).filter(|other| {
+        let serving = pods.items.into_iter().map(|other| other.object).filter(|other| {
             let owned = other.owner.as_ref().is_some_and(|owner| owner.uid == replica_set.metadata.uid);
-            owned && other.ready && other.deletion.is_none() && other.uid != pod.uid
+            owned && other.ready && other.deletion.is_none()
         });
-        Ok(serving.count() >= replica_set.spec.replicas)
+        Ok(Replicas { serving: serving.map(|other| other.uid).collect(), wanted: replica_set.spec.replicas })
     }
 
     async fn workload(
@@ -141,13 +176,23 @@ impl Cluster {
         Ok(self.call(priority, Call::get(action, &path)).await?.found())
     }
 
-    async fn relabel(&self, pod: &Pod, hash: Option<&str>, note: Option<String>, priority: Priority) -> Answer<()> {
+    async fn relabel(
+        &self,
+        pod: &Pod,
+        hash: Option<&str>,
+        note: Option<String>,
+        owner: Option<Value>,
+        priority: Priority,
+    ) -> Answer<()> {
         let path = format!("/api/v1/namespaces/{}/pods/{}", pod.namespace, pod.name);
         // The UID cannot be changed, so naming it makes the patch fail on a later pod of the same name.
-        let body: Value = json!({
+        let mut body = json!({
             "metadata": {"uid": pod.uid, "labels": {TEMPLATE_HASH_LABEL: hash}, "annotations": {DETACHED_ANNOTATION: note}},
         });
-        match self.call::<IgnoredAny>(priority, Call::write("patch pods", Method::PATCH, &path, body)).await? {
+        if let Some(owner) = owner {
+            body["metadata"]["ownerReferences"] = json!([owner]);
+        }
+        match self.call::<IgnoredAny>(priority, Call::strategic_patch("patch pods", &path, body)).await? {
             Reply::Conflict => Err(Failure::new(FailureKind::Unavailable, "the pod keeps changing")),
             _ => Ok(()),
         }

@@ -150,10 +150,19 @@ struct NodeSpec {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct NodeStatus {
-    conditions: Vec<NodeCondition>,
+    conditions: Vec<ReportedCondition>,
     addresses: Vec<Address>,
     node_info: NodeInfo,
     volumes_attached: Vec<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ReportedCondition {
+    r#type: String,
+    status: String,
+    last_transition_time: Option<Timestamp>,
+    last_heartbeat_time: Option<Timestamp>,
 }
 
 #[derive(Default, Deserialize)]
@@ -179,6 +188,8 @@ struct NodeInfo {
 
 fn node(Object { mut metadata, spec, status }: Object<NodeSpec, NodeStatus>) -> Node {
     let stored = Stored::read(metadata.annotations.remove(RECORD_ANNOTATION), &spec.provider_id);
+    let condition =
+        |it: ReportedCondition| NodeCondition { r#type: it.r#type, status: it.status, since: it.last_transition_time };
     let ready = status.conditions.iter().find(|condition| condition.r#type == "Ready");
     Node {
         version: version(metadata.resource_version.as_deref()),
@@ -190,12 +201,13 @@ fn node(Object { mut metadata, spec, status }: Object<NodeSpec, NodeStatus>) -> 
             Some("Unknown") => Readiness::Unreachable,
             _ => Readiness::NotReady,
         },
+        heartbeat: ready.and_then(|condition| condition.last_heartbeat_time),
         has_volumes: !status.volumes_attached.is_empty(),
         scale_down_disabled: metadata.annotations.contains_key(SCALE_DOWN_DISABLED_ANNOTATION),
         details: Some(Arc::new(NodeDetails {
             labels: metadata.labels,
             addresses: status.addresses.into_iter().rev().map(|entry| (entry.r#type, entry.address)).collect(),
-            conditions: status.conditions,
+            conditions: status.conditions.into_iter().map(condition).collect(),
             protected: Protection::of(&metadata.annotations, metadata.creation_timestamp)
                 .is_some_and(|protection| protection.until == Timestamp::MAX),
         })),
@@ -212,6 +224,7 @@ fn node(Object { mut metadata, spec, status }: Object<NodeSpec, NodeStatus>) -> 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct PodSpec {
+    node_name: String,
     termination_grace_period_seconds: Option<i64>,
     priority: i64,
     volumes: Vec<Volume>,
@@ -263,6 +276,7 @@ fn pod(Object { metadata, spec, status }: Object<PodSpec, PodStatus>) -> Pod {
         pending: status.phase == "Pending",
         finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
         local_data: spec.volumes.iter().any(|volume| volume.empty_dir.is_some()),
+        node: spec.node_name,
         namespace: metadata.namespace,
         name: metadata.name,
         uid: metadata.uid,

@@ -84,7 +84,8 @@ impl InstanceState {
         matches!(self, Self::Stopped | Self::Terminated)
     }
 
-    pub(crate) fn is_final(self) -> bool {
+    /// Whether the instance will never run again.
+    pub fn is_final(self) -> bool {
         matches!(self, Self::ShuttingDown | Self::Terminated)
     }
 }
@@ -127,6 +128,11 @@ pub struct Facts {
 }
 
 impl Facts {
+    /// Its private DNS name up to the first dot, while the instance is sure to hold it.
+    pub fn host(&self) -> Option<&str> {
+        self.dns_name.as_deref().filter(|_| !self.state.is_final())?.split('.').next()
+    }
+
     /// These facts, as the successors of `earlier` ones. An instance may lose its tags on the way out.
     #[must_use]
     pub fn succeeding(&self, earlier: Option<&Self>) -> Self {

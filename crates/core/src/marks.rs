@@ -33,13 +33,38 @@ pub(crate) struct Changes {
     taints: Vec<Taint>,
 }
 
+impl Changes {
+    /// Should one of them come back, it is someone else's.
+    pub fn forget_lifted(&mut self, node: &Node) {
+        self.cordon &= node.unschedulable;
+        self.load_balancer_label &= node.load_balancer_label.is_some();
+        self.scale_down_disabled &= node.scale_down_disabled;
+        self.taints.retain(|ours| node.taints.iter().any(|taint| taint.key == ours.key));
+    }
+}
+
+/// The parts of a patch, any of which an admission policy may refuse, most important first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Part {
+    Cordon,
+    Record,
+    Taints,
+    LoadBalancerLabel,
+    ScaleDownDisabled,
+}
+
+impl Part {
+    pub const ALL: [Self; 5] =
+        [Self::Cordon, Self::Record, Self::Taints, Self::LoadBalancerLabel, Self::ScaleDownDisabled];
+}
+
 /// What to do about one mark.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Want {
     /// Take it off, if it is vacate's.
     #[default]
     Lifted,
-    /// Leave it as it is: an operator who uncordons a drained node means it.
+    /// Leave it as it is: an operator who uncordons a drained node that may stay means it.
     AsIs,
     Present,
 }
@@ -58,24 +83,26 @@ impl Want {
 }
 
 /// The marks that a Node should have.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Marks {
     cordon: Want,
     load_balancer_label: Want,
     scale_down_disabled: Want,
     taints: Vec<(Taint, Want)>,
+    /// What to do about all other taints.
+    other_taints: Want,
 }
 
 impl Marks {
-    /// The marks that a record calls for. With `cordon_alone` no other is added. While it is not known whether the
-    /// instance is off, the taint that says so stays as it is.
-    pub fn called_for(record: &Record, config: &Config, is_off: Option<bool>, cordon_alone: bool) -> Self {
+    /// The marks that a record calls for. While it is not known whether the instance is off, the taint that says so
+    /// stays as it is.
+    pub fn called_for(record: &Record, config: &Config, is_off: Option<bool>) -> Self {
         // cluster-autoscaler would take either node for unneeded, and lower the desired capacity in removing it.
         let replacing = record.reasons.iter().filter(|reason| reason.stage != Stage::Ended).any(|reason| {
             reason.event.cause == Cause::Replacement
                 || reason.event.cause.retirement().is_some_and(|retirement| retirement.launch_first)
         });
-        let scale_down_disabled = if replacing && !cordon_alone { Want::Present } else { Want::Lifted };
+        let scale_down_disabled = if replacing { Want::Present } else { Want::Lifted };
         let removal = record.reasons.iter().find(|reason| {
             reason.stage != Stage::Ended
                 && reason.event.cause.retirement().is_some_and(|retirement| retirement.why.is_removal())
@@ -83,7 +110,6 @@ impl Marks {
         let mut taints = Vec::from_iter(
             removal.map(|_| (taint(SCALE_DOWN_TAINT, String::new(), "NoSchedule".into()), Want::Present)),
         );
-        taints.retain(|_| !cordon_alone);
         if !record.holds() {
             return Self { scale_down_disabled, taints, ..Self::default() };
         }
@@ -93,16 +119,42 @@ impl Marks {
             let Some(name) = nth_taint(&reason.event.cause) else { continue };
             let value = reason.event.nth_id().chars().take(63).collect();
             let effect = config.taint_effect.clone().unwrap_or_default();
-            let needed = config.taint_effect.is_some() && reason.stage == Stage::Open && !cordon_alone;
+            let needed = config.taint_effect.is_some() && reason.stage == Stage::Open;
             taints.push((taint(&format!("{NTH_TAINTS}{name}"), value, effect), present_if(needed)));
         }
         if is_off != Some(false) {
             let taint = taint(OUT_OF_SERVICE_TAINT, "nodeshutdown".into(), "NoExecute".into());
-            taints.push((taint, present_if(is_off.is_some() && !cordon_alone)));
+            taints.push((taint, present_if(is_off.is_some())));
         }
         let exclude = config.exclude_from_load_balancers || config.load_balancer_timeout.is_some();
-        let exclude = exclude && !config.cordon_only && !cordon_alone;
-        Self { cordon: present_if(open), load_balancer_label: present_if(open && exclude), scale_down_disabled, taints }
+        let exclude = exclude && !config.cordon_only;
+        let (cordon, load_balancer_label) = (present_if(open), present_if(open && exclude));
+        Self { cordon, load_balancer_label, scale_down_disabled, taints, other_taints: Want::Lifted }
+    }
+
+    /// Keeps the cordon on a node that is doomed, whoever takes it off.
+    pub fn with_cordon(self, doomed: bool) -> Self {
+        Self { cordon: if doomed { Want::Present } else { self.cordon }, ..self }
+    }
+
+    /// Changes one part, and leaves the other marks as they are.
+    pub fn only(self, part: Part) -> Self {
+        self.leave(|other, _| other != part)
+    }
+
+    fn leave(mut self, as_is: impl Fn(Part, Want) -> bool) -> Self {
+        let marks = [
+            (Part::Cordon, &mut self.cordon),
+            (Part::LoadBalancerLabel, &mut self.load_balancer_label),
+            (Part::ScaleDownDisabled, &mut self.scale_down_disabled),
+            (Part::Taints, &mut self.other_taints),
+        ];
+        for (part, want) in marks.into_iter().chain(self.taints.iter_mut().map(|(_, want)| (Part::Taints, want))) {
+            if as_is(part, *want) {
+                *want = Want::AsIs;
+            }
+        }
+        self
     }
 
     /// Adds the cordon of a node that waits for its turn in a roll. While that is not known, a cordon stays as it is.
@@ -118,7 +170,8 @@ impl Marks {
     /// The Node's taints as they should be, with `ours` brought up to date.
     fn reconcile_taints(&self, present: &[Taint], ours: &mut Vec<Taint>) -> Vec<Taint> {
         let same = |a: &Taint, b: &Taint| a.key == b.key && a.value == b.value && a.effect == b.effect;
-        let wanted = |key: &str| self.taints.iter().any(|(taint, _)| taint.key == key);
+        let wanted =
+            |key: &str| self.other_taints == Want::AsIs || self.taints.iter().any(|(taint, _)| taint.key == key);
         // A kubelet can write its record but not its taints, so a record cannot claim just any taint.
         ours.retain(|taint| {
             taint.key.starts_with(NTH_TAINTS) || [OUT_OF_SERVICE_TAINT, SCALE_DOWN_TAINT].contains(&taint.key.as_str())
@@ -170,7 +223,10 @@ pub struct Patch {
 
 impl Patch {
     /// The patch that gives `node` these marks and this record, unless it has them.
-    pub(crate) fn towards(node: &Arc<Node>, marks: &Marks, mut record: Record) -> Option<Self> {
+    pub(crate) fn towards(node: &Arc<Node>, marks: Marks, record: Record) -> Option<Self> {
+        let mut record = record.succeeding(node.stored.record());
+        // Which marks that reason needs is not known.
+        let marks = marks.leave(|_, want| want == Want::Lifted && record.unknown_reason().is_some());
         let ours = &mut record.changes;
         ours.load_balancer_label &= node.load_balancer_label.as_deref() == Some(LOAD_BALANCER_LABEL_VALUE);
         let labelled = node.load_balancer_label.is_some();
@@ -183,7 +239,7 @@ impl Patch {
                 .reconcile(node.scale_down_disabled, &mut ours.scale_down_disabled),
             taints: Some(marks.reconcile_taints(&node.taints, &mut ours.taints)).filter(|all| *all != node.taints),
             record: match node.stored {
-                Stored::Record(_) if !record.reasons.is_empty() => Some(record),
+                Stored::Record(_) if !record.is_empty() => Some(record),
                 // A Node that was never touched is not annotated just to say that something is over.
                 _ => Some(record).filter(|record| record.holds() || record.any_at(Stage::Scheduled)),
             },
@@ -201,8 +257,8 @@ impl Patch {
             record.clear_progress();
         }
         // The controller's settings are not known here, so whatever a remaining reason may call for stays as it is.
-        let marks = Marks::called_for(&record, &Config::default(), None, true);
-        Self::towards(node, &marks, record)
+        let marks = Marks::called_for(&record, &Config::default(), None).leave(|_, want| want == Want::Present);
+        Self::towards(node, marks, record)
     }
 
     /// Whether it changes more than the record.

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Facts, InstanceId, Record, RecordError};
+use crate::{Facts, InstanceId, Membership, Record, RecordError, TimeExt, time::CLOCK_SLACK};
 
 /// A Node, as last seen.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -24,6 +24,8 @@ pub struct Node {
     pub hostname: Option<String>,
     /// Its Ready condition.
     pub readiness: Readiness,
+    /// When a kubelet last reported that condition.
+    pub heartbeat: Option<Timestamp>,
     /// Changes with every boot of the machine.
     pub boot_id: String,
     /// Whether it is cordoned.
@@ -145,6 +147,22 @@ impl Node {
         })
     }
 
+    /// Its name up to the first dot. The domain of an instance's host name depends on its VPC's DHCP options.
+    pub fn host(&self) -> &str {
+        self.name.split('.').next().unwrap_or(&self.name)
+    }
+
+    /// Whether a live instance has taken over this Node from one that is gone.
+    ///
+    /// A kubelet that finds a Node of its own name uses it, and the provider id cannot change. The name alone is not
+    /// enough, as the address may have gone to an instance that never joins this cluster.
+    pub fn is_taken_over_by(&self, facts: &Facts) -> bool {
+        let reported_since = |launched: Timestamp| self.heartbeat.map(|at| at.plus(CLOCK_SLACK) >= launched);
+        facts.host() == Some(self.host())
+            && facts.membership != Membership::Foreign
+            && facts.launched.and_then(reported_since).unwrap_or_else(|| self.is_ready())
+    }
+
     pub(crate) fn is_ready(&self) -> bool {
         self.readiness == Readiness::Ready
     }
@@ -166,6 +184,22 @@ mod tests {
         assert!(matches("custom", "aws:///us-east-1a/i-0abc1234", InstanceState::Terminated));
         assert!(!matches("ip-10-0-0-1.ec2.internal", "aws:///us-east-1a/i-0abc9999", InstanceState::Running));
         assert!(!matches("ip-10-0-0-1", "eks-hybrid:///us-east-1/prod/ip-10-0-0-1", InstanceState::Running));
+    }
+
+    #[test]
+    fn a_node_is_taken_over_only_by_an_instance_whose_kubelet_can_have_reported() {
+        let at = |second| Timestamp::from_second(second).ok();
+        let node = Node { name: "ip-10-0-0-1.corp.example".into(), heartbeat: at(1000), ..Node::default() };
+        let facts = Facts { dns_name: Some("ip-10-0-0-1.ec2.internal".into()), launched: at(900), ..Facts::default() };
+        assert!(node.is_taken_over_by(&facts));
+        for other in [
+            Facts { launched: at(1100), ..facts.clone() },
+            Facts { state: InstanceState::ShuttingDown, ..facts.clone() },
+            Facts { membership: Membership::Foreign, ..facts.clone() },
+            Facts { dns_name: Some("ip-10-0-0-12.ec2.internal".into()), ..facts.clone() },
+        ] {
+            assert!(!node.is_taken_over_by(&other), "{other:?}");
+        }
     }
 
     #[test]

@@ -63,7 +63,7 @@ pub enum Cause {
     CapacityReservationInterruption,
     /// Auto Scaling waits for an answer before it removes the instance.
     TerminateHook(Hook),
-    /// Auto Scaling is removing the instance, and waits on hooks that are not known to be vacate's.
+    /// Auto Scaling is removing the instance, and its hooks have not begun or are not known to be vacate's.
     ScaleIn,
     /// Auto Scaling waits for an answer before it puts the instance to use.
     LaunchHook(Hook),
@@ -228,6 +228,8 @@ impl Cause {
 impl Event {
     /// Starts the id of an event that the sweep found, whose time is only an estimate.
     pub const SWEPT: &str = "sweep-";
+    /// Starts the id of a scale-in that the sweep found before its hooks began.
+    pub const SWEPT_EARLY: &str = "sweep-early-";
 
     /// The id that aws-node-termination-handler gives this event in taints, logs and webhooks.
     pub fn nth_id(&self) -> String {

@@ -20,6 +20,8 @@ pub struct Pod {
     pub name: String,
     /// Its UID, which none does.
     pub uid: String,
+    /// The name of its node.
+    pub node: String,
     /// Its resource version.
     pub version: u64,
     /// When it was created.
@@ -82,6 +84,9 @@ pub struct Detached {
     pub hash: String,
     /// When it was detached.
     pub since: Timestamp,
+    /// The UID of the Deployment that it was given as an owner.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deployment: Option<String>,
 }
 
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";

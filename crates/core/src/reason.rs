@@ -110,6 +110,7 @@ impl Reason {
                     // The sweep cannot see where an instance is going; a message can.
                     (Cause::TerminateHook(_), Cause::TerminateHook(hook)) if hook.to_warm_pool => *cause = other,
                     (Cause::StateChange { .. }, Cause::StateChange { state }) if state.is_final() => *cause = other,
+                    (Cause::ScaleIn, _) if known.id.starts_with(Event::SWEPT_EARLY) => known.id.clone_from(&news.id),
                     _ => {}
                 }
                 known.sent = match [&known.id, &news.id].map(|id| id.starts_with(Event::SWEPT)) {

@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use jiff::{Span, SpanRelativeTo, Timestamp};
 
+/// Allows for the coarse clocks behind launch times and events.
+pub(crate) const CLOCK_SLACK: Duration = Duration::from_secs(5);
+
 /// Reads a duration as flags, policies and annotations write it: `90s`, `1h30m`, `30d`.
 pub fn parse_duration(text: &str) -> Option<Duration> {
     text.parse::<Span>().ok()?.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()

@@ -48,7 +48,8 @@ fn patched(patch: &Patch) -> Arc<Node> {
 fn handled(node: Node, config: Config, causes: Vec<Cause>) -> Arc<Node> {
     let (mut case, mut node) = (Case::new(instance(), Arc::new(config)), Arc::new(node));
     case.observe(Input::Node(Arc::clone(&node)), NOW);
-    case.observe(Input::Remembered(Arc::new(Facts { managed: true, ..Facts::default() })), NOW);
+    let facts = Arc::new(Facts { managed: true, ..Facts::default() });
+    case.observe(Input::Remembered(Arc::clone(&facts)), NOW);
     for cause in causes {
         let event = Event { cause, id: "event".into(), sent: NOW, deadline: None };
         case.observe(Input::Notice(Notice::new(instance(), event), None), NOW);
@@ -64,6 +65,7 @@ fn handled(node: Node, config: Config, causes: Vec<Cause>) -> Arc<Node> {
                     node = patched(&patch);
                     case.observe(Input::Patched(Ok(Some(Arc::clone(&node)))), NOW);
                 }
+                Effect::Describe => case.observe(Input::Described(Ok(Some(Arc::clone(&facts)))), NOW),
                 Effect::AwaitWorker => case.observe(Input::Worker, NOW),
                 Effect::StartDrain(..) => case.observe(Input::Drain(DrainInput::Listed(Ok((Vec::new(), 1)))), NOW),
                 _ => {}

@@ -14,7 +14,9 @@ use crate::{Cause, Event, Heartbeats, Hook, Reason, Stage, TimeExt};
 const LONGEST_TIMEOUT: Duration = Duration::from_hours(2);
 /// No hook waits longer in all.
 const LONGEST_LIFE: Duration = Duration::from_hours(48);
-/// The pause after a call that IAM denied.
+/// The pause after a heartbeat's first failure, which doubles with each further one.
+const HEARTBEAT_PAUSE: Duration = Duration::from_secs(2);
+/// The pause after a completion that was refused.
 const DENIED_PAUSE: Duration = Duration::from_secs(4);
 
 /// A launch hook that waits for its Node. It is not recorded on the Node: its message stays on the queue.
@@ -42,7 +44,7 @@ pub(super) struct HookCall {
     heartbeats_denied: bool,
     /// Auto Scaling has stopped waiting.
     lapsed: bool,
-    /// Since when the hook could have been completed.
+    /// Since when a launch hook could have been completed.
     ready: Option<Timestamp>,
     complete: Attempt,
     answered: bool,
@@ -56,13 +58,8 @@ fn key(hook: &Hook) -> Hook {
 }
 
 impl HookCall {
-    fn complete(&mut self, hook: &Hook, ready: bool, delay: Duration, turn: &mut Turn) {
-        if !ready {
-            self.ready = None;
-        } else if !self.answered
-            && turn.due(self.ready.get_or_insert(turn.now).plus(delay))
-            && self.complete.start(turn)
-        {
+    fn complete(&mut self, hook: &Hook, ready: Option<Timestamp>, delay: Duration, turn: &mut Turn) {
+        if !self.answered && ready.is_some_and(|ready| turn.due(ready.plus(delay))) && self.complete.start(turn) {
             turn.emit(Effect::Hook(key(hook), HookRequest::Complete(self.token.clone())));
         }
     }
@@ -79,6 +76,16 @@ impl HookCall {
             self.first_attempt.get_or_insert(turn.now);
             turn.emit(Effect::Hook(key(hook), HookRequest::Heartbeat(self.token.clone())));
         }
+    }
+
+    /// Backs off to the interval, but leaves room for more tries before the hook expires.
+    fn heartbeat_pause(&self, schedule: Heartbeats, now: Timestamp) -> Duration {
+        let interval = self.interval(schedule);
+        let last = self.last_heartbeat.or(self.first_attempt.map(|first| first.minus(interval)));
+        let expiry = last.zip(self.timeouts).map(|(last, timeouts)| last.plus(timeouts.heartbeat));
+        let spare = expiry.filter(|expiry| *expiry > now).map_or(interval, |expiry| expiry.elapsed_since(now) / 2);
+        let pause = HEARTBEAT_PAUSE.saturating_mul(2_u32.saturating_pow(self.heartbeat.failures()));
+        pause.min(interval).min(spare.max(HEARTBEAT_PAUSE))
     }
 
     /// When the hook will expire, allowing for the heartbeats that can be expected to work.
@@ -154,11 +161,20 @@ impl Case {
             .is_some_and(|hook| self.hooks.get(&key(hook)).is_none_or(|call| !call.answered))
     }
 
+    pub(super) fn is_completing_launch(&self) -> bool {
+        !self.launches.is_empty() && self.hooks.values().any(|call| call.ready.is_some() && !call.answered)
+    }
+
     pub(super) fn answer_hooks(&mut self, drained: bool, turn: &mut Turn) {
+        // On the record, so that neither a drain that starts over nor a new process serves the delay again.
+        let delayed =
+            !self.config.completion_delay.is_zero() && self.record.at(Stage::Open).any(|it| self.owes_hook(it));
+        self.record.finished = self.record.finished.or(drained.then_some(turn.now)).filter(|_| delayed);
+        let finished = drained.then(|| self.record.finished.unwrap_or(turn.now));
         for reason in self.record.reasons.iter_mut().filter(|reason| reason.stage == Stage::Open) {
             let Cause::TerminateHook(hook) = &reason.event.cause else { continue };
             let (call, started) = (self.hooks.entry(key(hook)).or_default(), reason.event.sent);
-            if self.node.is_some() && call.describe.start(turn) {
+            if self.nodes.newest().is_some() && call.describe.start(turn) {
                 turn.emit(Effect::Hook(key(hook), HookRequest::Describe));
             }
             if let Some(schedule) = self.config.heartbeats {
@@ -169,7 +185,8 @@ impl Case {
             call.answered |= call.answer_refused && own_group.is_some_and(|group| *group != hook.group);
             // A refusal may be put right, but is not worth waiting on for longer than the instance.
             call.answered |= call.answer_refused && (self.resolver.is_gone() || turn.due(started.plus(LONGEST_LIFE)));
-            call.complete(hook, drained, self.config.completion_delay, turn);
+            let ready = finished.map(|finished| finished.max(reason.since).min(turn.now));
+            call.complete(hook, ready, self.config.completion_delay, turn);
             let expiry = call.expiry(started, self.config.heartbeats, turn).or(reason.event.deadline);
             if mem::replace(&mut reason.event.deadline, expiry) != expiry {
                 turn.again();
@@ -179,13 +196,14 @@ impl Case {
 
     pub(super) fn answer_launches(&mut self, turn: &mut Turn) {
         // A Node that is back from the warm pool is of no use until its marks are lifted.
-        let joined = self.node.as_ref().is_some_and(|node| node.is_ready()) && self.is_written();
+        let joined = self.nodes.newest().is_some_and(|node| node.is_ready()) && self.is_written();
         for launch in mem::take(&mut self.launches) {
             let Cause::LaunchHook(hook) = &launch.event.cause else { continue };
             let lapsed = self.resolver.is_gone() || turn.due(launch.event.sent.plus(LONGEST_TIMEOUT));
             let call = self.hooks.entry(key(hook)).or_default();
             if !self.config.dry_run {
-                call.complete(hook, joined || (hook.to_warm_pool && launch.ours), self.config.completion_delay, turn);
+                call.ready = call.ready.or(Some(turn.now)).filter(|_| joined || (hook.to_warm_pool && launch.ours));
+                call.complete(hook, call.ready, self.config.completion_delay, turn);
             }
             let disposition = match () {
                 () if self.config.dry_run => Disposition::DryRun,
@@ -203,7 +221,7 @@ impl Case {
 
     pub(super) fn hook_answered(&mut self, hook: &Hook, answer: HookAnswer, now: Timestamp) {
         let Some(call) = self.hooks.get_mut(hook) else { return };
-        let (attempt, step, failure) = match answer {
+        let (first, step, failure) = match answer {
             HookAnswer::Described(Err(failure)) if !failure.is_refusal() => {
                 call.describe.failed();
                 return;
@@ -223,14 +241,16 @@ impl Case {
             }
             HookAnswer::Heartbeat(Err(failure)) => {
                 call.heartbeats_denied = failure.is_refusal();
-                (&mut call.heartbeat, Step::Heartbeat, failure)
+                let pause = self.config.heartbeats.map(|schedule| call.heartbeat_pause(schedule, now));
+                (call.heartbeat.failed_for(pause.unwrap_or_default()), Step::Heartbeat, failure)
             }
             HookAnswer::Completed(Err(failure)) => {
                 call.answer_refused = failure.is_refusal();
-                (&mut call.complete, Step::CompleteHook, failure)
+                let first =
+                    if call.answer_refused { call.complete.failed_for(DENIED_PAUSE) } else { call.complete.failed() };
+                (first, Step::CompleteHook, failure)
             }
         };
-        let first = if failure.is_refusal() { attempt.failed_for(DENIED_PAUSE) } else { attempt.failed() };
         if first {
             self.reports.push(Report::Failed(step, failure.message));
         }

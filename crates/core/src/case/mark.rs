@@ -1,104 +1,223 @@
-//! Keeping the Node's marks and record as the case wants them.
+//! Keeping each Node's marks and record as the case wants them.
+//!
+//! They go in one patch. If that is refused, they go part by part, so that whatever can be written is.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use jiff::Timestamp;
 
 use super::{
     Case, Effect, Lane, Priority, Report, Step,
     drain::Drain,
+    nodes::Entry,
     turn::{Attempt, Turn},
 };
-use crate::{Answer, Node, Outcome, Patch, Record, Stage, TimeExt, marks::Marks};
+use crate::{
+    Answer, Failure, Node, Outcome, Patch, Record, Stage, TimeExt,
+    marks::{Changes, Marks, Part},
+};
 
 const BOOKKEEPING_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a doomed node's drain waits for the answer to its cordon.
+const SLOW: Duration = Duration::from_secs(5);
+/// The longest pause before a refused mark that no drain needs is tried again.
+const REFUSED_PAUSE: Duration = Duration::from_secs(30);
 
+/// The writes to one Node.
 #[derive(Debug, Default)]
 pub(super) struct Writer {
-    attempt: Attempt,
-    /// The lane of the unanswered patch, and the Node that it was worked out from.
-    sent: Option<(Lane, Arc<Node>)>,
-    /// A patch was refused, perhaps by a policy on taints or labels. A cordon is enough to drain.
-    cordon_alone: bool,
+    /// The marks that are vacate's.
+    pub changes: Changes,
+    /// By part; none for the whole patch.
+    attempts: BTreeMap<Option<Part>, Attempt>,
+    /// Those of them whose last answer was a refusal. Once the whole is, the parts go singly.
+    refused: BTreeSet<Option<Part>>,
+    /// When the Node was first sent a cordon or a record that it still lacks.
+    unmarked_since: Option<Timestamp>,
     last_bookkeeping: Timestamp,
     pub error: Option<String>,
 }
 
+#[derive(Debug)]
+pub(super) struct Sent {
+    lane: Lane,
+    /// The Node that the patch was worked out from.
+    base: Arc<Node>,
+    part: Option<Part>,
+    /// The marks that will be vacate's, if the patch leaves out the record that would say so.
+    unrecorded: Option<Changes>,
+}
+
+/// How far the cordon has got, from best to worst for the drain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Cordon {
+    Done,
+    /// The node is doomed, and is drained without it.
+    Failed,
+    /// The same, but it may yet land, so hooks wait.
+    Slow,
+    Awaited,
+}
+
 /// What a change to the Node's record means to people, whoever wrote it.
 pub(super) fn news(before: &Node, after: &Node) -> Option<Report> {
-    let holds = |node: &Node| node.stored.record().is_some_and(Record::holds);
-    match (holds(before), holds(after)) {
-        (false, true) => Some(Report::Marked),
-        (true, false) => Some(Report::Outcome(Outcome::Restored, None)),
-        _ => None,
+    let marked = |node: &Node| node.stored.record().filter(|record| record.holds()).map(|record| record.marked);
+    match (marked(before), marked(after)) {
+        (Some(_), None) => Some(Report::Outcome(Outcome::Restored, None)),
+        (before, after) => (after > before).then_some(Report::Marked),
+    }
+}
+
+impl Writer {
+    fn is_refused(&self, part: Part) -> bool {
+        self.refused.contains(&Some(part))
     }
 }
 
 impl Case {
     pub(super) fn mark(&mut self, turn: &mut Turn) {
-        let Some(patch) = self.patch() else { return };
-        let priority = self.patch_priority(&patch, turn);
-        // A patch that waits at the back of the queue must not hold up a more pressing one.
-        let overtakes = self.writer.sent.as_ref().is_some_and(|(lane, _)| priority.lane < *lane);
-        // Two processes that disagree, as in a rolling update, must not take turns at full speed. They come to
-        // agree on outcomes, and one that is not recorded would be announced again.
-        let has_outcomes = patch.base.stored.record().is_none_or(|stored| stored.reported == self.record.reported);
-        let bookkeeping = priority.lane == Lane::Background && has_outcomes;
-        if bookkeeping && !turn.due(self.writer.last_bookkeeping.plus(BOOKKEEPING_INTERVAL)) {
-            return;
+        let mut due = Vec::new();
+        for entry in self.nodes.registered() {
+            for (part, patch) in self.patches(entry) {
+                let failures = entry.writer.attempts.get(&part).map(Attempt::failures);
+                due.push((self.patch_priority(&patch, turn), failures, self.is_marked(entry), part, patch));
+            }
         }
-        if overtakes || self.writer.attempt.start(turn) {
-            self.writer.last_bookkeeping = if bookkeeping { turn.now } else { self.writer.last_bookkeeping };
-            self.writer.sent = Some((priority.lane, Arc::clone(&patch.base)));
+        // One that keeps failing must not keep the others from being tried.
+        due.sort_by_key(|(priority, failures, ..)| (priority.lane, *failures));
+        let doomed = self.is_doomed();
+        for (priority, _, marked, part, mut patch) in due {
+            // A patch that waits at the back of the queue must not hold up a more pressing one.
+            if self.sent.as_ref().is_some_and(|sent| sent.lane <= priority.lane) {
+                return;
+            }
+            let Some(Entry { writer, .. }) = self.nodes.get_mut(&patch.base.uid) else { continue };
+            // Two processes that disagree, as in a rolling update, must not take turns at full speed. They come to
+            // agree on outcomes, and one that is not recorded would be announced again.
+            let stored = patch.base.stored.record();
+            let bookkeeping = priority.lane == Lane::Background
+                && stored.is_none_or(|stored| stored.reported == self.record.reported);
+            if (bookkeeping && !turn.due(writer.last_bookkeeping.plus(BOOKKEEPING_INTERVAL)))
+                || !writer.attempts.entry(part).or_default().restart(turn)
+            {
+                continue;
+            }
+            writer.last_bookkeeping = if bookkeeping { turn.now } else { writer.last_bookkeeping };
+            writer.unmarked_since = writer.unmarked_since.or(Some(turn.now)).filter(|_| !marked);
+            // No later process can lift a mark that is not recorded, which only a doomed node can afford.
+            let without_record = doomed && part != Some(Part::Record) && writer.is_refused(Part::Record);
+            let record = without_record.then(|| std::mem::replace(&mut patch.record, stored.cloned())).flatten();
+            let (base, unrecorded) = (Arc::clone(&patch.base), record.map(|record| record.changes));
+            self.sent = Some(Sent { lane: priority.lane, base, part, unrecorded });
             turn.emit(Effect::Patch(patch, priority));
         }
     }
 
     pub(super) fn patched(&mut self, answer: Answer<Option<Arc<Node>>>, now: Timestamp) {
-        let Some((_, base)) = self.writer.sent.take() else { return };
+        let Some(Sent { base, part, unrecorded, .. }) = self.sent.take() else { return };
+        let Some(Entry { node: known, writer, .. }) = self.nodes.get_mut(&base.uid) else { return };
+        if let Some(changes) = unrecorded.filter(|_| !answer.as_ref().is_err_and(Failure::is_refusal)) {
+            writer.changes = changes;
+        }
         match answer {
-            Ok(node) => {
-                self.writer.attempt.succeeded();
-                self.writer.error = None;
-                match node {
-                    // Versions are not compared here: after a restore of etcd they run backwards.
-                    Some(node) if self.node.as_ref() == Some(&base) => self.adopt_node(&node, now),
-                    Some(node) if self.node.is_some() => self.see_node(&node, now),
-                    Some(_) => {}
-                    None => self.lose_node(&base.uid),
+            Ok(None) => self.lose_node(&base.uid, now),
+            Ok(Some(node)) => {
+                writer.attempts.remove(&part);
+                writer.refused.remove(&part);
+                writer.unmarked_since.take_if(|_| node.unschedulable);
+                writer.error.take_if(|_| part.is_none());
+                // Versions are not compared here: after a restore of etcd they run backwards.
+                if *known == base {
+                    self.adopt_node(&node, now)
+                } else {
+                    self.see_node(&node, now)
                 }
-                self.writer.cordon_alone &= self.record.holds();
+                if self.nodes.named(&base.name).is_some_and(|entry| self.patch(entry, None).is_none())
+                    && let Some(Entry { writer, .. }) = self.nodes.get_mut(&base.uid)
+                {
+                    (writer.attempts, writer.refused, writer.error) = Default::default();
+                }
             }
             Err(failure) => {
-                self.writer.cordon_alone |= failure.is_refusal();
-                if self.writer.attempt.failed() {
+                let attempt = writer.attempts.entry(part).or_default();
+                if part > Some(Part::Record) && failure.is_refusal() {
+                    attempt.failed_up_to(REFUSED_PAUSE);
+                } else {
+                    attempt.failed();
+                }
+                writer.refused.extend(failure.is_refusal().then_some(part));
+                if writer.error.is_none() {
                     self.reports.push(Report::Failed(Step::Mark, failure.message.clone()));
                 }
-                self.writer.error = Some(failure.message);
+                if part <= Some(Part::Cordon) || writer.error.is_none() {
+                    writer.error = Some(failure.message);
+                }
             }
         }
     }
 
+    /// The state of the cordon on the Node where it is worst.
+    pub(super) fn cordon(&self, turn: &mut Turn) -> Cordon {
+        let unmarked = self.nodes.registered().filter(|entry| !self.config.dry_run && !self.is_marked(entry));
+        let states = unmarked.map(|Entry { node, writer, .. }| {
+            let failed = writer.error.is_some();
+            match () {
+                () if !self.is_doomed() => Cordon::Awaited,
+                () if !failed && !writer.unmarked_since.is_some_and(|since| turn.due(since.plus(SLOW))) => {
+                    Cordon::Awaited
+                }
+                () if node.unschedulable => Cordon::Done,
+                () if failed => Cordon::Failed,
+                () => Cordon::Slow,
+            }
+        });
+        states.max().unwrap_or(Cordon::Done)
+    }
+
     /// Whether the Node is cordoned, with a record from which a new process would carry on.
-    pub(super) fn is_marked(&self) -> bool {
-        self.node.as_ref().is_some_and(|node| node.unschedulable && node.stored.record().is_some_and(Record::holds))
+    fn is_marked(&self, Entry { node, .. }: &Entry) -> bool {
+        node.unschedulable && self.own_record(node).is_some_and(Record::holds)
     }
 
-    /// Whether the Node has all that it should.
+    /// Whether the Nodes have all that they should, but for refused marks that nothing waits for.
     pub(super) fn is_written(&self) -> bool {
-        self.config.dry_run || self.patch().is_none()
+        let adding = self.record.reasons.iter().any(|reason| reason.stage != Stage::Ended);
+        let is_written = |entry: &Entry| {
+            let optional =
+                |part: Part| entry.writer.is_refused(part) && (self.is_doomed() || (adding && part > Part::Record));
+            self.patches(entry).all(|(part, _)| part.is_some_and(optional))
+        };
+        self.config.dry_run || self.nodes.registered().all(is_written)
     }
 
-    fn patch(&self) -> Option<Patch> {
-        let node = self.node.as_ref()?;
+    fn patches(&self, entry: &Entry) -> impl Iterator<Item = (Option<Part>, Patch)> {
+        let parts = if entry.writer.refused.contains(&None) { Part::ALL.map(Some).to_vec() } else { vec![None] };
+        let patches = parts.into_iter().filter_map(|part| Some((part, self.patch(entry, part)?)));
+        patches.filter(|(part, patch)| matches!(part, None | Some(Part::Record)) || patch.changes_marks())
+    }
+
+    fn patch(&self, Entry { node, writer, .. }: &Entry, only: Option<Part>) -> Option<Patch> {
+        // The record of an instance that may have taken over the Node is not erased for nothing.
+        let taken_over = |stored: &Record| stored.provider_instance.as_ref() == Some(&self.record.instance);
+        if !self.record.holds() && node.stored.record().is_some_and(taken_over) {
+            return None;
+        }
         let out_of_service = match self.resolver.live_state() {
             _ if !self.config.out_of_service_taint => Some(false),
             Some((state, _)) => Some(state.is_off()),
             None => node.is_ready().then_some(false),
         };
-        let marks = Marks::called_for(&self.record, &self.config, out_of_service, self.writer.cordon_alone);
-        let marks = marks.with_early_cordon(self.wants_early_cordon());
-        Patch::towards(node, &marks, self.record.clone())
+        let marks = Marks::called_for(&self.record, &self.config, out_of_service)
+            .with_early_cordon(self.wants_early_cordon())
+            .with_cordon(self.is_doomed());
+        let mut record = self.record.clone();
+        record.changes.clone_from(&writer.changes);
+        record.provider_instance = node.instance().filter(|named| *named != record.instance);
+        Patch::towards(node, only.into_iter().fold(marks, Marks::only), record)
     }
 
     fn patch_priority(&self, patch: &Patch, turn: &mut Turn) -> Priority {
@@ -115,6 +234,9 @@ impl Case {
                 Lane::Background.into()
             }
             priority if priority.lane == Lane::Urgent => Priority { lane: Lane::Mark, ..priority },
+            _ if patch.unschedulable == Some(true) && !self.record.any_at(Stage::Open) && self.is_doomed() => {
+                Lane::Mark.into()
+            }
             _ => Lane::Patient.into(),
         }
     }

@@ -6,17 +6,18 @@
 //!
 //! | Step | Module |
 //! |---|---|
-//! | Find the Node, and whether the instance is ours | `resolve` |
+//! | Find its Nodes, and whether the instance is ours | `resolve`, `nodes` |
 //! | Merge notices into reasons, open and end them | `review` |
 //! | Replace and terminate the instance, as its policy directs | `retire` |
 //! | Evict the pods | `drain`, as `progress` directs |
 //! | Keep hooks alive and complete them | `hooks` |
-//! | Write marks and record on the Node | `mark` |
+//! | Write marks and record on the Nodes | `mark` |
 //! | Let go of the messages | `settle` |
 
 mod drain;
 mod hooks;
 mod mark;
+mod nodes;
 mod progress;
 mod protocol;
 mod resolve;
@@ -33,7 +34,8 @@ pub use self::protocol::*;
 use self::{
     drain::Drain,
     hooks::{HookCall, Launch},
-    mark::Writer,
+    mark::Sent,
+    nodes::Nodes,
     progress::Worker,
     resolve::{Arrival, Resolver},
     retire::Retiring,
@@ -50,7 +52,7 @@ pub struct Case {
     config: Arc<Config>,
     /// The record as it should be. The Node's copy may lag.
     record: Record,
-    node: Option<Arc<Node>>,
+    nodes: Nodes,
     /// The instance had a Node here, and it was deleted.
     node_vanished: bool,
     resolver: Resolver,
@@ -65,7 +67,8 @@ pub struct Case {
     handling: Option<Handling>,
     /// The time of the first decision.
     opened: Option<Timestamp>,
-    writer: Writer,
+    /// The one patch that is unanswered.
+    sent: Option<Sent>,
     worker: Worker,
     drain: Option<Drain>,
     /// What observing has brought to light, for the next decision to pass on.
@@ -79,7 +82,7 @@ impl Case {
             handling: (!config.policies).then(Handling::default),
             config,
             record: Record::new(instance),
-            node: None,
+            nodes: Nodes::default(),
             node_vanished: false,
             resolver: Resolver::default(),
             inbox: Vec::new(),
@@ -88,7 +91,7 @@ impl Case {
             hooks: BTreeMap::new(),
             retiring: Retiring::default(),
             opened: None,
-            writer: Writer::default(),
+            sent: None,
             worker: Worker::default(),
             drain: None,
             reports: Vec::new(),
@@ -100,7 +103,9 @@ impl Case {
         match input {
             Input::Notice(notice, ticket) => self.receive(notice, ticket, now),
             Input::Node(node) => self.see_node(&node, now),
-            Input::NodeDeleted { uid } => self.lose_node(&uid),
+            Input::NodeDeleted { uid } => self.lose_node(&uid, now),
+            Input::NodeReassigned(name) => self.nodes.remove(&name),
+            Input::Orphans(answer) => self.orphans_found(answer),
             Input::Claimed => self.resolver.resume(now),
             Input::Remembered(facts) => self.resolver.remember(facts),
             Input::Described(answer) => self.resolver.described(answer),
@@ -114,7 +119,7 @@ impl Case {
             Input::Worker => self.worker.granted(now),
             Input::Drain(input) => {
                 if let Some(drain) = &mut self.drain {
-                    self.reports.extend(drain.observe(input));
+                    self.reports.extend(drain.observe(input, now));
                 }
             }
         }
@@ -125,6 +130,9 @@ impl Case {
         let mut turn = Turn::new(now);
         self.reports.drain(..).for_each(|report| turn.report(report));
         self.resolve(&mut turn);
+        if self.resolver.is_in_doubt(&mut turn) {
+            return turn.finish(false);
+        }
         self.review(&mut turn);
         if !self.config.dry_run {
             self.retire(&mut turn);
@@ -149,37 +157,20 @@ impl Case {
         &self.record
     }
 
-    /// The instance's Node.
+    /// The instance's Node, or the newest of them.
     pub fn node(&self) -> Option<&Arc<Node>> {
-        self.node.as_ref()
+        self.nodes.newest()
+    }
+
+    /// Whether it has no Node, and nothing to do unless one turns up.
+    pub fn only_awaits_node(&self) -> bool {
+        let busy = !self.inbox.is_empty() || self.record.any_at(Stage::Open) || self.retirement().is_some();
+        self.nodes.newest().is_none() && !busy && !self.is_completing_launch()
     }
 
     /// What EC2 last said about the instance.
     pub fn facts(&self) -> Option<&Facts> {
         self.resolver.facts()
-    }
-
-    fn see_node(&mut self, node: &Arc<Node>, now: Timestamp) {
-        // Nodes arrive from the index and in replies, which overtake each other.
-        if self.node.as_ref().is_none_or(|known| node.version > known.version) {
-            self.adopt_node(node, now);
-        }
-    }
-
-    fn adopt_node(&mut self, node: &Arc<Node>, now: Timestamp) {
-        let before = self.node.replace(Arc::clone(node)).filter(|before| before.uid == node.uid);
-        let stored = node.stored.record().filter(|stored| stored.instance == self.record.instance);
-        if let Some(stored) = stored.filter(|_| !self.config.dry_run) {
-            self.record.absorb(stored);
-        }
-        match before {
-            Some(before) => self.reports.extend(mark::news(&before, node)),
-            None => self.meet_node(node, now),
-        }
-    }
-
-    fn lose_node(&mut self, uid: &str) {
-        self.node_vanished |= self.node.take_if(|node| node.uid == uid).is_some();
     }
 
     fn is_closed(&self, turn: &mut Turn) -> bool {
@@ -190,7 +181,7 @@ impl Case {
         if busy {
             return false;
         }
-        if self.node.is_some() {
+        if self.nodes.newest().is_some() {
             return self.record.reasons.is_empty() && self.is_written();
         }
         // An instance can be doomed while it still boots. If its Node turns up in time, that must be marked too.

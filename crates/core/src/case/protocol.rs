@@ -18,14 +18,18 @@ pub struct Ticket(pub u64);
 pub enum Input {
     /// A notice, with a ticket if a message waits on it.
     Notice(Notice, Option<Ticket>),
-    /// The instance's Node appeared or changed.
+    /// A Node of the instance appeared or changed.
     Node(Arc<Node>),
     /// A Node of the instance was deleted.
     NodeDeleted {
         /// Which one.
         uid: String,
     },
-    /// A Node without a provider id has a record that names this instance.
+    /// The Node of this name, deleted or not, is now another instance's.
+    NodeReassigned(String),
+    /// The names of deleted Nodes of the instance, to which pods may still be bound. Answers [`Effect::FindOrphans`].
+    Orphans(Answer<Vec<String>>),
+    /// A Node whose provider id does not name this instance seems to be its Node all the same.
     Claimed,
     /// What EC2 said about the instance some time ago.
     Remembered(Arc<Facts>),
@@ -58,9 +62,11 @@ pub enum Effect {
     Describe,
     /// Ask the API server, not a cache, for the instance's Node.
     Search(Arc<Facts>),
+    /// Find the instance's names to which pods are bound, although no Node has them.
+    FindOrphans(Arc<Facts>),
     /// Find out whether this Auto Scaling group is provably this cluster's.
     CheckGroup(String),
-    /// Write to the Node. An earlier patch that is still unanswered is dropped.
+    /// Write to a Node. An earlier patch that is still unanswered is dropped.
     Patch(Patch, Priority),
     /// Call Auto Scaling about a hook.
     Hook(Hook, HookRequest),
@@ -72,7 +78,7 @@ pub enum Effect {
     AwaitWorker,
     /// Give the worker back, or leave the queue for one.
     FreeWorker,
-    /// Watch the pods of this node.
+    /// Watch the pods of this node. A drain has one watch for each Node of the instance.
     StartDrain(String, Priority),
     /// Make a call for the current drain.
     Drain(DrainRequest, Priority),
@@ -151,6 +157,8 @@ pub enum DrainRequest {
     List(String),
     /// Evict a pod, with this grace period or else its own.
     Evict(Arc<Pod>, Option<Duration>),
+    /// The same, if a read shows that the pod still runs. A budget is charged by name, even for a pod that is gone.
+    ReadAndEvict(Arc<Pod>, Option<Duration>),
     /// Find out whether this pod's `DaemonSet` exists.
     FindDaemonSet(Arc<Pod>),
     /// Delete a pod, whatever its budget, with this grace period.
@@ -209,19 +217,23 @@ pub enum Hold {
 /// Something observed for a drain.
 #[derive(Debug)]
 pub enum DrainInput {
+    /// What a watch, a list or a look at volumes shows of this node. Without it, the newest Node is meant.
+    Of(String, Box<DrainInput>),
     /// The watch has started, or started over, with these pods.
     Reset(Vec<Pod>),
     /// The watch shows a pod added or changed.
     Applied(Pod),
     /// The watch shows a pod gone.
     Deleted(Pod),
-    /// The watch is broken, and will be restarted.
+    /// The watch has ended, and will be restarted.
+    Unwatched,
+    /// The watch cannot be started, and will be tried again.
     Interrupted(Failure),
     /// Answers [`DrainRequest::Fence`].
     Fenced(Answer<u64>),
     /// Answers [`DrainRequest::List`], with the list's resource version.
     Listed(Answer<(Vec<Pod>, u64)>),
-    /// Answers [`DrainRequest::Evict`].
+    /// Answers [`DrainRequest::Evict`] or [`DrainRequest::ReadAndEvict`].
     Evicted(Arc<Pod>, Eviction),
     /// Answers [`DrainRequest::FindDaemonSet`].
     DaemonSetFound(Arc<Pod>, Answer<bool>),
@@ -240,16 +252,10 @@ pub enum Eviction {
     Accepted,
     /// There is no such pod any more.
     Gone,
-    /// A `PodDisruptionBudget` does not allow it now, in these words.
+    /// A `PodDisruptionBudget` or an admission webhook does not allow it now, in these words.
     Budget(String),
     /// Anything else, an overloaded server included.
     Failed(Failure),
-}
-
-impl Eviction {
-    pub(super) fn is_accepted(&self) -> bool {
-        *self == Self::Accepted
-    }
 }
 
 /// A request's place in the queue for the API server; less is sooner.
@@ -274,7 +280,7 @@ pub enum Lane {
     Retry,
     /// Work on a node that can wait.
     Patient,
-    /// Keeping records and people up to date.
+    /// Keeping records and people up to date, and whatever nothing waits for.
     Background,
 }
 

@@ -11,15 +11,17 @@ use super::{
     Case, Disposition, Effect, Ticket,
     turn::{Attempt, Turn},
 };
-use crate::{Answer, Cause, Event, Facts, InstanceState, Membership, Node, Notice, Stage, TimeExt};
+use crate::{
+    Answer, Cause, Event, Facts, InstanceState, Membership, Node, Notice, Reason, Stage, TimeExt, time::CLOCK_SLACK,
+};
 
 /// How long EC2, which is eventually consistent, may deny that a new instance exists.
 const CONSISTENCY: Duration = Duration::from_secs(60);
 const CONSISTENCY_RETRY: Duration = Duration::from_secs(2);
 /// A notice this far past its time may be from before the instance was stopped and started.
 const LATE: Duration = Duration::from_secs(60);
-/// Allows for the coarse clocks behind launch times and events.
-const CLOCK_SLACK: Duration = Duration::from_secs(5);
+/// The longest warning that a spot instance gets.
+const SPOT_WARNING: Duration = Duration::from_secs(120);
 /// How often EC2 is asked about an instance that is expected to change state.
 const FOLLOW_SECONDS: i64 = 15;
 
@@ -67,11 +69,15 @@ pub(super) struct Resolver {
     exists: Question<bool>,
     /// Was a Node found?
     search: Question<bool>,
+    /// Were pods looked for that are bound to a deleted Node?
+    orphans: Question<()>,
     /// Is the group ours?
     group: Question<bool>,
     /// Something happened at this time that EC2 should be asked about.
     outdated: Option<Timestamp>,
-    /// A Node without a provider id has a record that names this instance. Only EC2 can confirm the match.
+    /// A Node has shown a new boot at this time, which may be that of another instance.
+    doubted: Option<Timestamp>,
+    /// A Node seems to be this instance's, although its provider id does not say so. Only EC2 can confirm that.
     resuming: Option<Timestamp>,
 }
 
@@ -115,6 +121,17 @@ impl Resolver {
         self.outdated = Some(now);
     }
 
+    pub fn doubt(&mut self, now: Timestamp) {
+        self.doubted = Some(now);
+    }
+
+    /// Whether EC2 is being asked if the Node is still this instance's. An outage of EC2 must not stop a drain.
+    pub fn is_in_doubt(&mut self, turn: &mut Turn) -> bool {
+        let doubted = self.doubted.filter(|_| self.exists.attempt.failures() == 0);
+        self.doubted = doubted.filter(|since| self.exists_since(*since, turn).is_none());
+        self.doubted.is_some()
+    }
+
     /// Forgets the instance's state, which a Node that is back has shown to be old.
     pub fn forget_state(&mut self) {
         self.exists.answer = None;
@@ -149,7 +166,12 @@ impl Resolver {
 impl Case {
     pub(super) fn receive(&mut self, mut notice: Notice, ticket: Option<Ticket>, now: Timestamp) {
         // A sender's fast clock must not put off what counts from the event, such as heartbeats.
-        notice.event.sent = notice.event.sent.min(now);
+        let event = &mut notice.event;
+        let ahead = event.sent.elapsed_since(now);
+        event.sent = event.sent.min(now);
+        if matches!(event.cause, Cause::SpotInterruption { .. }) {
+            event.deadline = event.deadline.map(|deadline| deadline.minus(ahead).min(now.plus(SPOT_WARNING)));
+        }
         // Polls and the planner repeat themselves, also while a notice cannot be resolved. Their latest word holds.
         let earlier =
             self.inbox.iter_mut().filter(|arrival| ticket.is_none() && arrival.ticket.is_none()).find(|arrival| {
@@ -168,9 +190,26 @@ impl Case {
         self.resolver.search.answered(answer.ok().map(|node| node.is_some()));
     }
 
+    pub(super) fn orphans_found(&mut self, answer: Answer<Vec<String>>) {
+        self.resolver.orphans.answered(answer.is_ok().then_some(()));
+        answer.into_iter().flatten().for_each(|name| self.nodes.add_deleted(name));
+    }
+
+    /// Whether it is still unknown if the instance had a Node, deleted before this process could see it.
+    pub(super) fn seeks_orphans(&mut self, turn: &mut Turn) -> bool {
+        // Where every instance counts as ours, other clusters' notices must not become load on this one's server.
+        let worth_it =
+            |reason: &Reason| self.evicts_for(reason) && (self.owes_hook(reason) || !self.config.claim_nodeless);
+        let since = self.opened.filter(|_| self.record.at(Stage::Open).any(worth_it));
+        let facts =
+            self.resolver.facts.clone().filter(|_| self.nodes.all().next().is_none() && !self.resolver.is_gone());
+        let Some((since, facts)) = since.zip(facts) else { return false };
+        self.resolver.orphans.since(since, turn, || Effect::FindOrphans(facts)).is_none()
+    }
+
     pub(super) fn resolve(&mut self, turn: &mut Turn) {
         if let Some(since) = self.resolver.resuming
-            && (self.node.is_some() || self.find_node(since, turn).is_some())
+            && (self.nodes.newest().is_some() || self.find_node(since, turn).is_some())
         {
             self.resolver.resuming = None;
         }
@@ -190,18 +229,26 @@ impl Case {
     fn verdict(&mut self, arrival: &Arrival, turn: &mut Turn) -> Option<Result<(), Disposition>> {
         let Notice { event, withdrawn, .. } = &arrival.notice;
         if *withdrawn {
-            return Some(self.node.as_ref().map(drop).ok_or(Disposition::Over));
+            return Some(self.nodes.newest().map(drop).ok_or(Disposition::Over));
         }
         if event.cause.retirement().is_some() && self.retirement().is_some() {
             return Some(Ok(()));
         }
-        let known_here = self.node.is_some() || self.node_vanished;
+        // Another instance may have taken over the Node, which EC2's answer brings to light. One that is not Ready has
+        // nothing to lose, and need not outwait an outage.
+        let terminated = event.cause == Cause::StateChange { state: InstanceState::Terminated }
+            || self.facts().is_some_and(|facts| facts.state == InstanceState::Terminated);
+        let at_stake = |node: &Arc<Node>| node.is_ready() || self.resolver.exists.attempt.failures() == 0;
+        if terminated && self.nodes.newest().is_some_and(at_stake) {
+            self.resolver.exists_since(arrival.at, turn)?;
+        }
+        let known_here = self.nodes.newest().is_some() || self.node_vanished;
         if known_here && (self.is_managed() || self.record.holds()) {
             return self.still_applies(arrival, turn);
         }
 
         if !self.resolver.exists_since(arrival.at, turn)? {
-            let may_be_new = self.node.is_some() || matches!(event.cause, Cause::LaunchHook(_));
+            let may_be_new = self.nodes.newest().is_some() || matches!(event.cause, Cause::LaunchHook(_));
             if !may_be_new || turn.due(arrival.at.plus(CONSISTENCY)) {
                 return Some(Err(Disposition::Gone));
             }
@@ -241,7 +288,7 @@ impl Case {
         self.config.ignore_managed_tag || self.facts().is_some_and(|facts| facts.managed)
     }
 
-    /// Returns once a live search has been made. What it found is in `self.node`.
+    /// Returns once a live search has been made. What it found is in `self.nodes`.
     fn find_node(&mut self, since: Timestamp, turn: &mut Turn) -> Option<()> {
         if self.resolver.exists_since(since, turn)? {
             let facts = self.resolver.facts.clone()?;
@@ -263,17 +310,17 @@ impl Case {
             self.resolver.exists_since(arrival.at, turn)?;
         }
         let reused_name = |node: &Arc<Node>| node.instance().is_none() && node.created > event.horizon().plus(LATE);
-        let over = self.resolver.restarted_after(event) || self.node.as_ref().is_some_and(reused_name);
+        let over = self.resolver.restarted_after(event) || self.nodes.newest().is_some_and(reused_name);
         Some(if over { Err(Disposition::Over) } else { Ok(()) })
     }
 
     /// Keeps asking EC2 about an instance for as long as its going off, or coming back, would change anything.
     pub(super) fn follow_instance(&mut self, turn: &mut Turn) {
         let out_of_service =
-            self.config.out_of_service_taint && self.node.as_ref().is_some_and(|node| !node.is_ready());
+            self.config.out_of_service_taint && self.nodes.newest().is_some_and(|node| !node.is_ready());
         let reasons = self.record.reasons.iter().filter(|reason| {
             let expects_change = reason.event.cause.is_unavoidable() || out_of_service;
-            reason.stage == Stage::Open || (self.node.is_some() && reason.holds() && expects_change)
+            reason.stage == Stage::Open || (self.nodes.newest().is_some() && reason.holds() && expects_change)
         });
         let began = reasons.map(|reason| reason.since).chain(self.launches.iter().map(|launch| launch.received)).min();
         let state = self.resolver.live_state();

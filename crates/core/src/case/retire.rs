@@ -180,7 +180,7 @@ impl Case {
     fn proceed(&mut self, reason: &mut Reason, mandate: &Mandate, turn: &mut Turn) {
         let recorded = self.is_recorded(reason);
         let group = |request: fn(String) -> GroupRequest| move || Effect::Group(request(mandate.group.clone()));
-        let uncordoned = self.node.as_ref().is_some_and(|node| !node.unschedulable);
+        let uncordoned = self.nodes.registered().any(|entry| !entry.node.unschedulable);
         let next = match phase(reason) {
             Phase::Queued => {
                 if let Cause::Retirement(retirement) = &mut reason.event.cause {
@@ -190,7 +190,7 @@ impl Case {
                 Phase::Admitted
             }
             // The planner has yet to see that it has joined after all.
-            _ if mandate.why == Why::NeverJoined && self.node.is_some() => return,
+            _ if mandate.why == Why::NeverJoined && self.nodes.newest().is_some() => return,
             Phase::Admitted if mandate.why.is_removal() => Phase::Settling,
             Phase::Settling if mandate.confirmed => Phase::BeforeDrain,
             Phase::Settling => return self.retiring.wait("a second look at the tainted node"),
@@ -266,7 +266,7 @@ impl Case {
                 policy: retirement.policy.clone(),
                 group: mandate.group.clone(),
                 instance_id: self.record.instance.clone(),
-                node: self.node.as_ref().map(|node| node.name.clone()),
+                node: self.nodes.newest().map(|node| node.name.clone()),
                 reason: mandate.why,
             }))
         };
@@ -318,7 +318,7 @@ impl Case {
     /// Waiting then serves nobody, and no health check takes an instance out of Standby.
     fn is_lost(&self) -> bool {
         let doomed = || self.record.reasons.iter().any(|reason| reason.holds() && reason.event.cause.is_unavoidable());
-        self.node.is_none() && (self.resolver.is_off() || doomed())
+        self.nodes.newest().is_none() && (self.resolver.is_off() || doomed())
     }
 
     /// Whether Auto Scaling has had time to show a call that an earlier process made, or whose answer was lost.
@@ -328,7 +328,7 @@ impl Case {
     }
 
     fn is_recorded(&self, reason: &Reason) -> bool {
-        self.node.as_ref().is_none_or(|node| {
+        self.nodes.newest().is_none_or(|node| {
             node.stored
                 .record()
                 .and_then(|stored| stored.find(&reason.event))

@@ -1,6 +1,6 @@
 //! The life of reasons: notices merge into them, time opens them, and a node that outlives them ends them.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
@@ -41,7 +41,7 @@ impl Case {
         if matches!(event.cause, Cause::StateChange { .. }) {
             self.resolver.outdate(turn.now);
         }
-        let uncordoned = self.node.as_ref().is_some_and(|node| !node.unschedulable);
+        let uncordoned = self.nodes.any_uncordoned();
         let fresh = |event, since| Reason { event, stage: Stage::Scheduled, since, boot_id: String::new() };
         let is_new = match self.record.find_mut(&event) {
             None => {
@@ -117,7 +117,7 @@ impl Case {
     pub(super) fn meet_node(&mut self, node: &Node, now: Timestamp) {
         let own = self.config.own_pod.as_ref().is_some_and(|own| own.node.as_ref() == Some(&node.name));
         // Either the reasons were settled for want of a Node, or this process is still on a node that it drained.
-        if node.stored.record().is_none() || (own && node.unschedulable) {
+        if self.own_record(node).is_none() || (own && node.unschedulable) {
             let settled = self.record.reasons.iter_mut().filter(|reason| reason.stage == Stage::Settled);
             settled.filter(|reason| !reason.event.cause.is_planned()).for_each(|reason| reason.enter(Stage::Open, now));
         }
@@ -133,7 +133,7 @@ impl Case {
             let stage = self.next_stage(&self.record.reasons[at], turn);
             let reason = &mut self.record.reasons[at];
             reason.enter(stage, turn.now);
-            match &self.node {
+            match self.nodes.newest() {
                 Some(node) if reason.holds() && reason.boot_id.is_empty() => reason.boot_id.clone_from(&node.boot_id),
                 _ if stage == Stage::Scheduled => reason.boot_id.clear(),
                 _ => {}
@@ -145,10 +145,10 @@ impl Case {
             Stage::Ended => !turn.due(reason.forgotten_at()),
             Stage::Scheduled | Stage::Settled => true,
         });
-        // Someone put the drained node back to work, so this drain is a new one.
-        let done =
-            self.record.reported.contains(&Outcome::Drained) || self.record.reported.contains(&Outcome::Cordoned);
-        if done && self.record.any_at(Stage::Open) && self.node.as_ref().is_some_and(|node| !node.unschedulable) {
+        // The drain is a new one if someone put the node back to work, or if a cordon is no longer enough.
+        let [drained, cordoned] = [Outcome::Drained, Outcome::Cordoned].map(|it| self.record.reported.contains(&it));
+        let back_at_work = (drained || cordoned) && self.record.any_at(Stage::Open) && self.nodes.any_uncordoned();
+        if back_at_work || (cordoned && self.record.at(Stage::Open).any(|reason| self.evicts_for(reason))) {
             self.record.clear_progress();
         }
         if self.record.holds() {
@@ -198,10 +198,32 @@ impl Case {
         !self.config.cordon_only && !cordon
     }
 
+    /// Whether nothing can prevent the instance's loss. After a reboot, a settled reason may be from an earlier life.
+    pub(super) fn is_doomed(&self) -> bool {
+        self.record
+            .reasons
+            .iter()
+            .filter(|reason| reason.event.cause.is_unavoidable())
+            .any(|reason| reason.stage == Stage::Open || (reason.stage == Stage::Settled && self.has_boot_of(reason)))
+    }
+
+    /// Drains a doomed node again, since a pod has landed on it.
+    pub(super) fn reopen(&mut self, turn: &mut Turn) {
+        let settled = self.record.reasons.iter_mut().filter(|reason| reason.stage == Stage::Settled);
+        settled.filter(|it| it.event.cause.is_unavoidable()).for_each(|reason| reason.enter(Stage::Open, turn.now));
+        self.record.clear_progress();
+        self.record.marked = Some(turn.now);
+        turn.again();
+    }
+
+    /// Whether the machine has not booted since the reason was opened, as far as the Node tells.
+    pub(super) fn has_boot_of(&self, reason: &Reason) -> bool {
+        let same = |node: &Arc<Node>| node.boot_id.is_empty() || node.boot_id == reason.boot_id;
+        reason.boot_id.is_empty() || self.nodes.newest().is_none_or(same)
+    }
+
     fn has_rebooted(&self, reason: &Reason) -> bool {
-        let rebooted =
-            |node: &Node| !reason.boot_id.is_empty() && !node.boot_id.is_empty() && node.boot_id != reason.boot_id;
-        self.node.as_deref().is_some_and(|node| node.is_ready() && rebooted(node))
+        self.nodes.newest().is_some_and(|node| node.is_ready()) && !self.has_boot_of(reason)
     }
 
     /// Whether the instance is back, or never left, although this reason was to take it away.
@@ -217,7 +239,9 @@ impl Case {
             !hook && running_at.zip(*deadline).is_some_and(|(at, deadline)| at > deadline.plus(FALSE_ALARM));
         // Hibernation keeps the boot id.
         let restarted = running_at.is_some() && self.resolver.restarted_after(&reason.event);
-        let ready = self.node.as_ref().is_some_and(|node| node.is_ready());
-        (cause.may_return() && self.has_rebooted(reason)) || (ready && (restarted || false_alarm))
+        let ready = self.nodes.newest().is_some_and(|node| node.is_ready());
+        // A terminated instance boots no more, so the Node is another's, even if EC2 does not show whose.
+        ((cause.may_return() || self.resolver.is_gone()) && self.has_rebooted(reason))
+            || (ready && (restarted || false_alarm))
     }
 }

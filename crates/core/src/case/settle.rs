@@ -39,7 +39,7 @@ impl Case {
             Some(Stage::Settled) if reported(Outcome::Drained) => Some(Disposition::Drained),
             Some(Stage::Settled) if reported(Outcome::Cordoned) => Some(Disposition::Cordoned),
             Some(Stage::Settled) if reported(Outcome::Missed) => Some(Disposition::Lost),
-            Some(Stage::Settled | Stage::Scheduled) if self.node.is_none() => Some(Disposition::NoNode),
+            Some(Stage::Settled | Stage::Scheduled) if self.nodes.newest().is_none() => Some(Disposition::NoNode),
             Some(Stage::Settled) => Some(Disposition::Drained),
             // Until the Node has it, the message is the only copy of this news.
             Some(Stage::Scheduled) => self.is_written().then_some(Disposition::Scheduled),

@@ -62,7 +62,12 @@ impl Attempt {
 
     /// Whether to make the call now. If so, it counts as in flight.
     pub fn start(&mut self, turn: &mut Turn) -> bool {
-        let start = !self.in_flight && turn.due(self.started.plus(self.pause));
+        !self.in_flight && self.restart(turn)
+    }
+
+    /// Like [`Self::start`], for a call that replaces any in flight.
+    pub fn restart(&mut self, turn: &mut Turn) -> bool {
+        let start = turn.due(self.started.plus(self.pause));
         if start {
             (self.in_flight, self.started) = (true, turn.now);
         }
@@ -75,8 +80,13 @@ impl Attempt {
 
     /// Returns whether this is the first failure in a row, which is the one worth reporting.
     pub fn failed(&mut self) -> bool {
+        self.failed_up_to(Self::LONGEST_PAUSE)
+    }
+
+    /// Like [`Self::failed`], with a pause that grows to `longest`.
+    pub fn failed_up_to(&mut self, longest: Duration) -> bool {
         let pause = Self::FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(self.failures));
-        self.failed_for(pause.min(Self::LONGEST_PAUSE))
+        self.failed_for(pause.min(longest))
     }
 
     /// Like [`Self::failed`], with a pause of the caller's choosing.

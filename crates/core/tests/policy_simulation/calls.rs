@@ -23,6 +23,7 @@ impl World {
                 self.ask(at, calls, describe, Input::Described);
             }
             Effect::Search(_) => self.ask(at, calls, move |it| it.fleet.machines[at].node.clone(), Input::Searched),
+            Effect::FindOrphans(_) => self.ask(at, calls, |_| Vec::new(), Input::Orphans),
             Effect::CheckGroup(_) => self.ask(at, calls, |_| true, Input::GroupChecked),
             Effect::Patch(patch, _) => {
                 task.patch = Scope::default();
@@ -119,7 +120,7 @@ impl World {
                 let list = move |world: &mut Self| (world.fleet.machines[at].pods.clone(), world.fleet.version);
                 self.ask(at, scope, list, |answer| Input::Drain(DrainInput::Listed(answer)));
             }
-            DrainRequest::Evict(pod, _) => {
+            DrainRequest::Evict(pod, _) | DrainRequest::ReadAndEvict(pod, _) => {
                 let uid = pod.uid.clone();
                 let input = |answer: Answer<_>| DrainInput::Evicted(pod, answer.unwrap_or_else(Eviction::Failed));
                 self.ask(at, scope, move |world| world.evict(at, &uid), |answer| Input::Drain(input(answer)));

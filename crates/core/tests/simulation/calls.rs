@@ -12,6 +12,7 @@ use vacate_core::{
 
 use crate::{
     Bug,
+    cluster::NODE,
     scenario::{Service, Whose},
     trace::Brief,
     world::{LAG, Scope, World, secs},
@@ -29,10 +30,22 @@ impl World {
         let calls = task.calls.handle();
         match effect {
             Effect::Describe => {
-                self.call(calls, Service::Ec2, |world| Some(world.describe_instance()), Input::Described);
+                let serve = |world: &mut Self| {
+                    world.find_takeover();
+                    Some(world.describe_instance())
+                };
+                self.call(calls, Service::Ec2, serve, Input::Described);
             }
             Effect::Search(_) => {
-                self.call(calls, Service::Kubernetes, |world| world.cluster.node.clone(), Input::Searched);
+                let serve = |world: &mut Self| world.cluster.node.clone().filter(|_| !world.knows_of_takeover());
+                self.call(calls, Service::Kubernetes, serve, Input::Searched);
+            }
+            Effect::FindOrphans(_) => {
+                let serve = |world: &mut Self| {
+                    let orphaned = !world.pods_on(NODE).is_empty() && world.bug != Some(Bug::ForgetsDeletedNodes);
+                    Vec::from_iter(orphaned.then(|| NODE.to_owned()))
+                };
+                self.call(calls, Service::Kubernetes, serve, Input::Orphans);
             }
             Effect::CheckGroup(_) => {
                 let ours = !matches!(self.scenario.whose, Whose::Foreign | Whose::Unmarked);
@@ -42,7 +55,12 @@ impl World {
             Effect::Patch(patch, _) => {
                 task.patch = Scope::default();
                 let scope = task.patch.handle();
-                self.call(scope, Service::Kubernetes, move |world| world.patch_node(&patch), Input::Patched);
+                self.call(
+                    scope,
+                    Service::Kubernetes,
+                    move |world| world.admit_patch(&patch),
+                    |answer| Input::Patched(answer.flatten()),
+                );
             }
             Effect::Hook(hook, request) => self.call_hook(calls, hook, request),
             Effect::Group(_) | Effect::Gate(_) => unreachable!("there is no policy to retire the instance"),
@@ -63,9 +81,9 @@ impl World {
                     self.timeline.resumed = self.now;
                 }
             }
-            Effect::StartDrain(..) => self.start_watch(),
+            Effect::StartDrain(node, _) => self.start_watch(node),
             Effect::Drain(request, _) => self.call_for_drain(request),
-            Effect::EndDrain => (task.drain, task.watch) = (Scope::default(), None),
+            Effect::EndDrain => (task.drain, task.watches) = Default::default(),
             Effect::Settle(ticket, disposition) => self.settle(ticket, disposition),
             Effect::Unhide(_) | Effect::Report(_) => {}
         }
@@ -136,14 +154,17 @@ impl World {
                 self.call_kubernetes(|_| 0, DrainInput::Fenced);
             }
             DrainRequest::Fence => self.call_kubernetes(|world| world.cluster.version, DrainInput::Fenced),
-            DrainRequest::List(_) => self.call_kubernetes(
-                |world| (world.cluster.pods.values().cloned().collect(), world.cluster.version),
-                DrainInput::Listed,
-            ),
+            DrainRequest::List(node) => {
+                let listed = node.clone();
+                self.call_kubernetes(
+                    move |world| (world.pods_on(&listed), world.cluster.version),
+                    |answer| of(node, DrainInput::Listed(answer)),
+                );
+            }
             DrainRequest::FindDaemonSet(pod) => {
                 self.call_kubernetes(|_| true, |answer| DrainInput::DaemonSetFound(pod, answer));
             }
-            DrainRequest::Evict(pod, grace) => {
+            DrainRequest::Evict(pod, grace) | DrainRequest::ReadAndEvict(pod, grace) => {
                 let uid = pod.uid.clone();
                 let serve = move |world: &mut Self| match world.evict(&uid, grace) {
                     Eviction::Budget(_) if world.bug == Some(Bug::ForcesEvictions) => {
@@ -162,11 +183,12 @@ impl World {
                 );
             }
             DrainRequest::Surge(pod, request) => self.call_for_surge(pod, request),
-            DrainRequest::Volumes(_, staying) => {
+            DrainRequest::Volumes(node, staying) => {
+                let has_them = node == NODE;
                 let stays = move |name: &String| staying.iter().flat_map(|pod| &pod.claims).any(|it| it.name == *name);
                 self.call_kubernetes(
-                    move |world| world.cluster.volumes.keys().find(|name| !stays(name)).cloned(),
-                    |answer| DrainInput::Held(Hold::Volumes, answer),
+                    move |world| world.cluster.volumes.keys().find(|name| has_them && !stays(name)).cloned(),
+                    |answer| of(node, DrainInput::Held(Hold::Volumes, answer)),
                 );
             }
             DrainRequest::Targets(_) => self.call_kubernetes(
@@ -199,52 +221,63 @@ impl World {
         }
     }
 
+    fn pods_on(&self, node: &str) -> Vec<Pod> {
+        self.cluster.pods.values().filter(|pod| pod.node == node).cloned().collect()
+    }
+
     /// Lists the pods from a cache that may be behind, and then replays what it missed.
-    fn start_watch(&mut self) {
+    fn start_watch(&mut self, node: String) {
         let task = self.task().unwrap();
-        task.watch = None;
+        task.watches.remove(&node);
         let (scope, delay) = (task.drain.handle(), self.latency());
         self.after_within(scope, delay, |world| {
             if world.fails(Service::Kubernetes) {
-                return world.interrupt_watch();
+                return world.interrupt_watch(node, DrainInput::Interrupted(unavailable()));
             }
             let cached = world.now.minus(if world.chance(50) { LAG } else { secs(0) });
-            let history = &world.cluster.history;
+            let history: Vec<_> =
+                world.cluster.history.iter().filter(|(_, pod, _)| pod.node == node).cloned().collect();
             let (known, missed) = history.split_at(history.partition_point(|(at, ..)| *at <= cached));
             let latest: BTreeMap<_, _> = known.iter().map(|(_, pod, exists)| (&pod.uid, (pod, *exists))).collect();
             let pods = latest.into_values().filter(|(_, exists)| *exists).map(|(pod, _)| pod.clone()).collect();
-            let (missed, now) = (missed.to_vec(), world.now);
+            let now = world.now;
             if !missed.is_empty() {
                 world.reach("a watch started from a stale cache");
             }
-            world.task().unwrap().watch = Some((Scope::default(), now));
+            world.task().unwrap().watches.insert(node.clone(), (Scope::default(), now));
             for (_, pod, exists) in missed {
-                world.feed_watch(pod, exists);
+                world.feed_watch(pod.clone(), *exists);
             }
-            world.observe(Input::Drain(DrainInput::Reset(pods)));
+            world.observe(Input::Drain(of(node, DrainInput::Reset(pods))));
         });
     }
 
-    fn interrupt_watch(&mut self) {
+    fn interrupt_watch(&mut self, node: String, input: DrainInput) {
         let task = self.task().unwrap();
-        task.watch = None;
-        let scope = task.drain.handle();
-        self.after_within(scope, secs(1), Self::start_watch);
-        self.observe(Input::Drain(DrainInput::Interrupted(unavailable())));
+        task.watches.remove(&node);
+        let (scope, input) = (task.drain.handle(), of(node.clone(), input));
+        self.after_within(scope, secs(1), |world| world.start_watch(node));
+        self.observe(Input::Drain(input));
     }
 
     pub fn feed_watch(&mut self, pod: Pod, exists: bool) {
-        let Some(last) = self.task().and_then(|task| Some(task.watch.as_ref()?.1)) else { return };
+        let Some(last) = self.task().and_then(|task| Some(task.watches.get(&pod.node)?.1)) else { return };
         let (lag, now) = (self.lag_behind(last), self.now);
-        let (scope, fed) = self.task().and_then(|task| task.watch.as_mut()).unwrap();
+        let (scope, fed) = self.task().and_then(|task| task.watches.get_mut(&pod.node)).unwrap();
         *fed = now.plus(lag);
         let scope = scope.handle();
         self.after_within(scope, lag, move |world| {
+            let node = pod.node.clone();
             if world.fails(Service::Kubernetes) {
-                world.interrupt_watch();
+                world.interrupt_watch(node, DrainInput::Unwatched);
             } else {
-                world.observe(Input::Drain(if exists { DrainInput::Applied(pod) } else { DrainInput::Deleted(pod) }));
+                let input = if exists { DrainInput::Applied(pod) } else { DrainInput::Deleted(pod) };
+                world.observe(Input::Drain(of(node, input)));
             }
         });
     }
+}
+
+fn of(node: String, input: DrainInput) -> DrainInput {
+    DrainInput::Of(node, Box::new(input))
 }

@@ -208,7 +208,7 @@ impl World {
             world.remove_pod(CONTROLLER_POD);
             world.sometime(0..30, |world| world.set_readiness(Readiness::Unreachable));
             if for_good {
-                world.sometime(5..60, Self::delete_node);
+                world.outlive_instance();
             } else {
                 world.sometime(40..120, move |world| world.power_on(how != SpotAction::Hibernate));
             }

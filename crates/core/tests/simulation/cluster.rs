@@ -1,4 +1,4 @@
-//! The API server's one Node, with its kubelet, its load balancer and an operator who meddles.
+//! The instance's Node, with its kubelet, its load balancer and an operator who meddles.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -9,7 +9,6 @@ use vacate_core::{
 };
 
 use crate::{
-    cloud::instance,
     pods::{Volume, Workload},
     scenario::{Whose, pick},
     world::{World, secs},
@@ -21,6 +20,10 @@ pub const NODE: &str = "node";
 pub struct Cluster {
     pub version: u64,
     pub node: Option<Arc<Node>>,
+    /// The Node that the instance registered first, if it has two.
+    pub older: Option<Arc<Node>>,
+    /// Since when the Node has been another instance's.
+    pub taken_over: Option<Timestamp>,
     pub pods: BTreeMap<String, Pod>,
     /// Every change to a pod, with its time and whether the pod still exists. Stale caches are made from it.
     pub history: Vec<(Timestamp, Pod, bool)>,
@@ -45,8 +48,12 @@ impl Cluster {
         self.record()?.at(Stage::Open).find(names_it).map(|reason| reason.since)
     }
 
+    pub fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.node.iter().chain(&self.older)
+    }
+
     pub fn is_cordoned(&self) -> bool {
-        self.node.as_ref().is_some_and(|node| node.unschedulable)
+        self.nodes().all(|node| node.unschedulable)
     }
 }
 
@@ -63,15 +70,14 @@ impl World {
             }),
             _ => {}
         }
+        self.plan_registration();
         for _ in 0..self.rng.u8(..4) {
             self.sometime(0..90, Self::meddle);
         }
     }
 
     fn register_node(&mut self, readiness: Readiness) {
-        let (name, uid, provider_id) = (NODE.into(), "uid".into(), instance().to_string());
-        let node = Node { name, uid, provider_id, readiness, created: self.now, ..Node::default() };
-        self.cluster.node = Some(Arc::new(node));
+        self.cluster.node = Some(Arc::new(self.new_node(NODE, readiness)));
         self.edit_node(|node| node.boot_id = "first".into());
         for _ in 0..self.rng.u8(..5) {
             self.schedule_pod();
@@ -100,7 +106,7 @@ impl World {
 
     pub fn delete_node(&mut self) {
         self.note(format_args!("the Node is deleted"));
-        self.cluster.node = None;
+        (self.cluster.node, self.cluster.older) = (None, None);
         self.feed_index();
         self.cluster.pods.clone().keys().for_each(|uid| self.remove_pod(uid));
     }
@@ -147,7 +153,7 @@ impl World {
         edit(&mut self.cluster.operators);
         self.edit_node(edit);
         self.note(format_args!("an operator edits the Node; cordoned: {}", self.cluster.is_cordoned()));
-        if node.unschedulable && !self.cluster.is_cordoned() {
+        if node.unschedulable && self.node(NODE).is_some_and(|node| !node.unschedulable) {
             if marked {
                 self.reach("an operator uncordoned a marked node");
             }
@@ -155,32 +161,29 @@ impl World {
         }
     }
 
-    /// Returns the Node as it is afterwards, whether or not the patch applied.
-    pub fn patch_node(&mut self, patch: &Patch) -> Option<Arc<Node>> {
-        if self.cluster.node.as_ref()?.version != patch.base.version {
-            self.reach("a patch met a conflict");
-            return self.cluster.node.clone();
-        }
+    pub fn patch_node(&mut self, patch: &Patch) {
         if patch.unschedulable == Some(true) && self.chance(30) {
             self.reach("a pod landed just before the cordon");
             self.schedule_pod();
         }
-        // Through its text, so that a new process knows only what the format keeps.
         let annotation = patch.record.as_ref().map(|record| serde_json::to_string(record).unwrap());
         self.record_written(annotation.as_deref(), patch.unschedulable == Some(true));
         self.note(format_args!("the record is now {}", annotation.as_deref().unwrap_or("gone")));
-        self.edit_node(|node| {
-            node.unschedulable = patch.unschedulable.unwrap_or(node.unschedulable);
-            node.taints = patch.taints.as_ref().unwrap_or(&node.taints).clone();
-            if let Some(present) = patch.load_balancer_label {
-                node.load_balancer_label = present.then(|| LOAD_BALANCER_LABEL_VALUE.into());
-            }
-            node.stored = Stored::read(annotation, &node.provider_id);
-        });
+        self.edit_node(|node| apply(patch, node));
         self.check_marks(&patch.base);
         if patch.unschedulable == Some(false) {
             self.schedule_pod();
         }
-        self.cluster.node.clone()
     }
+}
+
+pub fn apply(patch: &Patch, node: &mut Node) {
+    node.unschedulable = patch.unschedulable.unwrap_or(node.unschedulable);
+    node.taints = patch.taints.as_ref().unwrap_or(&node.taints).clone();
+    if let Some(present) = patch.load_balancer_label {
+        node.load_balancer_label = present.then(|| LOAD_BALANCER_LABEL_VALUE.into());
+    }
+    // Through its text, so that a new process knows only what the format keeps.
+    let annotation = patch.record.as_ref().map(|record| serde_json::to_string(record).unwrap());
+    node.stored = Stored::read(annotation, &node.provider_id);
 }

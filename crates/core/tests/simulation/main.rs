@@ -3,13 +3,14 @@
 //! A seed decides everything: the settings and the pods (`scenario`), what befalls the instance (`cloud`), and which
 //! notices are lost, which calls fail and when the controller crashes (`world`). The controller (`process`, `calls`) is
 //! the real case inside a model of its task. The `rules` and the rules for the drain's `stages` judge it by what is
-//! true in the model `cluster`, `pods`, `cloud` and `queue`, never by what the case believes.
+//! true in the model `cluster`, `nodes`, `pods`, `cloud` and `queue`, never by what the case believes.
 //!
 //! A failure prints its seed and trace. `SIMULATION_SEEDS=17..18` runs one seed again, and a wider range looks further.
 
 mod calls;
 mod cloud;
 mod cluster;
+mod nodes;
 mod pods;
 mod process;
 mod queue;
@@ -58,6 +59,15 @@ const MILESTONES: &[&str] = &[
     "a hook gave up on a volume",
     "a hook waited for the load balancer",
     "a hook gave up on the load balancer",
+    "a hook was completed for two Nodes",
+    "a hook was completed for a Node that was taken over",
+    "a pod was evicted from a deleted Node",
+    "a pod was evicted from a node that could not be cordoned",
+    "a pod was evicted from a node that had been drained",
+    "a hook gave up on a stuck pod",
+    "an eviction was granted and did nothing",
+    "a mark was written while another was refused",
+    "another instance took over a marked Node",
     "cordoned",
     "drained",
     "dry-run",
@@ -75,6 +85,12 @@ const MILESTONES: &[&str] = &[
 enum Bug {
     /// Takes any view of the pods for a fresh one.
     TrustsStaleCache,
+    /// Knows only the newest Node of an instance.
+    SeesOneNode,
+    /// Takes a deleted Node for an empty one.
+    ForgetsDeletedNodes,
+    /// Never learns that another instance has taken over the Node.
+    TrustsProviderId,
     /// Deletes a message as soon as it has it.
     DeletesOnReceipt,
     /// Deletes a pod whose eviction is refused.
@@ -136,6 +152,21 @@ fn assert_caught(bug: Bug, rule: Rule) {
 #[test]
 fn a_hook_completed_before_its_drain_is_caught() {
     assert_caught(Bug::TrustsStaleCache, Rule::DrainBeforeHook);
+}
+
+#[test]
+fn a_hook_completed_over_an_older_nodes_pods_is_caught() {
+    assert_caught(Bug::SeesOneNode, Rule::DrainBeforeHook);
+}
+
+#[test]
+fn a_hook_completed_over_a_deleted_nodes_pods_is_caught() {
+    assert_caught(Bug::ForgetsDeletedNodes, Rule::DrainBeforeHook);
+}
+
+#[test]
+fn harming_the_instance_that_took_over_is_caught() {
+    assert_caught(Bug::TrustsProviderId, Rule::OnlyOurs);
 }
 
 #[test]

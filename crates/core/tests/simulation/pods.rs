@@ -6,6 +6,8 @@ use jiff::Timestamp;
 use vacate_core::{Detached, Owner, Pod, Protection, TEMPLATE_HASH_LABEL, TimeExt, VolumeClaim, case::Eviction};
 
 use crate::{
+    cluster::NODE,
+    rules::STUCK,
     scenario::pick,
     world::{World, secs},
 };
@@ -22,6 +24,10 @@ pub struct Workload {
     /// How long a replacement takes to be Ready, if its Deployment asks for one first.
     pub startup: Option<Duration>,
     replaced: Option<Timestamp>,
+    /// It never stops.
+    stuck: bool,
+    /// Its first eviction is granted, and does nothing.
+    swallowed: bool,
 }
 
 #[derive(Default)]
@@ -40,9 +46,10 @@ fn adopt(pod: &mut Pod) {
 }
 
 impl World {
-    fn new_pod(&self, name: String, grace: Duration) -> Pod {
+    fn new_pod(&self, name: String, node: &str, grace: Duration) -> Pod {
         Pod {
             namespace: "apps".into(),
+            node: node.into(),
             uid: name.clone(),
             name,
             grace,
@@ -53,14 +60,18 @@ impl World {
     }
 
     pub fn schedule_controller(&mut self) {
-        let pod = self.new_pod(CONTROLLER_POD.into(), secs(1));
+        let pod = self.new_pod(CONTROLLER_POD.into(), NODE, secs(1));
         self.cluster.workloads.insert(pod.uid.clone(), Workload::default());
         self.write_pod(pod, true);
     }
 
     pub fn schedule_pod(&mut self) {
+        self.schedule_pod_on(NODE);
+    }
+
+    pub fn schedule_pod_on(&mut self, node: &str) {
         let (name, grace) = (format!("pod-{}", self.serial()), secs(pick(&mut self.rng, &[1, 10, 30, 600])));
-        let mut pod = Pod { critical: self.chance(25), ..self.new_pod(name, grace) };
+        let mut pod = Pod { critical: self.chance(25), ..self.new_pod(name, node, grace) };
         let mut workload = Workload { grace, ..Workload::default() };
         // Every obstacle ends, so that every drain can.
         let obstacle = secs(pick(&mut self.rng, &[22, 25, 30, 40, 220]));
@@ -75,12 +86,13 @@ impl World {
             }
             _ => {
                 adopt(&mut pod);
+                (workload.stuck, workload.swallowed) = (grace < secs(600) && self.chance(8), self.chance(5));
                 workload.budget = if self.chance(30) { self.now.plus(obstacle) } else { Timestamp::MIN };
                 workload.startup = self.chance(35).then(|| secs(pick(&mut self.rng, &[2, 15, 5000])));
                 pod.protection = self.chance(25).then_some(Protection { annotation: "stay", until: Timestamp::MAX });
             }
         }
-        if self.chance(25) {
+        if node == NODE && !workload.stuck && self.chance(25) {
             pod.claims.push(VolumeClaim { name: pod.uid.clone(), ephemeral: true });
             self.cluster.volumes.insert(pod.uid.clone(), Volume::default());
             self.edit_node(|node| node.has_volumes = true);
@@ -140,6 +152,10 @@ impl World {
             self.reach("a budget refused an eviction");
             return Eviction::Budget("its budget allows no disruption".into());
         }
+        if std::mem::take(&mut self.cluster.workloads.get_mut(uid).unwrap().swallowed) {
+            self.reach("an eviction was granted and did nothing");
+            return Eviction::Accepted;
+        }
         self.delete_pod(uid, grace)
     }
 
@@ -150,11 +166,13 @@ impl World {
                 self.reach("the controller evicted itself");
             }
             let (uid, grace) = (pod.uid.clone(), grace.unwrap_or(pod.grace));
-            pod.deletion = Some(self.now.plus(grace));
+            (pod.deletion, pod.grace) = (Some(self.now.plus(grace)), grace);
             self.write_pod(pod, true);
+            // The rules look at the world at each step only.
+            self.after(grace + STUCK - secs(1), |_| {});
             let stopping = grace.min(secs(30)) * self.rng.u32(..=10) / 10;
             self.after(stopping, move |world| {
-                if !world.cloud.is_off() {
+                if !world.cloud.is_off() && !world.cluster.workloads[&uid].stuck {
                     world.remove_pod(&uid);
                 }
             });
@@ -165,7 +183,8 @@ impl World {
     pub fn detach(&mut self, uid: &str) {
         let Some(mut pod) = self.cluster.pods.get(uid).cloned() else { return };
         self.note(format_args!("{pod} is detached"));
-        pod.detached = Some(Detached { replica_set: pod.name.clone(), hash: "hash".into(), since: self.now });
+        pod.detached =
+            Some(Detached { replica_set: pod.name.clone(), hash: "hash".into(), since: self.now, deployment: None });
         pod.owner = None;
         pod.labels.clear();
         let workload = self.cluster.workloads.get_mut(uid).unwrap();

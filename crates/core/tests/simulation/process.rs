@@ -20,7 +20,7 @@ use crate::{
     rules::Rule,
     scenario::{Service, pick},
     trace::Brief,
-    world::{Scope, World, secs},
+    world::{LAG, Scope, World, secs},
 };
 
 const SWEEP_INTERVAL: Duration = secs(30);
@@ -32,7 +32,10 @@ pub struct Process {
     pub task: Option<Task>,
     scope: Scope,
     config: Arc<Config>,
-    index: Option<Arc<Node>>,
+    /// Newest first.
+    index: Vec<Arc<Node>>,
+    deleted: BTreeSet<String>,
+    knows_of_takeover: bool,
     /// When the last change that is under way to the index will arrive.
     index_fed: Timestamp,
     inventory: Option<Arc<Facts>>,
@@ -50,8 +53,8 @@ pub struct Task {
     pub patch: Scope,
     pub drain: Scope,
     pub worker: Scope,
-    /// The pod watch, and when the last event that is under way on it will arrive.
-    pub watch: Option<(Scope, Timestamp)>,
+    /// By node: the pod watch, and when the last event that is under way on it will arrive.
+    pub watches: BTreeMap<String, (Scope, Timestamp)>,
 }
 
 impl World {
@@ -70,11 +73,15 @@ impl World {
             scope: Scope::default(),
             config: Arc::new(Config { own_pod, ..self.scenario.config.clone() }),
             known_hooks: named.map(ToString::to_string).collect(),
-            index: None,
+            index: Vec::new(),
+            deleted: BTreeSet::new(),
+            knows_of_takeover: false,
             index_fed: self.now,
             inventory: (self.cluster.node.is_some() && !self.fails(Service::Ec2)).then(|| self.describe_instance()),
         });
-        self.update_index(self.cluster.node.clone());
+        let scope = self.process.as_ref().unwrap().scope.handle();
+        self.after_within(scope, LAG, Self::refresh_inventory);
+        self.update_index(self.cluster.nodes().cloned().collect());
     }
 
     pub fn crash(&mut self) {
@@ -92,24 +99,71 @@ impl World {
 
     pub fn feed_index(&mut self) {
         let Some(last) = self.process.as_ref().map(|process| process.index_fed) else { return };
-        let (lag, node) = (self.lag_behind(last), self.cluster.node.clone());
+        let (lag, nodes) = (self.lag_behind(last), self.cluster.nodes().cloned().collect());
         let process = self.process.as_mut().unwrap();
         process.index_fed = self.now.plus(lag);
         let scope = process.scope.handle();
-        self.after_within(scope, lag, |world| world.update_index(node));
+        self.after_within(scope, lag, |world| world.update_index(nodes));
     }
 
-    fn update_index(&mut self, node: Option<Arc<Node>>) {
+    fn update_index(&mut self, mut nodes: Vec<Arc<Node>>) {
+        if self.knows_of_takeover() {
+            return;
+        }
+        nodes.retain(|node| node.name == NODE || self.bug != Some(Bug::SeesOneNode));
         let process = self.process.as_mut().unwrap();
-        let before = std::mem::replace(&mut process.index, node.clone());
-        let is_open = process.task.is_some();
-        let has_new_record = |node: &Node| {
-            node.stored.record().is_some() && before.as_ref().is_none_or(|before| before.stored != node.stored)
+        let before = std::mem::replace(&mut process.index, nodes.clone());
+        let scope = process.scope.handle();
+        for node in before.iter().filter(|node| nodes.iter().all(|other| other.uid != node.uid)) {
+            if self.bug == Some(Bug::ForgetsDeletedNodes) {
+                self.tell(Input::NodeReassigned(node.name.clone()));
+            } else if let Some(process) = &mut self.process {
+                process.deleted.insert(node.name.clone());
+                self.tell(Input::NodeDeleted { uid: node.uid.clone() });
+            }
+        }
+        for node in nodes.into_iter().filter(|node| !before.contains(node)) {
+            let before = before.iter().find(|before| before.uid == node.uid);
+            if before.is_some_and(|before| before.boot_id != node.boot_id) {
+                self.after_within(scope.clone(), Duration::from_millis(250), Self::refresh_inventory);
+            }
+            if node.stored.record().is_some()
+                && before.is_none_or(|before| before.stored != node.stored)
+                && self.process.is_some()
+            {
+                self.mail(Input::Node(node), None);
+            } else {
+                self.tell(Input::Node(node));
+            }
+        }
+    }
+
+    fn refresh_inventory(&mut self) {
+        if self.fails(Service::Ec2) {
+            let scope = self.process.as_ref().unwrap().scope.handle();
+            return self.after_within(scope, secs(2), Self::refresh_inventory);
+        }
+        self.find_takeover();
+    }
+
+    /// Whoever asks EC2 about the instance also learns who has its Node.
+    pub fn find_takeover(&mut self) {
+        let is_news = self.cluster.taken_over.is_some() && self.bug != Some(Bug::TrustsProviderId);
+        let Some(process) = self.process.as_mut().filter(|process| is_news && !process.knows_of_takeover) else {
+            return;
         };
-        match (node, &before) {
-            (Some(node), _) if is_open || has_new_record(&node) => self.mail(Input::Node(node), None),
-            (None, Some(node)) if is_open => self.mail(Input::NodeDeleted { uid: node.uid.clone() }, None),
-            _ => {}
+        (process.knows_of_takeover, process.index, process.inventory) = (true, Vec::new(), None);
+        self.tell(Input::NodeReassigned(NODE.into()));
+    }
+
+    pub fn knows_of_takeover(&self) -> bool {
+        self.process.as_ref().is_some_and(|process| process.knows_of_takeover)
+    }
+
+    /// Gives news to the case, if it is open.
+    fn tell(&mut self, input: Input) {
+        if self.task().is_some() {
+            self.mail(input, None);
         }
     }
 
@@ -141,11 +195,12 @@ impl World {
         let process = self.process.as_mut().unwrap();
         let task = process.task.get_or_insert_with(|| {
             let mut case = Case::new(instance(), Arc::clone(&process.config));
-            if let Some(node) = process.index.clone() {
+            for node in process.index.clone() {
                 case.observe(Input::Node(node), self.now);
             }
-            let (claims, wake, alarm, calls, patch, drain, worker, watch) = Default::default();
-            Task { case, claims, wake, alarm, calls, patch, drain, worker, watch }
+            case.observe(Input::Orphans(Ok(process.deleted.iter().cloned().collect())), self.now);
+            let (claims, wake, alarm, calls, patch, drain, worker, watches) = Default::default();
+            Task { case, claims, wake, alarm, calls, patch, drain, worker, watches }
         });
         if let Some(facts) = process.inventory.clone() {
             task.case.observe(Input::Remembered(facts), self.now);
@@ -213,7 +268,7 @@ impl World {
     }
 
     fn sweep(&mut self) {
-        let Some(process) = self.process.as_ref().filter(|process| process.index.is_some()) else { return };
+        let Some(process) = self.process.as_ref().filter(|process| !process.index.is_empty()) else { return };
         let (now, long_ago) = (self.now, self.now.minus(SWEEP_INTERVAL));
         let notice = |cause| {
             Notice::new(
@@ -221,7 +276,7 @@ impl World {
                 Event { cause, id: format!("sweep-{}", now.as_second()), sent: now, deadline: None },
             )
         };
-        let recorded = || scale_ins(process.index.as_deref());
+        let recorded = || scale_ins(process.index.first().map(Arc::as_ref));
         let current = || recorded().filter(|reason| reason.holds() || reason.since > long_ago);
         let mut notices = Vec::new();
         if self.cloud.is_terminating_wait() {

@@ -7,25 +7,27 @@ use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
 use vacate_core::{
-    Cause, Hook, InstanceState, Node, Notice, Pod, Readiness, Record, SpotAction, Stage, TimeExt,
+    Cause, Hook, InstanceState, Node, Notice, Pod, Readiness, Reason, Record, SpotAction, Stage, Taint, TimeExt,
     case::{DrainRequest, Effect, HookRequest, SurgeRequest},
 };
 
 use crate::{
     cloud::{Action, FOREIGN_HOOK, LAUNCH_HOOK},
     pods::CONTROLLER_POD,
-    scenario::Whose,
+    scenario::{Refusal, Registration, Whose},
     world::{LAG, START, World, secs},
 };
 
 /// The age of the oldest news that a case may act on: a request, its reply and a watch, each at its slowest.
 pub const STALE: Duration = LAG.saturating_mul(3);
 /// Enough for a message to come again, a worker to be free and every stage to reach its limit.
-const PATIENCE: Duration = secs(450);
+const PATIENCE: Duration = secs(600);
+pub const STUCK: Duration = secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
-    /// A terminate hook is completed only for a drained node, and a launch hook only for a Ready one.
+    /// A terminate hook is completed only once no Node of its instance has an evictable pod, other than by a
+    /// documented limit, and a launch hook only for a Ready Node.
     DrainBeforeHook,
     /// A message is deleted only once what it asks for is done, recorded for later or moot.
     DrainBeforeDelete,
@@ -35,7 +37,7 @@ pub enum Rule {
     OnlyOurs,
     /// A hook that is owed does not expire, given time.
     AnswerHooks,
-    /// Pods are evicted only from a cordoned node.
+    /// Pods are evicted only from a cordoned node, or a doomed one that cannot be cordoned.
     CordonFirst,
     /// No wait keeps a pod running until its instance is lost, and with the setting on, no budget does.
     StopInTime,
@@ -51,6 +53,8 @@ pub enum Rule {
     DryRun,
     /// A node that outlives its reasons gets back exactly the marks that others gave it.
     UndoExactly,
+    /// A doomed node that was uncordoned is cordoned again.
+    StayCordoned,
     /// Each ticket is settled exactly once.
     SettleOnce,
     /// A case never spins, and closes in the end.
@@ -66,13 +70,21 @@ pub struct Evidence {
     pub unreachable: Timestamp,
     cordoned: Timestamp,
     ready: Timestamp,
+    pub refused: Timestamp,
+    pub unregistered: Timestamp,
     pub off: Timestamp,
+    /// When the record first had a spot warning as settled.
+    settled: Option<Timestamp>,
     /// The end of the last thing that could hold a hook up, apart from the storm.
     pub disturbed: Timestamp,
     /// The tokens of the actions whose message reached a process that lived on, or was deleted.
     heard: BTreeSet<String>,
     /// The tokens of the actions whose message expired.
     expired: BTreeSet<String>,
+}
+
+fn marks(node: &Node) -> (bool, &[Taint], Option<&str>) {
+    (node.unschedulable, &node.taints, node.load_balancer_label.as_deref())
 }
 
 impl World {
@@ -85,10 +97,15 @@ impl World {
 
     pub fn gather_evidence(&mut self) {
         let readiness = self.cluster.node.as_ref().map(|node| node.readiness);
+        let is_spot = |reason: &Reason| matches!(reason.event.cause, Cause::SpotInterruption { .. });
+        if self.cluster.record().is_some_and(|record| record.at(Stage::Settled).any(is_spot)) {
+            self.evidence.settled.get_or_insert(self.now);
+        }
         let (drained, evidence) = (self.is_drained(), &mut self.evidence);
         for (is_so, last) in [
             (drained, &mut evidence.drained),
             (self.cluster.is_cordoned(), &mut evidence.cordoned),
+            (readiness.is_none(), &mut evidence.unregistered),
             (!drained, &mut evidence.undrained),
             (readiness == Some(Readiness::Ready), &mut evidence.ready),
             (readiness == Some(Readiness::Unreachable), &mut evidence.unreachable),
@@ -101,19 +118,36 @@ impl World {
     }
 
     fn is_drained(&self) -> bool {
-        if self.cluster.node.is_none() || self.cloud.is_off() {
-            return true;
-        }
         let empty = || self.pods_to_wait_for().all(|pod| pod.daemon_set().is_some());
-        (self.cluster.is_cordoned() || self.lately(self.evidence.cordoned))
-            && (self.scenario.config.cordon_only || empty())
+        self.cloud.is_off() || (!self.lacks_cordon() && (self.scenario.config.cordon_only || empty()))
     }
 
-    /// The pods that can be stopped and waited for, other than the controller's.
+    /// Whether a Node is open to pods, although it could have been cordoned.
+    fn lacks_cordon(&self) -> bool {
+        !self.cluster.is_cordoned() && !self.lately(self.evidence.cordoned) && !self.is_uncordonable()
+    }
+
+    /// Whether the instance is doomed, and its cordon has been kept from landing for a while.
+    fn is_uncordonable(&self) -> bool {
+        let doomed =
+            self.cloud.leaving || self.cloud.restarted.is_some() || self.cloud.deadlines.iter().any(|it| it.hard);
+        let hindered = self.lately(self.evidence.refused) || self.lately(START.plus(self.scenario.storm));
+        doomed && hindered && self.has_run_out(secs(3))
+    }
+
+    /// The pods that can be stopped and waited for, on any Node of the instance, other than the controller's.
     pub fn pods_to_wait_for(&self) -> impl Iterator<Item = &Pod> {
-        let unreachable = self.cluster.node.as_ref().is_some_and(|node| node.readiness == Readiness::Unreachable);
-        let abandoned = move |pod: &Pod| unreachable && pod.deletion.is_some_and(|at| at <= self.now);
-        self.cluster.pods.values().filter(move |pod| !pod.mirror && !abandoned(pod) && pod.name != CONTROLLER_POD)
+        self.cluster.pods.values().filter(|pod| !pod.mirror && !self.is_given_up(pod) && pod.name != CONTROLLER_POD)
+    }
+
+    /// The documented limits on the wait for a pod that is being deleted.
+    fn is_given_up(&self, pod: &Pod) -> bool {
+        let Some(deletion) = pod.deletion else { return false };
+        let unattended = self.node(&pod.node).is_some_and(|node| node.readiness == Readiness::Unreachable);
+        let overdue = deletion <= self.now;
+        deletion.plus(STUCK) <= self.now
+            || (unattended && (overdue || deletion.minus(pod.grace).plus(STUCK) <= self.now))
+            || ((unattended || overdue) && self.is_pressed())
     }
 
     pub fn lately(&self, last: Timestamp) -> bool {
@@ -133,13 +167,14 @@ impl World {
                 self.require(Rule::DrainBeforeHook, self.lately(last), otherwise);
                 self.check_holds(hook);
             }
-            Effect::Drain(DrainRequest::Evict(pod, _), _) => {
+            Effect::Drain(DrainRequest::Evict(pod, _) | DrainRequest::ReadAndEvict(pod, _), _) => {
                 self.check_write();
                 let config = &self.scenario.config;
                 let wanted =
                     !pod.mirror && !config.cordon_only && (pod.daemon_set().is_none() || config.stop_daemon_sets);
                 self.require(Rule::OnlyOurs, wanted, "a pod that should stay is evicted");
-                self.require(Rule::CordonFirst, self.lately(self.evidence.cordoned), "a pod is evicted uncordoned");
+                self.require(Rule::CordonFirst, !self.lacks_cordon(), "a pod is evicted uncordoned");
+                self.check_eviction(pod);
                 self.check_turn(pod);
             }
             Effect::Drain(DrainRequest::Stop(pod, grace), _) => {
@@ -153,6 +188,26 @@ impl World {
                 self.require(Rule::Surge, asked.is_some(), "a pod is detached unasked");
             }
             _ => {}
+        }
+    }
+
+    fn check_eviction(&mut self, pod: &Pod) {
+        // While EC2 cannot be asked, a drain that was under way goes on.
+        let anothers =
+            self.cluster.taken_over.is_some_and(|at| at <= pod.created && START.plus(self.scenario.storm) < at);
+        self.require(Rule::OnlyOurs, !anothers, "a pod of the instance that took over the Node is evicted");
+        match self.node(&pod.node) {
+            None => self.reach("a pod was evicted from a deleted Node"),
+            Some(node) if !node.unschedulable && self.refuses_now().is_some() => {
+                self.reach("a pod was evicted from a node that could not be cordoned");
+            }
+            Some(_)
+                if self.evidence.settled.is_some_and(|settled| settled < pod.created)
+                    && self.cloud.restarted.is_none() =>
+            {
+                self.reach("a pod was evicted from a node that had been drained");
+            }
+            Some(_) => {}
         }
     }
 
@@ -183,7 +238,10 @@ impl World {
             Cause::LaunchHook(_) => true,
             Cause::Rebalance => config.rebalance_restore_after.is_some_and(|after| event.sent.plus(after) <= self.now),
             Cause::ScheduledChange(_) => {
-                self.cloud.maintenance_over || self.cluster.record().is_some_and(|it| it.any_at(Stage::Scheduled))
+                // With no Node to record it on, it is left to EC2's list of events.
+                self.cloud.maintenance_over
+                    || self.lately(self.evidence.unregistered)
+                    || self.cluster.record().is_some_and(|it| it.any_at(Stage::Scheduled))
             }
             _ => false,
         };
@@ -203,9 +261,9 @@ impl World {
         self.require(Rule::UndoExactly, kept, "an operator's mark is lifted");
 
         let holds = |node: &Node| node.stored.record().is_some_and(Record::holds);
-        let marks = |node: &Node| (node.unschedulable, node.taints.clone(), node.load_balancer_label.clone());
-        if !holds(&node) {
-            self.require(Rule::UndoExactly, marks(&node) == marks(&theirs), "a mark outlives its reason");
+        // After a refusal, marks come and go one by one.
+        if self.scenario.refusal.0.is_none() {
+            self.check_no_mark_is_left();
         }
         if holds(before) && !holds(&node) {
             self.reach("a node was restored");
@@ -221,6 +279,12 @@ impl World {
             let off = self.evidence.off.plus(secs(20) + STALE) >= self.now;
             self.require(Rule::RespectBudgets, off, "a running instance is tainted out of service");
         }
+    }
+
+    fn check_no_mark_is_left(&mut self) {
+        let holds = self.cluster.record().is_some_and(Record::holds);
+        let left = self.cluster.node.as_ref().is_some_and(|node| marks(node) != marks(&self.cluster.operators));
+        self.require(Rule::UndoExactly, holds || !left, "a mark outlives its reason");
     }
 
     pub fn message_received(&mut self, notice: &Notice) {
@@ -241,6 +305,16 @@ impl World {
         } else {
             "a hook was completed"
         });
+        if action.hook.name != LAUNCH_HOOK && !self.cloud.is_off() {
+            match self.scenario.registration {
+                Registration::Twice => self.reach("a hook was completed for two Nodes"),
+                Registration::TookOver => self.reach("a hook was completed for a Node that was taken over"),
+                _ => {}
+            }
+            if self.cluster.pods.values().any(|pod| pod.deletion.is_some_and(|at| at.plus(STUCK) <= self.now)) {
+                self.reach("a hook gave up on a stuck pod");
+            }
+        }
         let queued = self.queue.notices().any(|notice| notice.token.as_ref() == Some(&action.token));
         if self.evidence.expired.contains(&action.token) && !queued {
             self.reach("a hook was completed after its message had expired");
@@ -270,6 +344,10 @@ impl World {
 
     /// Only a rebalance recommendation holds a node for ever. Terminating the instance ends that too.
     pub fn epilogue(&mut self) {
+        // A process that dies takes with it what it could not record.
+        if self.scenario.refusal.0 != Some(Refusal::Record) {
+            self.check_no_mark_is_left();
+        }
         let holding: Vec<_> = self.cluster.record().into_iter().flat_map(|record| record.reasons.clone()).collect();
         for reason in holding.iter().filter(|reason| reason.holds()) {
             let for_ever =
@@ -282,7 +360,8 @@ impl World {
     pub fn check_all_is_closed(&mut self) {
         let closed = self.task().is_none();
         self.require(Rule::ComeToRest, closed, "the case stays open with nothing to wait for");
-        self.require(Rule::ComeToRest, self.cluster.record().is_none(), "the record stays for ever");
+        let recorded = self.cluster.nodes().any(|node| node.stored.record().is_some());
+        self.require(Rule::ComeToRest, !recorded, "the record stays for ever");
         let orphaned = self.cluster.pods.values().any(|pod| pod.detached.is_some() && pod.deletion.is_none());
         self.require(Rule::Surge, !orphaned, "a pod stays detached for ever");
     }

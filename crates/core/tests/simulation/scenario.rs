@@ -26,6 +26,31 @@ pub struct Scenario {
     pub crash_percent: u8,
     pub outage: (Option<Service>, Range<Duration>),
     pub slow_watches: bool,
+    pub registration: Registration,
+    /// What an admission webhook refuses in a write to a Node, and for how long from the start.
+    pub refusal: (Option<Refusal>, Duration),
+}
+
+/// What is odd about the instance's Node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Registration {
+    Plain,
+    /// It has an older Node too, with pods of its own.
+    Twice,
+    /// Its Node is deleted while it runs, and registers again.
+    Deleted,
+    /// It has taken over the Node of a terminated instance.
+    TookOver,
+    /// Once it is terminated, another instance takes over its Node.
+    TakenOver,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    Everything,
+    Cordon,
+    Record,
+    Taints,
 }
 
 /// Whose the instance is.
@@ -67,7 +92,7 @@ pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 
 impl Scenario {
     pub fn random(rng: &mut Rng) -> Self {
-        use {Service::*, SpotAction::*, Story::*, Whose::*};
+        use {Refusal::*, Registration::*, Service::*, SpotAction::*, Story::*, Whose::*};
         let spot = Spot(pick(rng, &[Terminate, Terminate, Terminate, Stop, Hibernate]));
         let story = pick(rng, &[spot, spot, spot, ScaleIn, ScaleIn, ScaleIn, WarmPool, Rebalance, Maintenance, Launch]);
         let whose = if rng.u8(..4) == 0 { pick(rng, &[Joining, Unmanaged, Foreign, Unmarked]) } else { Ours };
@@ -94,6 +119,14 @@ impl Scenario {
                 secs(outage_begins)..secs(outage_begins + rng.u64(1..30)),
             ),
             slow_watches: rng.bool(),
+            registration: match whose {
+                Ours if story != Launch && rng.bool() => pick(rng, &[Twice, Deleted, TookOver, TakenOver]),
+                _ => Plain,
+            },
+            refusal: (
+                Some(pick(rng, &[Everything, Cordon, Record, Taints])).filter(|_| rng.u8(..5) == 0),
+                secs(pick(rng, &[40, 200])),
+            ),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
-use vacate_core::{Cause, Hook, Outcome, Pod, Record, Stage, TimeExt};
+use vacate_core::{Cause, Hook, Outcome, Pod, Readiness, Record, Stage, TimeExt};
 
 use crate::{
     cloud::Deadline,
@@ -44,7 +44,16 @@ impl World {
         self.now.plus(grace.min(at.elapsed_since(announced) / 2) + MARGIN) >= at
     }
 
-    fn has_run_out(&self, limit: Duration) -> bool {
+    /// Whether a hook must be completed now, if at all.
+    pub fn is_pressed(&self) -> bool {
+        let needed = MARGIN + self.scenario.config.completion_delay;
+        // A drain that a stop cut short keeps its deadline.
+        let mut open = self.cluster.record().into_iter().flat_map(|record| record.at(Stage::Open));
+        let overtaken = open.any(|reason| self.cloud.restarted.is_some_and(|restarted| reason.event.sent < restarted));
+        overtaken || self.deadlines().any(|deadline| deadline.hard && self.now.plus(needed) >= deadline.at)
+    }
+
+    pub fn has_run_out(&self, limit: Duration) -> bool {
         self.timeline.told.is_some_and(|told| told.plus(limit) <= self.now)
     }
 
@@ -84,14 +93,17 @@ impl World {
         let config = &self.scenario.config;
         let able = self.process.is_some() && !config.cordon_only && !self.scenario.hosts_controller;
         let unhindered = START.plus(self.scenario.storm).max(self.timeline.resumed);
-        let known = self.cluster.record().into_iter().flat_map(|record| record.at(Stage::Open)).any(|reason| {
-            matches!(reason.event.cause, Cause::SpotInterruption { .. }) && !self.lately(reason.since.max(unhindered))
+        let known = self.cluster.record().into_iter().flat_map(|record| &record.reasons).any(|reason| {
+            let is_spot = matches!(reason.event.cause, Cause::SpotInterruption { .. });
+            is_spot && reason.holds() && !self.lately(reason.since.max(unhindered))
         });
         let killed = self.pods_to_wait_for().any(|pod| {
             let excused = self.is_held_by_budget(&pod.uid) && !config.stop_before_deadline;
             pod.deletion.is_none() && pod.daemon_set().is_none() && !self.is_refused(pod) && !excused
         });
         self.require(Rule::StopInTime, !(able && known && killed), "a pod dies with its instance, unwarned");
+        let cordoned = self.cluster.is_cordoned() || self.lately(self.evidence.refused);
+        self.require(Rule::StayCordoned, cordoned || !(able && known), "a doomed node is left open to pods");
     }
 
     /// Judges the first attempt to evict a pod.
@@ -101,7 +113,8 @@ impl World {
         }
         // A drain that a stop cut short goes on until the case learns that the instance is back.
         let overtaken = self.cloud.restarted.is_some() || self.is_lifeless();
-        let pressed = overtaken || self.deadlines().any(|deadline| self.is_due(&pod.uid, deadline));
+        let unreachable = self.node(&pod.node).is_some_and(|node| node.readiness == Readiness::Unreachable);
+        let pressed = overtaken || unreachable || self.deadlines().any(|deadline| self.is_due(&pod.uid, deadline));
         let config = self.scenario.config.clone();
         if pod.daemon_set().is_some() {
             self.reach("a daemon was stopped");
@@ -155,9 +168,7 @@ impl World {
         if !waiting || config.cordon_only || self.is_lifeless() {
             return;
         }
-        let pressed = self
-            .deadlines()
-            .any(|deadline| deadline.hard && self.now.plus(MARGIN + config.completion_delay) >= deadline.at);
+        let pressed = self.is_pressed();
         let Timeline { resumed, pod_gone, volume_gone, emptied, .. } = self.timeline;
         let mut free = [opened, resumed, pod_gone, self.evidence.undrained, START.plus(self.scenario.storm)].to_vec();
 

@@ -16,7 +16,10 @@ use vacate_core::{
 use vacate_webhook::Webhook;
 
 pub use self::events::Events;
-use crate::telemetry::metrics::{DrainState, Metrics};
+use crate::telemetry::{
+    log_limit::LogLimit,
+    metrics::{DrainState, Metrics},
+};
 
 /// Where announcements go.
 pub struct Audience {
@@ -26,6 +29,8 @@ pub struct Audience {
     pub region: String,
     pub log_fields_v2: bool,
     pub cordon_only: bool,
+    /// For messages that concern no Node.
+    pub nodeless_log: LogLimit,
 }
 
 /// Announces for one instance.
@@ -85,6 +90,11 @@ impl Announcer {
         if self.node.as_ref().is_some_and(|node| node.details.is_some()) {
             self.emit_accepted(case);
         }
+    }
+
+    /// Whether to log what becomes of a message.
+    pub fn may_log(&self) -> bool {
+        self.node.is_some() || self.audience.nodeless_log.allows()
     }
 
     pub fn report(&mut self, report: Report, case: &Case) {
@@ -150,7 +160,9 @@ impl Announcer {
         let age = Timestamp::now().elapsed_since(event.sent);
         self.audience.metrics.notice_age.observe(age.as_secs_f64());
         let deadline = event.deadline.map(tracing::field::display);
-        info!(kind = event.cause.kind(), deadline, event = %nth::log_object(&self.notification(&event, case)), "Adding new event to the event store");
+        if self.may_log() {
+            info!(kind = event.cause.kind(), deadline, event = %nth::log_object(&self.notification(&event, case)), "Adding new event to the event store");
+        }
         self.unannounced.push(event);
     }
 

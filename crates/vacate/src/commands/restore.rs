@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use serde_json::json;
 use vacate_cluster::Cluster;
 use vacate_core::{
-    Cause, Node, Patch, RECORD_ANNOTATION, Reason, Retirement, Stage, Stored, case::Lane, policy::Phase,
+    Cause, Node, Patch, RECORD_ANNOTATION, Reason, Record, Retirement, Stage, Stored, case::Lane, excerpt,
+    policy::Phase,
 };
 
 use super::{Exit, connect_cluster, existing_node, node_name, output::Output, progress, retried};
@@ -66,6 +67,13 @@ impl Restore {
                 "{}, so which marks are vacate's is not known. Lift them with kubectl, and remove the annotation \
                  {RECORD_ANNOTATION}.",
                 unreadable.1
+            ));
+        }
+        if let Some(kind) = node.stored.record().and_then(Record::unknown_reason) {
+            return Some(format!(
+                "a later release of vacate has given it a reason of the kind {:?}, and which marks that needs is not \
+                 known. Restore it with that release.",
+                excerpt(kind, 100)
             ));
         }
         if self.force {

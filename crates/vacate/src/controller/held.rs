@@ -1,6 +1,10 @@
 //! The messages in hand: kept hidden while work goes on, and deleted in batches when it is done.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::{StreamExt, future::join, stream};
 use parking_lot::Mutex;
@@ -26,13 +30,15 @@ pub struct Held {
     visibility: Duration,
     dry_run: bool,
     metrics: Arc<Metrics>,
-    messages: Mutex<HashMap<String, Entry>>,
+    messages: Mutex<HashMap<Arc<str>, Entry>>,
+    /// Those of them that are to be deleted.
+    done: Mutex<HashSet<Arc<str>>>,
     finished: Notify,
 }
 
 struct Entry {
     /// The newest. An older one may delete nothing, and say that it did.
-    receipt: String,
+    receipt: Arc<str>,
     /// None once the receipt has been refused, until the message comes again.
     hidden_until: Option<Instant>,
     /// The notices in it that are still being dealt with. With none, it is to be deleted.
@@ -46,7 +52,7 @@ struct Entry {
 /// One notice's share in a message. The message is deleted when all are done; dropping one leaves it on the queue.
 pub struct Claim {
     held: Arc<Held>,
-    id: String,
+    id: Arc<str>,
     hides: bool,
     done: bool,
 }
@@ -59,6 +65,7 @@ impl Held {
             dry_run: context.config.dry_run,
             metrics: Arc::clone(&context.metrics),
             messages: Mutex::default(),
+            done: Mutex::default(),
             finished: Notify::new(),
         })
     }
@@ -69,15 +76,16 @@ impl Held {
 
     /// Takes a message in hand. If it is there already, only notes its new receipt, and returns no claim.
     pub fn receive(self: &Arc<Self>, message: &Message) -> Option<Claim> {
-        let (receipt, hidden_until) = (message.receipt.clone(), Some(Instant::now() + self.visibility));
+        let (receipt, hidden_until) = (message.receipt.as_str().into(), Some(Instant::now() + self.visibility));
         let mut messages = self.messages.lock();
-        if let Some(entry) = messages.get_mut(&message.id) {
+        if let Some(entry) = messages.get_mut(message.id.as_str()) {
             (entry.receipt, entry.hidden_until) = (receipt, hidden_until);
             return None;
         }
-        messages.insert(message.id.clone(), Entry { receipt, hidden_until, claims: 1, hiders: 1, unfinished: false });
+        let id = Arc::from(message.id.as_str());
+        messages.insert(Arc::clone(&id), Entry { receipt, hidden_until, claims: 1, hiders: 1, unfinished: false });
         set(&self.metrics.messages_held, messages.len());
-        Some(Claim { held: Arc::clone(self), id: message.id.clone(), hides: true, done: false })
+        Some(Claim { held: Arc::clone(self), id, hides: true, done: false })
     }
 
     /// Hides and deletes for ever.
@@ -137,7 +145,8 @@ impl Held {
                 && timeout_at(deadline, self.finished.notified()).await.is_ok()
             {}
 
-            let done = self.select(|entry| entry.claims == 0);
+            let receipt = |id: &Arc<str>| Some((Arc::clone(id), Arc::clone(&self.messages.lock().get(id)?.receipt)));
+            let done: Vec<_> = self.done.lock().iter().filter_map(receipt).collect();
             let answers = in_batches(&done, |receipts| async move { self.queue.delete(&receipts).await }).await;
             let mut failed = false;
             for ((id, receipt), answer) in done.iter().zip(answers) {
@@ -147,6 +156,7 @@ impl Held {
                 let mut messages = self.messages.lock();
                 if settled && messages.get(id).is_some_and(|entry| entry.receipt == *receipt) {
                     messages.remove(id);
+                    self.done.lock().remove(id);
                     set(&self.metrics.messages_held, messages.len());
                 }
             }
@@ -157,11 +167,11 @@ impl Held {
     }
 
     fn count_done(&self) -> usize {
-        self.messages.lock().values().filter(|entry| entry.claims == 0).count()
+        self.done.lock().len()
     }
 
     /// The ids and receipts of some messages.
-    fn select(&self, wanted: impl Fn(&Entry) -> bool) -> Vec<(String, String)> {
+    fn select(&self, wanted: impl Fn(&Entry) -> bool) -> Vec<(Arc<str>, Arc<str>)> {
         let messages = self.messages.lock();
         messages
             .iter()
@@ -171,11 +181,12 @@ impl Held {
     }
 }
 
-async fn in_batches<F>(messages: &[(String, String)], call: impl Fn(Vec<String>) -> F) -> Vec<Answer<()>>
+async fn in_batches<F>(messages: &[(Arc<str>, Arc<str>)], call: impl Fn(Vec<String>) -> F) -> Vec<Answer<()>>
 where
     F: Future<Output = Vec<Answer<()>>>,
 {
-    let batches = messages.chunks(BATCH).map(|batch| call(batch.iter().map(|(_, receipt)| receipt.clone()).collect()));
+    let batches =
+        messages.chunks(BATCH).map(|batch| call(batch.iter().map(|(_, receipt)| receipt.to_string()).collect()));
     stream::iter(batches).buffered(CALLS_IN_FLIGHT).concat().await
 }
 
@@ -215,6 +226,8 @@ impl Drop for Claim {
         if entry.claims == 0 && entry.unfinished {
             messages.remove(&self.id);
             set(&self.held.metrics.messages_held, messages.len());
+        } else if entry.claims == 0 {
+            self.held.done.lock().insert(Arc::clone(&self.id));
         }
         self.held.finished.notify_one();
     }

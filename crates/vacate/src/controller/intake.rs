@@ -107,7 +107,9 @@ fn take(context: &Context, cases: &Arc<Cases>, held: &Arc<Held>, messages: &[Mes
             }
             // It may be something that a later release understands, so it is left to the queue's redrive policy.
             Err(error) => {
-                warn!(message_id = message.id, %error, body = excerpt(&message.body, 200), "Leaving a malformed message on the queue");
+                if context.audience.nodeless_log.allows() {
+                    warn!(message_id = message.id, %error, body = excerpt(&message.body, 200), "Leaving a malformed message on the queue");
+                }
                 context.metrics.notice("other", "malformed");
                 malformed += 1;
             }

@@ -1,16 +1,25 @@
 //! What EC2 says about the instance of every Node, fetched ahead of need so that no drain waits on EC2.
+//!
+//! A provider id can outlive its instance. So whenever EC2 says that a Node's instance is gone, it is also asked who
+//! holds the Node's name now, and the Node is filed under that instance before anyone gets the answer.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
     time::{Instant, sleep, timeout},
 };
+use tracing::info;
 use vacate_aws::Instances;
 use vacate_cluster::{NodeChange, NodeIndex};
-use vacate_core::{Answer, Facts, InstanceId};
+use vacate_core::{Answer, Facts, InstanceId, Node, Readiness};
 
+use super::cases::CurrentCases;
 use crate::telemetry::metrics::{Metrics, set};
 
 /// Tags seldom change, and an answer of "not managed" is checked again before it counts.
@@ -21,25 +30,25 @@ const SECOND_LOOK: Duration = Duration::from_secs(30);
 const GATHER: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_secs(2);
 
+/// What EC2 says about one instance; none if it knows no such instance.
+pub type Described = Answer<Option<Arc<Facts>>>;
+
 pub struct Inventory {
     instances: Instances,
     index: NodeIndex,
+    cases: CurrentCases,
     metrics: Arc<Metrics>,
     facts: Mutex<HashMap<InstanceId, Arc<Facts>>>,
-    node_added: Notify,
+    /// Instances whose Node has come back to life, perhaps on another machine.
+    outdated: Mutex<HashSet<InstanceId>>,
+    wanted: Notify,
     filled: watch::Sender<bool>,
 }
 
 impl Inventory {
-    pub fn new(instances: Instances, index: NodeIndex, metrics: Arc<Metrics>) -> Self {
-        Self {
-            instances,
-            index,
-            metrics,
-            facts: Mutex::default(),
-            node_added: Notify::new(),
-            filled: watch::Sender::new(false),
-        }
+    pub fn new(instances: Instances, index: NodeIndex, cases: CurrentCases, metrics: Arc<Metrics>) -> Self {
+        let (facts, outdated, wanted, filled) = Default::default();
+        Self { instances, index, cases, metrics, facts, outdated, wanted, filled }
     }
 
     pub fn get(&self, instance: &InstanceId) -> Option<Arc<Facts>> {
@@ -57,26 +66,86 @@ impl Inventory {
         self.facts.lock().values().any(|facts| facts.group.as_deref() == Some(group))
     }
 
-    /// Keeps what is said of instances that have a Node.
-    pub fn learn(&self, described: &HashMap<InstanceId, Arc<Facts>>) {
-        let mut known = self.facts.lock();
-        for (instance, facts) in described.iter().filter(|(instance, _)| self.index.node(instance).is_some()) {
-            let facts = facts.succeeding(known.get(instance).map(Arc::as_ref));
-            known.insert(instance.clone(), Arc::new(facts));
+    /// Asks EC2 about up to [`Instances::BATCH`] instances, with an answer for each.
+    pub async fn describe(&self, ids: &[InstanceId]) -> Answer<Vec<Described>> {
+        let found = self.instances.describe(ids).await?;
+        found.iter().for_each(|(instance, facts)| self.learn(instance, facts));
+        let is_gone = |id: &&InstanceId| found.get(*id).is_none_or(|facts| facts.state.is_final());
+        let left: Vec<_> = ids.iter().filter(is_gone).flat_map(|id| self.index.nodes(id)).collect();
+        // A policy that forbids the question must not stop every drain of a dead instance.
+        let failure = self.find_takeovers(&left).await.err().filter(|failure| !failure.is_refusal());
+        let answer = |id| match &failure {
+            Some(failure) if is_gone(&id) && self.index.node(id).is_some() => Err(failure.clone()),
+            _ => Ok(found.get(id).cloned()),
+        };
+        Ok(ids.iter().map(answer).collect())
+    }
+
+    /// Files these Nodes, whose instances are gone, under those that have taken them over.
+    pub async fn find_takeovers(&self, nodes: &[Arc<Node>]) -> Answer<()> {
+        for nodes in nodes.chunks(Instances::BATCH) {
+            let holders = self.instances.holding(&nodes.iter().map(|node| node.host()).collect::<Vec<_>>()).await?;
+            for node in nodes {
+                // Addresses repeat between VPCs. The tags may tell which instance is meant, and else nothing does.
+                let mut takers: Vec<_> = holders.iter().filter(|(_, facts)| node.is_taken_over_by(facts)).collect();
+                if takers.len() > 1 {
+                    takers.retain(|(_, facts)| facts.managed);
+                }
+                if let [(instance, facts)] = takers[..] {
+                    self.assign(node, instance);
+                    self.learn(instance, facts);
+                }
+            }
         }
+        Ok(())
+    }
+
+    pub fn assign(&self, node: &Node, instance: &InstanceId) {
+        let Some(change) = self.index.assign(node, instance) else { return };
+        if let Some(former) = &change.former_instance {
+            info!(node = node.name, %instance, %former, "Another instance has taken over the Node");
+        }
+        self.node_changed(&change);
+        self.cases.node_changed(&change);
+    }
+
+    /// Keeps what is said of an instance that has a Node.
+    fn learn(&self, instance: &InstanceId, facts: &Facts) {
+        if self.index.node(instance).is_none() {
+            return;
+        }
+        let mut known = self.facts.lock();
+        let succeeding = facts.succeeding(known.get(instance).map(Arc::as_ref));
+        known.insert(instance.clone(), Arc::new(succeeding));
         set(&self.metrics.instances_known, known.len());
+        drop(known);
+        // It may have another, without a provider id.
+        for name in facts.dns_name.as_deref().into_iter().chain(facts.host()) {
+            if let Some((node, None)) = self.index.named(name).filter(|(node, _)| node.belongs_to(instance, facts)) {
+                self.assign(&node, instance);
+            }
+        }
     }
 
     pub fn node_changed(&self, change: &NodeChange) {
-        let Some(instance) = &change.instance else { return };
         let mut known = self.facts.lock();
-        if change.after.is_none() {
-            known.remove(instance);
-            set(&self.metrics.instances_known, known.len());
-        } else if change.before.as_ref().is_none_or(|before| before.instance().is_none())
-            && !known.contains_key(instance)
-        {
-            self.node_added.notify_one();
+        for instance in change.instance.iter().chain(&change.former_instance) {
+            if self.index.node(instance).is_none() {
+                known.remove(instance);
+                set(&self.metrics.instances_known, known.len());
+            }
+        }
+        let Some((instance, after)) = change.instance.as_ref().zip(change.after.as_ref()) else { return };
+        let before = change.before.as_ref();
+        let revived = before.is_some_and(|before| {
+            before.boot_id != after.boot_id
+                || (before.readiness != after.readiness && after.readiness != Readiness::Unreachable)
+        });
+        if revived {
+            self.outdated.lock().insert(instance.clone());
+        }
+        if revived || (before.is_none_or(|before| before.instance().is_none()) && !known.contains_key(instance)) {
+            self.wanted.notify_one();
         }
     }
 
@@ -88,22 +157,25 @@ impl Inventory {
             let all = refreshed.elapsed() >= REFRESH;
             // A failed refresh is not repeated early: the old facts will do, and EC2 may be throttling.
             refreshed = if all { Instant::now() } else { refreshed };
-            if self.fetch(all).await.is_err() {
+            let outdated = std::mem::take(&mut *self.outdated.lock());
+            let mut wanted = self.index.instances();
+            wanted.retain(|instance| all || outdated.contains(instance) || self.get(instance).is_none());
+            if self.fetch(&wanted).await.is_err() {
+                self.outdated.lock().extend(outdated);
                 sleep(RETRY).await;
                 continue;
             }
             self.filled.send_replace(true);
-            if timeout(SECOND_LOOK, self.node_added.notified()).await.is_ok() {
+            if timeout(SECOND_LOOK, self.wanted.notified()).await.is_ok() {
                 sleep(GATHER).await;
             }
         }
     }
 
-    async fn fetch(&self, all: bool) -> Answer<()> {
-        let mut wanted = self.index.instances();
-        wanted.retain(|instance| all || self.get(instance).is_none());
+    async fn fetch(&self, wanted: &[InstanceId]) -> Answer<()> {
         for batch in wanted.chunks(Instances::BATCH) {
-            self.learn(&self.instances.describe(batch).await?);
+            let failed = batch.iter().zip(self.describe(batch).await?).filter(|(_, answer)| answer.is_err());
+            self.outdated.lock().extend(failed.map(|(instance, _)| instance.clone()));
         }
         Ok(())
     }

@@ -9,25 +9,28 @@ use std::{
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use vacate_aws::{Aws, Instances};
-use vacate_cluster::{Attachment, Claim, Cluster, NodeIndex};
+use vacate_cluster::{Attachment, Claim, Cluster, NodeIndex, Replicas};
 use vacate_core::{
     Answer, Facts, FailureKind, Hook, InstanceId, Node, Pod,
-    case::{HookTimeouts, SurgeVerdict},
+    case::{HookTimeouts, Priority, SurgeVerdict},
 };
 
 use super::{
     Context,
     batch::{Batcher, Pace},
-    inventory::Inventory,
+    inventory::{Described, Inventory},
     memo::Memo,
+    search::Search,
     targets::Targets,
 };
 
 /// How long a namespace whose workloads may not be read is left alone.
 const DENIAL_LIFE: Duration = Duration::from_mins(10);
+/// A little less than the time between two looks for a replacement.
+const REPLICAS_LIFE: Duration = Duration::from_millis(450);
 
 pub struct Lookups {
-    pub describe: Batcher<InstanceId, Option<Arc<Facts>>>,
+    pub describe: Batcher<InstanceId, Described>,
     pub search: Batcher<(InstanceId, Arc<Facts>), Option<Arc<Node>>>,
     pub fence: Batcher<(), u64>,
     pub targets: Batcher<(InstanceId, Timestamp), Answer<Option<String>>>,
@@ -39,30 +42,20 @@ pub struct Lookups {
     group_tags: Memo<bool>,
     hooks: Memo<Vec<(String, HookTimeouts)>>,
     daemon_sets: Memo<bool>,
+    replicas: Memo<Replicas>,
 }
 
 impl Lookups {
-    pub fn start(
-        aws: &Aws,
-        instances: &Instances,
-        cluster: &Cluster,
-        index: &NodeIndex,
-        inventory: &Arc<Inventory>,
-    ) -> Self {
-        let (instances, inventory) = (instances.clone(), Arc::clone(inventory));
+    pub fn start(aws: &Aws, cluster: &Cluster, index: &NodeIndex, inventory: &Arc<Inventory>) -> Self {
+        let searcher = Search { cluster: cluster.clone(), index: index.clone(), inventory: Arc::clone(inventory) };
+        let inventory = Arc::clone(inventory);
         let describe = Batcher::start(Pace { size: Instances::BATCH, rest: 0 }, move |ids: Vec<InstanceId>| {
-            let (instances, inventory) = (instances.clone(), Arc::clone(&inventory));
-            async move {
-                let found = instances.describe(&ids).await?;
-                inventory.learn(&found);
-                Ok(ids.iter().map(|id| found.get(id).cloned()).collect())
-            }
+            let inventory = Arc::clone(&inventory);
+            async move { inventory.describe(&ids).await }
         });
         // No selector finds a Node by provider id, so this lists them all. Other clusters' events must not make that
         // a steady load.
-        let (searched, index) = (cluster.clone(), index.clone());
-        let search =
-            Batcher::start(Pace { size: 1000, rest: 9 }, move |wanted| search(searched.clone(), index.clone(), wanted));
+        let search = Batcher::start(Pace { size: 1000, rest: 9 }, move |wanted| searcher.clone().run(wanted));
         let known = Arc::new(tokio::sync::Mutex::new(Targets::new(aws.clone())));
         let targets = Batcher::start(Pace { size: usize::MAX, rest: 1 }, move |asked| {
             let known = Arc::clone(&known);
@@ -88,24 +81,9 @@ impl Lookups {
             group_tags: Memo::default(),
             hooks: Memo::default(),
             daemon_sets: Memo::default(),
+            replicas: Memo::lasting(REPLICAS_LIFE),
         }
     }
-}
-
-async fn search(
-    cluster: Cluster,
-    index: NodeIndex,
-    wanted: Vec<(InstanceId, Arc<Facts>)>,
-) -> Answer<Vec<Option<Arc<Node>>>> {
-    let found = cluster.find_nodes(|node| wanted.iter().any(|(id, facts)| node.belongs_to(id, facts))).await?;
-    let node_of = |(id, facts): &(InstanceId, Arc<Facts>)| {
-        let candidates = found.iter().filter(|node| node.belongs_to(id, facts));
-        candidates
-            .max_by_key(|node| (node.instance().is_some(), node.created))
-            .inspect(|node| index.adopt(node, id))
-            .cloned()
-    };
-    Ok(wanted.iter().map(node_of).collect())
 }
 
 async fn volumes_on(cluster: Cluster, nodes: Vec<String>) -> Answer<Vec<Vec<String>>> {
@@ -154,6 +132,22 @@ impl Context {
             }
         }
         Ok(verdict)
+    }
+
+    pub(super) async fn is_replaced(&self, pod: &Arc<Pod>, priority: Priority) -> Answer<bool> {
+        let Some(detached) = &pod.detached else { return Ok(true) };
+        let (cluster, asker) = (self.cluster.clone(), Arc::clone(pod));
+        let key = format!("{}/{}/{}", pod.namespace, detached.replica_set, detached.hash);
+        let replicas = self.lookups.replicas.get(&key, async move { cluster.replicas(&asker, priority).await });
+        Ok(replicas.await?.replace(pod))
+    }
+
+    /// A node's pods, as they are now or later.
+    pub(super) async fn fresh_pods(&self, node: &str, priority: Priority) -> Answer<(Vec<Pod>, u64)> {
+        match self.lookups.fence.ask(()).await {
+            Ok(fence) => self.cluster.list_pods_since(node, fence, priority).await,
+            Err(_) => self.cluster.list_pods(node, priority).await,
+        }
     }
 
     async fn claim(&self, pod: &Pod, name: &str) -> Answer<Option<Claim>> {

@@ -17,11 +17,10 @@ pub async fn poll(context: &Context, cases: &Arc<Cases>) -> Answer<()> {
 
     // A stop and start clears an event without a trace.
     for node in context.index.recorded() {
-        let Some(record) = node.stored.record() else { continue };
+        let Some(record) = context.confirmed_record(&node) else { continue };
         for reason in record.reasons.iter().filter(|reason| reason.stage != Stage::Ended) {
             if let Cause::ScheduledChange(Maintenance { ec2_event_id: Some(id), .. }) = &reason.event.cause
                 && !still_listed.contains(&(&record.instance, id))
-                && node.instance().as_ref() == Some(&record.instance)
             {
                 cases.notify(
                     Notice { withdrawn: true, ..Notice::new(record.instance.clone(), reason.event.clone()) },

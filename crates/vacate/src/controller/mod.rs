@@ -8,6 +8,7 @@
 //! Node index ───┘
 //! ```
 
+mod backlog;
 mod batch;
 mod cases;
 mod held;
@@ -17,9 +18,11 @@ mod lookups;
 mod maintenance;
 mod memo;
 mod planner;
+mod search;
 mod sweep;
 mod targets;
 mod task;
+mod terminated;
 
 use std::{collections::BTreeSet, future::pending, sync::Arc, time::Duration};
 
@@ -34,14 +37,20 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 use vacate_aws::{Aws, Instances, Queue};
 use vacate_cluster::{Cluster, Election, NodeChange, NodeIndex};
-use vacate_core::{Config, Stored};
+use vacate_core::{Config, Node, Record, Stored};
 use vacate_webhook::{Delivery, Webhook};
 
-use self::{cases::Cases, held::Held, inventory::Inventory, lookups::Lookups, sweep::KnownHooks};
+use self::{
+    cases::{Cases, CurrentCases},
+    held::Held,
+    inventory::Inventory,
+    lookups::Lookups,
+    sweep::KnownHooks,
+};
 use crate::{
     announce::{Audience, Events},
     settings::{Flags, Settings},
-    telemetry::{calls, health::Health, logging, metrics::Metrics, server},
+    telemetry::{calls, health::Health, log_limit::LogLimit, logging, metrics::Metrics, server},
 };
 
 /// The time for each step of a shutdown: handing messages back, and sending what is still to be announced.
@@ -66,8 +75,7 @@ struct Context {
     metrics: Arc<Metrics>,
     health: Arc<Health>,
     audience: Arc<Audience>,
-    /// The open cases, while this process leads.
-    cases: Mutex<Option<Arc<Cases>>>,
+    cases: CurrentCases,
 }
 
 /// Runs until SIGTERM or SIGINT. Only bad configuration is an error.
@@ -130,9 +138,10 @@ async fn serve(context: &Arc<Context>, stop: &CancellationToken) {
 async fn lead(context: &Arc<Context>, until: impl Future<Output = ()>) {
     let held = Held::new(context);
     let cases = Cases::resume(Arc::clone(context));
-    *context.cases.lock() = Some(Arc::clone(&cases));
+    context.cases.set(Some(Arc::clone(&cases)));
     context.metrics.leader.set(1);
     let Settings { sweep_interval, maintenance_poll_interval, .. } = context.settings;
+    let deletes_nodes = context.settings.delete_terminated_nodes && !context.config.dry_run;
     tokio::select! {
         () = until => {}
         () = intake::run(context, &cases, &held) => {}
@@ -140,11 +149,12 @@ async fn lead(context: &Arc<Context>, until: impl Future<Output = ()>) {
         () = Box::pin(planner::run(context, &cases)) => {}
         () = every(sweep_interval, || sweep::run(context, &cases)) => {}
         () = every(maintenance_poll_interval, || maintenance::poll(context, &cases)) => {}
+        () = every(deletes_nodes.then_some(terminated::INTERVAL), || terminated::delete_nodes(context)) => {}
         () = every(context.settings.listeners.metrics_port.map(|_| Duration::from_secs(30)), || context.count_tagged()) => {}
     }
     // In this order, so that the cases' end does not make the messages look abandoned.
     let handing_back = held.hand_back();
-    *context.cases.lock() = None;
+    context.cases.set(None);
     cases.abandon();
     context.metrics.leader.set(0);
     context.health.intake_stopped();
@@ -184,7 +194,8 @@ impl Context {
         let aws = Aws::connect(settings.queue.region.clone(), settings.queue.endpoint.clone(), observer).await;
         let instances = aws.instances(settings.managed_tag.clone(), settings.cluster_name.clone());
         let index = NodeIndex::new(settings.policies.is_some());
-        let inventory = Arc::new(Inventory::new(instances.clone(), index.clone(), Arc::clone(&metrics)));
+        let cases = CurrentCases::default();
+        let inventory = Arc::new(Inventory::new(instances.clone(), index.clone(), cases.clone(), Arc::clone(&metrics)));
         let host = settings.node_name.clone().unwrap_or_default();
         let audience = Audience {
             events: Events::start(settings.events.clone(), cluster.clone(), host, Arc::clone(&metrics)),
@@ -193,17 +204,18 @@ impl Context {
             region: settings.queue.region.clone(),
             log_fields_v2: settings.log_fields_v2,
             cordon_only: settings.case.cordon_only,
+            nodeless_log: LogLimit::default(),
         };
         Ok(Self {
             config: Arc::new(settings.case.clone()),
             queue: aws.queue(settings.queue.url.clone()),
-            lookups: Lookups::start(&aws, &instances, &cluster, &index, &inventory),
+            lookups: Lookups::start(&aws, &cluster, &index, &inventory),
             known_hooks: KnownHooks::default(),
             policy_groups: Mutex::default(),
             planned_calls: Semaphore::new(2),
             health: Arc::new(Health::new(index.clone())),
             audience: Arc::new(audience),
-            cases: Mutex::new(None),
+            cases,
             settings,
             aws,
             instances,
@@ -231,9 +243,13 @@ impl Context {
             self.metrics.unreadable_records.inc();
         }
         self.inventory.node_changed(change);
-        if let Some(cases) = self.cases.lock().clone() {
-            cases.node_changed(change);
-        }
+        self.cases.node_changed(change);
+    }
+
+    /// The Node's record, if the instance that it names is the Node's own.
+    fn confirmed_record<'a>(&self, node: &'a Node) -> Option<&'a Record> {
+        let (_, instance) = self.index.named(&node.name)?;
+        node.stored.record().filter(|record| instance.as_ref() == Some(&record.instance))
     }
 
     /// NTH's two gauges.

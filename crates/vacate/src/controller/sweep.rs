@@ -1,11 +1,11 @@
-//! Finding scale-ins whose message never came, and instances that are back from the warm pool without a hook.
+//! Finding scale-ins whose message has not come, and instances that are back from the warm pool without a hook.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use vacate_aws::GroupMember;
-use vacate_core::{Answer, Cause, Event, Hook, InstanceId, Notice, Reason, Stage, TimeExt};
+use vacate_core::{Answer, Cause, Event, Hook, InstanceId, Notice, Reason, Stage, TimeExt, policy::Phase};
 
 use super::{Context, cases::Cases};
 
@@ -54,6 +54,16 @@ pub async fn run(context: &Context, cases: &Arc<Cases>) -> Answer<()> {
 fn follow_up(context: &Context, cases: &Arc<Cases>, member: &GroupMember, asked: Timestamp) {
     let Some(node) = context.index.node(&member.instance) else { return };
     let reasons = node.stored.record().into_iter().flat_map(|record| &record.reasons);
+    // Load balancers can take minutes to let go of an instance, and only then do its hooks begin.
+    let is_known = |reason: &Reason| {
+        let terminating = reason.event.cause.retirement().is_some_and(|it| it.phase >= Phase::Terminating);
+        reason.holds() && (reason.event.cause.is_unavoidable() || terminating)
+    };
+    if member.state == "Terminating" && !reasons.clone().any(is_known) {
+        let id = format!("{}{}", Event::SWEPT_EARLY, asked.as_second());
+        let event = Event { cause: Cause::ScaleIn, id, sent: asked, deadline: None };
+        cases.notify(Notice::new(member.instance.clone(), event), None);
+    }
     let scale_ins = reasons.filter(|reason| matches!(reason.event.cause, Cause::TerminateHook(_) | Cause::ScaleIn));
     for notice in notices(context, member, &scale_ins.collect::<Vec<_>>(), asked) {
         cases.notify(notice, None);
@@ -75,6 +85,7 @@ fn notices(context: &Context, member: &GroupMember, recorded: &[&Reason], asked:
             let is_recorded = |name: Option<&String>| {
                 let current = recorded.iter().filter(|reason| reason.holds() || reason.since > long_ago);
                 current
+                    .filter(|reason| !reason.event.id.starts_with(Event::SWEPT_EARLY))
                     .map(|reason| reason.event.cause.terminate_hook())
                     .any(|hook| name.is_none_or(|name| hook.is_some_and(|hook| hook.name == *name)))
             };

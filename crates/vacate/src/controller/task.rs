@@ -43,15 +43,29 @@ pub struct Task {
     drain: SelectAll<BoxStream<'static, DrainInput>>,
     awaited_worker: Calls<Option<OwnedSemaphorePermit>>,
     worker: Option<OwnedSemaphorePermit>,
+    place: Place,
+}
+
+/// The case's share of the bounds on those that a message opened for an instance without a Node.
+enum Place {
+    NotNeeded,
+    Nodeless(#[expect(dead_code, reason = "only held")] OwnedSemaphorePermit),
+    AwaitingNode(#[expect(dead_code, reason = "only held")] OwnedSemaphorePermit),
 }
 
 impl Task {
-    pub fn new(cases: Arc<Cases>, instance: InstanceId, mailbox: mpsc::UnboundedReceiver<Mail>) -> Self {
+    pub fn new(
+        cases: Arc<Cases>,
+        instance: InstanceId,
+        mailbox: mpsc::UnboundedReceiver<Mail>,
+        place: Option<OwnedSemaphorePermit>,
+    ) -> Self {
         let context = &cases.context;
         let mut case = Case::new(instance.clone(), Arc::clone(&context.config));
-        if let Some(node) = context.index.node(&instance) {
+        for node in context.index.nodes(&instance) {
             case.observe(Input::Node(node), Timestamp::now());
         }
+        case.observe(Input::Orphans(Ok(context.index.deleted(&instance))), Timestamp::now());
         Self {
             announcer: Announcer::new(Arc::clone(&context.audience), instance.clone()),
             cases,
@@ -65,6 +79,7 @@ impl Task {
             drain: SelectAll::new(),
             awaited_worker: Calls::new(),
             worker: None,
+            place: place.map_or(Place::NotNeeded, Place::Nodeless),
         }
     }
 
@@ -78,10 +93,29 @@ impl Task {
             let decision = self.case.decide(Timestamp::now());
             self.announcer.follow(&self.case);
             decision.effects.into_iter().for_each(|effect| self.perform(effect));
-            if decision.closed && self.cases.close(&self.instance, &self.mailbox) {
-                return;
+            if (decision.closed || !self.keep_place()) && self.cases.close(&self.instance, &self.mailbox) {
+                return self.move_to(Place::NotNeeded);
             }
             wake = decision.wake;
+        }
+    }
+
+    /// Returns false if too many cases wait for a Node already. Any message of this one then goes back to the queue.
+    fn keep_place(&mut self) -> bool {
+        if self.case.node().is_some() {
+            self.move_to(Place::NotNeeded);
+        } else if matches!(self.place, Place::Nodeless(_)) && self.case.only_awaits_node() {
+            let Ok(place) = Arc::clone(&self.cases.awaiting_node).try_acquire_owned() else { return false };
+            self.move_to(Place::AwaitingNode(place));
+        }
+        true
+    }
+
+    fn move_to(&mut self, place: Place) {
+        let made_room = matches!(self.place, Place::Nodeless(_));
+        self.place = place;
+        if made_room {
+            self.cases.work_off_backlog();
         }
     }
 
@@ -119,6 +153,7 @@ impl Task {
             Mail::Directive(directive) => Input::Directive(directive),
             Mail::Node(node) => Input::Node(node),
             Mail::NodeDeleted(node) => Input::NodeDeleted { uid: node.uid.clone() },
+            Mail::NodeReassigned(name) => Input::NodeReassigned(name),
             Mail::Claimed => Input::Claimed,
             Mail::Notice(notice, claim) => {
                 self.tickets_issued += 1;
@@ -133,10 +168,13 @@ impl Task {
         let (context, instance) = (Arc::clone(&self.cases.context), self.instance.clone());
         match effect {
             Effect::Describe => {
-                self.call(async move { Input::Described(context.lookups.describe.ask(instance).await) });
+                self.call(async move { Input::Described(context.lookups.describe.ask(instance).await.flatten()) });
             }
             Effect::Search(facts) => {
                 self.call(async move { Input::Searched(context.lookups.search.ask((instance, facts)).await) });
+            }
+            Effect::FindOrphans(facts) => {
+                self.call(async move { Input::Orphans(context.orphans(&instance, &facts).await) })
             }
             Effect::CheckGroup(group) => {
                 self.call(async move { Input::GroupChecked(context.owns_group(&group).await) });
@@ -156,7 +194,10 @@ impl Task {
                 self.awaited_worker.clear();
                 self.worker = None;
             }
-            Effect::StartDrain(node, priority) => self.drain.push(context.cluster.watch_pods(node, priority).boxed()),
+            Effect::StartDrain(node, priority) => {
+                let watch = context.cluster.watch_pods(node.clone(), priority);
+                self.drain.push(watch.map(move |input| DrainInput::Of(node.clone(), Box::new(input))).boxed());
+            }
             Effect::Drain(request, priority) => {
                 self.drain.push(call_for_drain(context, instance, request, priority).into_stream().boxed());
             }
@@ -176,7 +217,9 @@ impl Task {
         self.cases.context.metrics.notice(kind, disposition.name());
         let message =
             if disposition.deletes_message() { "Done with a message" } else { "Leaving a message on the queue" };
-        info!(message_id = claim.message_id(), kind, outcome = disposition.name(), "{message}");
+        if self.announcer.may_log() {
+            info!(message_id = claim.message_id(), kind, outcome = disposition.name(), "{message}");
+        }
         if disposition.deletes_message() {
             claim.done();
         }
@@ -210,7 +253,10 @@ async fn call_for_drain(
 ) -> DrainInput {
     match request {
         DrainRequest::Fence => DrainInput::Fenced(context.lookups.fence.ask(()).await),
-        DrainRequest::List(node) => DrainInput::Listed(context.cluster.list_pods(&node, priority).await),
+        DrainRequest::List(node) => {
+            let answer = Box::pin(context.fresh_pods(&node, priority)).await;
+            DrainInput::Of(node, Box::new(DrainInput::Listed(answer)))
+        }
         DrainRequest::Evict(pod, grace) => {
             let answer = context.cluster.evict(&pod, grace, priority).await;
             DrainInput::Evicted(pod, answer)
@@ -220,12 +266,17 @@ async fn call_for_drain(
             DrainInput::Stopped(pod, answer)
         }
         // The rarer calls are boxed, or each of a storm's evictions would be as large as they are.
+        DrainRequest::ReadAndEvict(pod, grace) => {
+            let answer = Box::pin(context.cluster.read_and_evict(&pod, grace, priority)).await;
+            DrainInput::Evicted(pod, answer)
+        }
         DrainRequest::Surge(pod, request) => {
             let answer = Box::pin(call_for_surge(&context, &pod, request, priority)).await;
             DrainInput::Surge(pod, answer)
         }
         DrainRequest::Volumes(node, staying) => {
-            DrainInput::Held(Hold::Volumes, Box::pin(context.lingering_volume(node, &staying)).await)
+            let answer = Box::pin(context.lingering_volume(node.clone(), &staying)).await;
+            DrainInput::Of(node, Box::new(DrainInput::Held(Hold::Volumes, answer)))
         }
         DrainRequest::Targets(began) => {
             DrainInput::Held(Hold::LoadBalancers, context.lookups.targets.ask((instance, began)).await.flatten())
@@ -237,11 +288,11 @@ async fn call_for_drain(
     }
 }
 
-async fn call_for_surge(context: &Context, pod: &Pod, request: SurgeRequest, priority: Priority) -> SurgeAnswer {
+async fn call_for_surge(context: &Context, pod: &Arc<Pod>, request: SurgeRequest, priority: Priority) -> SurgeAnswer {
     match request {
         SurgeRequest::Inspect => SurgeAnswer::Inspected(context.surge_verdict(pod).await),
         SurgeRequest::Detach => SurgeAnswer::Detached(context.cluster.detach(pod, priority).await),
-        SurgeRequest::CheckReplacement => SurgeAnswer::Replaced(context.cluster.is_replaced(pod, priority).await),
+        SurgeRequest::CheckReplacement => SurgeAnswer::Replaced(context.is_replaced(pod, priority).await),
         SurgeRequest::Reattach => SurgeAnswer::Reattached(context.cluster.reattach(pod, priority).await),
     }
 }

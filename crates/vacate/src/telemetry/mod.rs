@@ -2,6 +2,7 @@
 
 pub mod calls;
 pub mod health;
+pub mod log_limit;
 pub mod logging;
 pub mod metrics;
 mod policies;

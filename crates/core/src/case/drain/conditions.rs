@@ -6,15 +6,22 @@ use jiff::Timestamp;
 
 use crate::{
     Config, Pod, Reason, TimeExt,
-    case::{Lane, Priority, turn::Turn},
+    case::{
+        Lane, Priority,
+        nodes::{Entry, Nodes},
+        turn::Turn,
+    },
 };
 
 /// What is left over before a deadline, for calls to be made and signals delivered.
 pub(super) const MARGIN: Duration = Duration::from_secs(5);
+/// A pod that has not stopped this long after it should have is stuck.
+const STUCK_AFTER: Duration = Duration::from_secs(60);
 
 #[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub(in crate::case) struct Conditions<'a> {
     pub config: &'a Config,
+    pub nodes: &'a Nodes,
     pub priority: Priority,
     /// When the node was first to be kept empty.
     pub marked: Timestamp,
@@ -36,12 +43,10 @@ pub(in crate::case) struct Conditions<'a> {
     pub doomed: bool,
     /// The instance is kept until the drain is finished, by a terminate hook or by vacate itself.
     pub hook_owed: bool,
-    /// No kubelet is there to finish deletions.
-    pub unreachable: bool,
     /// EC2 says that the instance is off.
     pub off: bool,
-    /// The node has had volumes attached.
-    pub has_volumes: bool,
+    /// A pod that was to go had a volume.
+    pub had_volumes: bool,
     /// The Node's record says that pods may be detached, so a new process would look for them.
     pub may_detach: bool,
     /// It is time for the controller's own pod to go.
@@ -77,6 +82,24 @@ impl Deadline {
 impl Conditions<'_> {
     pub(super) fn grace(&self, pod: &Pod) -> Duration {
         self.config.pod_grace.unwrap_or(pod.grace)
+    }
+
+    /// Whether the pod's kubelet has stopped reporting.
+    pub(super) fn is_unreachable(&self, pod: &Pod) -> bool {
+        self.nodes.named(&pod.node).is_some_and(Entry::is_unreachable)
+    }
+
+    /// When the wait ends for a pod whose grace period lasts until `deletion`.
+    pub(super) fn stuck_at(&self, pod: &Pod, deletion: Timestamp) -> Timestamp {
+        // With no kubelet known to be stopping it, a long grace period is not being used.
+        let (earliest, latest) = if self.is_unreachable(pod) {
+            (Timestamp::MIN, deletion.min(deletion.minus(pod.grace).plus(STUCK_AFTER)))
+        } else {
+            (deletion, deletion.plus(STUCK_AFTER))
+        };
+        let for_hook =
+            self.loss.filter(|_| self.hook_owed).map(|loss| loss.less(MARGIN + self.config.completion_delay));
+        for_hook.map_or(latest, |for_hook| for_hook.clamp(earliest, latest))
     }
 
     /// Whether the instance is about to go, at a time that nothing tells.

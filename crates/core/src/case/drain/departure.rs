@@ -9,7 +9,7 @@ use super::{Conditions, Survey, surge::Surge};
 use crate::{
     Pod, TimeExt,
     case::{
-        DrainRequest, Effect, Eviction, Lane, Priority, Report,
+        DrainRequest, Effect, Eviction, Lane, Priority,
         turn::{Attempt, Turn},
     },
     excerpt,
@@ -21,42 +21,54 @@ pub(super) const MAX_ROUNDS: u8 = 3;
 const PERSISTENT: u32 = 4;
 /// This long after a deadline there is no clean stop left to save, and an instance that only slept may be back.
 const TOO_LATE: Duration = Duration::from_secs(30);
+/// A pod that still shows as running this long after its eviction was granted is evicted again.
+const TAKES_EFFECT: Duration = Duration::from_secs(5);
+/// The longest pause between refused evictions, while the drain can wait.
+const PATIENT_PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Default)]
 pub(super) struct Departure {
     pub round: u8,
     pub surge: Surge,
+    /// Its node's watch is down.
+    pub unwatched: bool,
     eviction: Attempt,
     /// The last answer to its eviction or deletion.
     answer: Option<Eviction>,
-    /// A budget has refused its eviction.
+    /// When the answer last was that the pod is going or gone.
+    granted: Option<Timestamp>,
+    /// A budget or a webhook has refused its eviction.
     budgeted: bool,
     deletion: Attempt,
 }
 
 impl Departure {
     /// `last_round` is that of the pod's controller, if pods of it have left already.
-    pub fn new(pod: &Arc<Pod>, last_round: Option<u8>, turn: &mut Turn) -> Self {
-        let round = last_round.unwrap_or_default() + 1;
-        if round > MAX_ROUNDS {
-            turn.report(Report::Abandoned(Arc::clone(pod)));
-        }
-        Self { round, ..Self::default() }
+    pub fn after(last_round: Option<u8>) -> Self {
+        Self { round: last_round.unwrap_or_default().saturating_add(1), ..Self::default() }
     }
 
-    pub fn answered(&mut self, answer: Eviction) {
-        if matches!(answer, Eviction::Budget(_) | Eviction::Failed(_)) {
-            self.eviction.failed();
+    /// Returns whether the answer is news that the pod was evicted.
+    pub fn answered(&mut self, answer: Eviction, lane: Lane, now: Timestamp) -> bool {
+        let is_news = answer == Eviction::Accepted && self.granted.is_none();
+        match &answer {
+            Eviction::Accepted | Eviction::Gone => {
+                self.eviction.succeeded();
+                self.granted = Some(now);
+            }
+            Eviction::Budget(_) if lane == Lane::Patient => drop(self.eviction.failed_up_to(PATIENT_PAUSE)),
+            Eviction::Budget(_) | Eviction::Failed(_) => drop(self.eviction.failed()),
         }
         self.budgeted |= matches!(answer, Eviction::Budget(_));
-        if !self.is_going() {
+        if self.granted.is_none_or(|granted| granted == now || now >= granted.plus(TAKES_EFFECT)) {
             self.answer = Some(answer);
         }
+        is_news
     }
 
-    pub fn stopped(&mut self, answer: Eviction) {
+    pub fn stopped(&mut self, answer: Eviction, now: Timestamp) {
         if matches!(answer, Eviction::Accepted | Eviction::Gone) {
-            self.answer = Some(answer);
+            (self.answer, self.granted) = (Some(answer), Some(now));
         } else {
             self.deletion.failed();
         }
@@ -66,22 +78,21 @@ impl Departure {
         self.answer.is_none() && self.eviction.is_in_flight()
     }
 
-    fn is_going(&self) -> bool {
-        matches!(self.answer, Some(Eviction::Accepted | Eviction::Gone))
-    }
-
     pub fn advance(&mut self, pod: &Arc<Pod>, conditions: &Conditions<'_>, survey: &mut Survey, turn: &mut Turn) {
-        if self.round > MAX_ROUNDS {
-            return;
-        }
         // Waiting for a pod only makes sense while it can be running.
-        if !self.is_going() && !conditions.unreachable {
+        if self.granted.is_none() && !conditions.is_unreachable(pod) {
             if conditions.is_last_call(pod, turn) {
                 self.surge.give_up(pod, "the deadline is near", turn);
+                // The eviction waits for nothing, and may well pass as it is.
+                if self.budgeted {
+                    self.surge.undo(pod, conditions.priority, turn);
+                }
             } else if is_protected(pod, conditions, survey, turn)
                 || self.surge.holds_back(pod, conditions, survey, turn)
             {
                 return;
+            } else if self.surge.undo(pod, conditions.priority, turn) {
+                return survey.leaving.push(Arc::clone(pod));
             }
         }
         match &self.answer {
@@ -95,12 +106,18 @@ impl Departure {
     }
 
     pub fn evict(&mut self, pod: &Arc<Pod>, conditions: &Conditions<'_>, turn: &mut Turn) {
-        if self.is_going() {
+        if self.granted.is_some_and(|granted| !turn.due(granted.plus(TAKES_EFFECT))) {
             return;
         }
         if self.eviction.start(turn) {
-            let lane = if self.budgeted { conditions.priority.lane.max(Lane::Retry) } else { conditions.priority.lane };
-            let request = DrainRequest::Evict(Arc::clone(pod), conditions.config.pod_grace);
+            let lane = match conditions.priority.lane {
+                lane if !self.budgeted && self.granted.is_none() => lane,
+                Lane::Patient => Lane::Background,
+                _ => Lane::Retry,
+            };
+            let in_doubt = self.unwatched || self.granted.is_some();
+            let request = if in_doubt { DrainRequest::ReadAndEvict } else { DrainRequest::Evict };
+            let request = request(Arc::clone(pod), conditions.config.pod_grace);
             turn.emit(Effect::Drain(request, Priority { lane, ..conditions.priority }));
         }
         // The budget is about to be broken by the instance's loss. All that can be saved is the pod's clean stop.
@@ -117,7 +134,7 @@ impl Departure {
 }
 
 fn is_protected(pod: &Pod, conditions: &Conditions<'_>, survey: &mut Survey, turn: &mut Turn) -> bool {
-    let can_wait = conditions.priority.lane == Lane::Patient && !pod.finished;
+    let can_wait = conditions.priority.lane == Lane::Patient;
     let Some((protection, limit)) = pod.protection.as_ref().zip(conditions.protection_limit).filter(|_| can_wait)
     else {
         return false;

@@ -8,10 +8,15 @@ use crate::{
     case::{DrainRequest, Effect, turn::Turn},
 };
 
+/// The highest priority that a user's class can have.
+const HIGHEST_USER_PRIORITY: i64 = 1_000_000_000;
+
 /// What is to become of a pod.
 pub(super) enum Treatment {
     Stay,
     Go(Tier),
+    /// It has nothing to lose, and is evicted only to tidy up.
+    Finished,
     /// Its `DaemonSet` is being looked up.
     Undecided,
     /// A setting forbids its eviction.
@@ -24,6 +29,8 @@ pub(super) enum Treatment {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Tier {
     Ordinary,
+    /// Such as one that serves the others' volumes.
+    HighestPriority,
     Critical,
     DaemonSet,
     CriticalDaemonSet,
@@ -43,20 +50,25 @@ impl Filter {
 
     pub fn treat(&mut self, pod: &Arc<Pod>, conditions: &Conditions<'_>, turn: &mut Turn) -> Treatment {
         if let Some(owner) = pod.daemon_set().filter(|owner| !self.daemon_sets.contains_key(&owner.uid)) {
-            self.daemon_sets.insert(owner.uid.clone(), None);
-            turn.emit(Effect::Drain(DrainRequest::FindDaemonSet(Arc::clone(pod)), conditions.priority));
+            // Only Kubernetes' own kind can be looked up with the permissions that vacate has.
+            let built_in = matches!(owner.group.as_str(), "" | "apps" | "extensions");
+            self.daemon_sets.insert(owner.uid.clone(), (!built_in).then_some(true));
+            if built_in {
+                turn.emit(Effect::Drain(DrainRequest::FindDaemonSet(Arc::clone(pod)), conditions.priority));
+            }
         }
         self.treatment(pod, conditions)
     }
 
     pub fn would_evict(&self, pod: &Pod, conditions: &Conditions<'_>) -> bool {
-        matches!(self.treatment(pod, conditions), Treatment::Go(_) | Treatment::Last)
+        matches!(self.treatment(pod, conditions), Treatment::Go(_) | Treatment::Finished | Treatment::Last)
     }
 
     fn treatment(&self, pod: &Pod, conditions: &Conditions<'_>) -> Treatment {
         let config = conditions.config;
         match pod.daemon_set().map(|owner| self.daemon_sets.get(&owner.uid).copied().flatten()) {
             _ if pod.is_inert() => Treatment::Stay,
+            _ if pod.finished => Treatment::Finished,
             _ if config.own_pod.as_ref().is_some_and(|own| pod.is(own)) => Treatment::Last,
             Some(None) => Treatment::Undecided,
             Some(Some(true)) if conditions.stops_daemon_sets() => match pod.critical {
@@ -67,10 +79,12 @@ impl Filter {
             },
             Some(Some(true)) if config.refuse_daemon_sets => Treatment::Refuse("ignore-daemon-sets is false"),
             Some(Some(true)) => Treatment::Stay,
-            _ if pod.local_data && config.refuse_local_data && !pod.finished && pod.deletion.is_none() => {
+            _ if pod.local_data && config.refuse_local_data && pod.deletion.is_none() => {
                 Treatment::Refuse("it has an emptyDir and delete-local-data is false")
             }
-            _ => Treatment::Go(if pod.critical { Tier::Critical } else { Tier::Ordinary }),
+            _ if pod.critical => Treatment::Go(Tier::Critical),
+            _ if pod.priority >= HIGHEST_USER_PRIORITY => Treatment::Go(Tier::HighestPriority),
+            _ => Treatment::Go(Tier::Ordinary),
         }
     }
 }

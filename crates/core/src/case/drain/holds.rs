@@ -3,7 +3,7 @@
 //! A volume that is still attached when its instance dies is stuck for six minutes, and so is the pod that needs it
 //! next. A load balancer that still has connections to the instance answers them with 502.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
@@ -21,7 +21,8 @@ const SLOW_LOOK: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Default)]
 pub(super) struct Holds {
-    volumes: Wait,
+    /// By the node's name.
+    volumes: BTreeMap<String, Wait>,
     load_balancers: Wait,
 }
 
@@ -38,7 +39,6 @@ struct Wait {
 impl Holds {
     pub fn advance(
         &mut self,
-        node: &str,
         staying: &[&Arc<Pod>],
         conditions: &Conditions<'_>,
         survey: &mut Survey,
@@ -49,12 +49,14 @@ impl Holds {
             return;
         }
         // With no kubelet to unmount them, volumes come off soonest if the instance goes.
-        let detaching = conditions.has_volumes && !conditions.unreachable;
-        if let Some(limit) = conditions.config.volume_timeout.filter(|_| detaching) {
+        for entry in conditions.nodes.all().filter(|entry| !entry.is_unreachable()) {
+            let detaching = conditions.had_volumes || entry.node.has_volumes;
+            let Some(limit) = conditions.config.volume_timeout.filter(|_| detaching) else { continue };
             let limit = conditions.emptied.unwrap_or(turn.now).plus(limit);
             let users = staying.iter().filter(|pod| !pod.claims.is_empty() && !pod.finished);
-            let request = || DrainRequest::Volumes(node.to_owned(), users.copied().cloned().collect());
-            self.volumes.advance("the node's volumes", limit, request, conditions, survey, turn);
+            let request = || DrainRequest::Volumes(entry.node.name.clone(), users.copied().cloned().collect());
+            let wait = self.volumes.entry(entry.node.name.clone()).or_default();
+            wait.advance("the node's volumes", limit, request, conditions, survey, turn);
         }
         if let Some(limit) = conditions.config.load_balancer_timeout {
             let (limit, request) = (conditions.began.plus(limit), || DrainRequest::Targets(conditions.began));
@@ -62,9 +64,9 @@ impl Holds {
         }
     }
 
-    pub fn answered(&mut self, hold: Hold, pending: Answer<Option<String>>) {
+    pub fn answered(&mut self, node: &str, hold: Hold, pending: Answer<Option<String>>) {
         let (wait, poll) = match hold {
-            Hold::Volumes => (&mut self.volumes, Duration::from_secs(1)),
+            Hold::Volumes => (self.volumes.entry(node.to_owned()).or_default(), Duration::from_secs(1)),
             Hold::LoadBalancers => (&mut self.load_balancers, Duration::from_secs(3)),
         };
         wait.attempt.repeat_after(poll);

@@ -1,18 +1,27 @@
-//! The drain: getting every pod off one cordoned node.
+//! The drain: getting every pod off the Nodes of one instance.
 //!
-//! Its stages are ordinary pods, system-critical pods, the `holds` for volumes and load balancers, `DaemonSet` pods
-//! if they are to be stopped, and the controller's own pod. Within a stage each pod has its own `departure`, so none
-//! holds up another. No stage keeps state that a new process could not find on the Node or on the pods.
+//! Its stages are the tiers of pods that the `filter` sorts them into, the `holds` for volumes and load balancers,
+//! `DaemonSet` pods if they are to be stopped, and the controller's own pod. Within a stage each pod has its own
+//! `departure`, so none holds up another. No stage keeps state that a new process could not find on the Node or on
+//! the pods.
 
 mod conditions;
 mod departure;
 mod filter;
 mod holds;
+mod stages;
 mod surge;
 mod survey;
 mod view;
 
-use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    sync::Arc,
+    time::Duration,
+};
+
+use jiff::Timestamp;
 
 pub(super) use self::{
     conditions::{Conditions, Deadline},
@@ -20,69 +29,101 @@ pub(super) use self::{
 };
 use self::{
     departure::{Departure, MAX_ROUNDS},
-    filter::{Filter, Tier, Treatment},
+    filter::{Filter, Treatment},
     holds::Holds,
     view::View,
 };
-use super::{
-    DrainInput, DrainRequest, Effect, Lane, Priority, Report,
-    turn::{Attempt, Turn},
-};
+use super::{DrainInput, DrainRequest, Effect, Eviction, Lane, Priority, Report, turn::Turn};
 use crate::{Node, Pod, TimeExt};
 
-/// How long system-critical pods wait for ordinary ones, if no drain is ever overdue.
-const ORDER_LIMIT: Duration = Duration::from_secs(120);
+/// After an outage the cordon and the pods come through together, and the cordon should still be first.
+const CORDON_LEAD: Duration = Duration::from_secs(3);
 
-/// What a drain is for. Each purpose takes a fence of its own.
+/// What a drain is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Purpose {
     Empty,
+    /// Watching for pods that land on a drained node.
+    KeepEmpty,
     /// Undoing what an earlier drain did to pods that are to stay after all.
     CallOff,
 }
 
+/// What a drain was started with. A change calls for a new one, with a fence of its own.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Scope {
+    pub purpose: Purpose,
+    pub cordoned: bool,
+    pub lane: Lane,
+}
+
 #[derive(Debug)]
 pub(super) struct Drain {
-    node: Arc<Node>,
-    purpose: Purpose,
-    lane: Lane,
-    view: View,
-    list: Attempt,
-    /// Why the pods cannot be seen.
-    blind: Option<String>,
+    scope: Scope,
+    /// One for each Node, newest first.
+    views: Vec<View>,
+    first_seen: Option<Timestamp>,
     surveyed: bool,
     filter: Filter,
     /// By the pod's UID.
     departures: BTreeMap<String, Departure>,
     /// By the controller's UID: the latest round in which one of its pods left.
     rounds: BTreeMap<String, u8>,
+    /// The UIDs of the pods that are no longer waited for.
+    given_up: BTreeSet<String>,
+    /// By the UID of a finished pod: whether its eviction was answered.
+    finished: BTreeMap<String, bool>,
     holds: Holds,
     hosts_controller: bool,
 }
 
 impl Drain {
-    pub fn start(node: &Arc<Node>, purpose: Purpose, priority: Priority, turn: &mut Turn) -> Self {
-        turn.emit(Effect::Drain(DrainRequest::Fence, priority));
-        turn.emit(Effect::StartDrain(node.name.clone(), priority));
+    pub fn start(
+        nodes: &[&Arc<Node>],
+        scope: Scope,
+        earlier: Option<Self>,
+        priority: Priority,
+        turn: &mut Turn,
+    ) -> Self {
+        if scope.purpose != Purpose::KeepEmpty {
+            turn.emit(Effect::Drain(DrainRequest::Fence, priority));
+        }
+        for node in nodes {
+            turn.emit(Effect::StartDrain(node.name.clone(), priority));
+        }
+        // Or a controller that is slow to put its pod back would have the node drained without end.
+        let earlier =
+            earlier.filter(|it| it.scope.purpose == Purpose::KeepEmpty && it.scope.cordoned == scope.cordoned);
         Self {
-            node: Arc::clone(node),
-            purpose,
-            lane: priority.lane,
-            view: View::default(),
-            list: Attempt::default(),
-            blind: None,
+            scope,
+            views: nodes.iter().copied().map(View::of).collect(),
+            first_seen: None,
             surveyed: false,
             filter: Filter::default(),
             departures: BTreeMap::new(),
-            rounds: BTreeMap::new(),
+            rounds: earlier.map(|earlier| earlier.rounds).unwrap_or_default(),
+            given_up: BTreeSet::new(),
+            finished: BTreeMap::new(),
             holds: Holds::default(),
             hosts_controller: false,
         }
     }
 
-    /// Whether this drain is for that Node and purpose, and pressing enough for that lane.
-    pub fn serves(&self, node: &Node, purpose: Purpose, lane: Lane) -> bool {
-        self.node.uid == node.uid && self.purpose == purpose && self.lane <= lane
+    /// Whether this drain will do for those Nodes and that scope. If so, it takes on the purpose.
+    pub fn goes_on(&mut self, nodes: &[&Arc<Node>], scope: Scope) -> bool {
+        let purposes = (self.scope.purpose, scope.purpose);
+        let goes_on = (purposes.0 == purposes.1 || purposes == (Purpose::Empty, Purpose::KeepEmpty))
+            && self.scope.cordoned == scope.cordoned
+            && self.scope.lane <= scope.lane
+            && self
+                .views
+                .iter()
+                .map(|view| (&view.node.name, &view.node.uid))
+                .eq(nodes.iter().map(|it| (&it.name, &it.uid)));
+        if goes_on {
+            self.scope.purpose = scope.purpose;
+        }
+        goes_on
     }
 
     /// Whether the controller's own pod is on the node and has yet to be evicted.
@@ -90,57 +131,63 @@ impl Drain {
         self.hosts_controller
     }
 
-    pub fn observe(&mut self, input: DrainInput) -> Option<Report> {
+    pub fn evicts_finished_pods(&self) -> bool {
+        self.finished.values().any(|answered| !answered)
+    }
+
+    pub fn observe(&mut self, input: DrainInput, now: Timestamp) -> Option<Report> {
+        let (at, input) = match input {
+            DrainInput::Of(name, input) => (self.views.iter().position(|view| view.node.name == name)?, *input),
+            input => (0, input),
+        };
         match input {
-            DrainInput::Reset(pods) => {
-                self.blind = None;
-                self.view.reset(pods);
-            }
-            DrainInput::Applied(pod) => self.see(pod, true),
-            DrainInput::Deleted(pod) => self.see(pod, false),
-            DrainInput::Interrupted(failure) => self.blind = Some(failure.message),
-            DrainInput::Fenced(Ok(version)) => self.view.fenced(version),
+            DrainInput::Fenced(Ok(version)) => self.views.iter_mut().for_each(|view| view.fenced(version)),
             // A list will have to do instead.
             DrainInput::Fenced(Err(_)) => {}
-            DrainInput::Listed(Ok((pods, version))) => {
-                self.list.succeeded();
-                self.blind = None;
-                self.view.listed(pods, version);
-            }
-            DrainInput::Listed(Err(failure)) => {
-                self.list.failed();
-                self.blind = Some(failure.message);
-            }
             DrainInput::DaemonSetFound(pod, exists) => self.filter.found(&pod, &exists),
-            DrainInput::Held(hold, pending) => self.holds.answered(hold, pending),
+            DrainInput::Held(hold, pending) => self.holds.answered(&self.views.get(at)?.node.name, hold, pending),
             DrainInput::Evicted(pod, answer) => {
-                let report = answer.is_accepted().then(|| Report::Evicted(Arc::clone(&pod)));
-                self.departures.entry(pod.uid.clone()).and_modify(|departure| departure.answered(answer));
-                return report;
+                self.finished.entry(pod.uid.clone()).and_modify(|answered| *answered = true);
+                let is_news = match self.departures.get_mut(&pod.uid) {
+                    Some(departure) => departure.answered(answer, self.scope.lane, now),
+                    None => answer == Eviction::Accepted,
+                };
+                return is_news.then_some(Report::Evicted(pod));
             }
             DrainInput::Stopped(pod, answer) => {
-                let report = answer.is_accepted().then(|| Report::Stopped(Arc::clone(&pod)));
-                self.departures.entry(pod.uid.clone()).and_modify(|departure| departure.stopped(answer));
+                let report = (answer == Eviction::Accepted).then(|| Report::Stopped(Arc::clone(&pod)));
+                self.departures.entry(pod.uid.clone()).and_modify(|departure| departure.stopped(answer, now));
                 return report;
             }
             DrainInput::Surge(pod, answer) => return self.departures.get_mut(&pod.uid)?.surge.answered(pod, answer),
+            input => {
+                match &input {
+                    DrainInput::Applied(pod) if pod.deletion.is_some() => self.count_round(pod),
+                    DrainInput::Deleted(pod) => self.count_round(pod),
+                    _ => {}
+                }
+                self.views.get_mut(at)?.observe(input);
+            }
         }
         None
     }
 
-    fn see(&mut self, pod: Pod, exists: bool) {
-        if let Some((owner, departure)) = pod.owner.as_ref().zip(self.departures.get(&pod.uid))
-            && (!exists || pod.deletion.is_some())
-        {
+    fn count_round(&mut self, leaving: &Pod) {
+        if let Some((owner, departure)) = leaving.owner.as_ref().zip(self.departures.get(&leaving.uid)) {
             let round = self.rounds.entry(owner.uid.clone()).or_default();
-            *round = departure.round.max(*round).min(MAX_ROUNDS);
+            *round = departure.round.max(*round);
         }
-        self.view.changed(pod, exists);
+    }
+
+    fn last_round(&self, pod: &Pod) -> Option<u8> {
+        self.rounds.get(&pod.owner.as_ref()?.uid).copied()
     }
 
     pub fn advance(&mut self, conditions: &Conditions<'_>, turn: &mut Turn) -> Survey {
         let mut survey = Survey::new(conditions.off);
-        if let Some(pods) = self.pods() {
+        if let Some(pods) = self.pods()
+            && (self.scope.cordoned || turn.due(self.first_seen.get_or_insert(turn.now).plus(CORDON_LEAD)))
+        {
             if !mem::replace(&mut self.surveyed, true) {
                 turn.report(Report::Surveyed(pods.clone()));
             }
@@ -152,14 +199,24 @@ impl Drain {
             }
             self.run_stages(&pods, conditions, &mut survey, turn);
             if survey.has_no_pods_to_wait_for() {
-                self.prove(conditions.priority, turn);
+                self.views.iter_mut().for_each(|view| view.prove(conditions.priority, turn));
             }
+            survey.proven = self.is_fresh();
         }
-        survey.proven = self.view.is_fresh();
-        if let Some(error) = self.blind.as_ref().filter(|_| !survey.is_drained()) {
+        if let Some(error) = self.views.iter().find_map(|view| view.blind.as_ref()).filter(|_| !survey.is_drained()) {
             survey.block(format!("a view of the node's pods: {error}"), false);
         }
         survey
+    }
+
+    /// Whether a pod runs on the drained node that a new drain would evict.
+    pub fn has_new_pod(&mut self, conditions: &Conditions<'_>, turn: &mut Turn) -> bool {
+        self.pods().into_iter().flatten().any(|pod| {
+            let abandoned = self.scope.cordoned && self.last_round(&pod) >= Some(MAX_ROUNDS);
+            pod.deletion.is_none()
+                && !abandoned
+                && matches!(self.filter.treat(&pod, conditions, turn), Treatment::Go(_))
+        })
     }
 
     /// Gives detached pods back to their `ReplicaSets`, since the node stays after all. Returns whether that is done.
@@ -169,98 +226,26 @@ impl Drain {
         for pod in &pods {
             self.departures.entry(pod.uid.clone()).or_default().surge.reattach(pod, priority, turn);
         }
-        pods.is_empty() && self.prove(priority, turn)
+        if pods.is_empty() {
+            self.views.iter_mut().for_each(|view| view.prove(priority, turn));
+        }
+        pods.is_empty() && self.is_fresh()
     }
 
+    /// The pods of all Nodes, once each has been listed.
     fn pods(&mut self) -> Option<Vec<Arc<Pod>>> {
-        self.departures.retain(|uid, _| self.view.contains(uid));
-        Some(self.view.pods()?.cloned().collect())
+        let exists = |uid: &String| self.views.iter().any(|view| view.contains(uid));
+        self.departures.retain(|uid, _| exists(uid));
+        self.finished.retain(|uid, _| exists(uid));
+        self.given_up.retain(exists);
+        let mut pods = Vec::new();
+        for view in &self.views {
+            pods.extend(view.pods()?.cloned());
+        }
+        Some(pods)
     }
 
-    /// Whether the view is fresh. If not, asks for a list that is.
-    fn prove(&mut self, priority: Priority, turn: &mut Turn) -> bool {
-        if !self.view.is_fresh() && self.list.start(turn) {
-            turn.emit(Effect::Drain(DrainRequest::List(self.node.name.clone()), priority));
-        }
-        self.view.is_fresh()
-    }
-
-    fn run_stages(&mut self, pods: &[Arc<Pod>], conditions: &Conditions<'_>, survey: &mut Survey, turn: &mut Turn) {
-        let (mut tiers, mut staying, mut own) = (BTreeMap::<Tier, Vec<_>>::new(), Vec::new(), None);
-        let mut refused = Vec::new();
-        for pod in pods {
-            match self.filter.treat(pod, conditions, turn) {
-                Treatment::Go(tier) => tiers.entry(tier).or_default().push(pod),
-                Treatment::Stay => staying.push(pod),
-                Treatment::Last => own = Some(pod),
-                Treatment::Undecided => survey.leaving.push(Arc::clone(pod)),
-                Treatment::Refuse(why) => refused.push(format!("pod {pod}: {why}")),
-            }
-        }
-        let daemons = tiers.split_off(&Tier::DaemonSet);
-        survey.uses_volumes = tiers.values().flatten().any(|pod| !pod.claims.is_empty());
-        let order_ends =
-            conditions.began.plus(conditions.queued).plus(conditions.config.overdue_after.unwrap_or(ORDER_LIMIT));
-        for pods in tiers.values() {
-            let its_turn = survey.has_no_pods_to_wait_for() || turn.due(order_ends);
-            self.send_off(pods, its_turn, conditions, survey, turn);
-        }
-        // Only now, since no tier should wait for pods that will never go.
-        for why in refused {
-            survey.block(why, true);
-        }
-
-        // Volumes need their driver to detach, and connections their proxy to drain, so DaemonSets come after.
-        if survey.has_no_pods_to_wait_for() && self.view.is_fresh() {
-            staying.extend(daemons.values().flatten().copied().chain(own));
-            self.holds.advance(&self.node.name, &staying, conditions, survey, turn);
-        }
-        // The controller's pod may owe its name look-ups and credentials to them.
-        let mut stopping = Survey::new(conditions.off);
-        for pods in daemons.values().filter(|_| own.is_none()) {
-            let its_turn = survey.has_no_pods_to_wait_for() && self.view.is_fresh() && !survey.is_held();
-            self.send_off(pods, its_turn && stopping.has_no_pods_to_wait_for(), conditions, &mut stopping, turn);
-        }
-        survey.afterwards.extend(stopping.remainder().filter(|_| !stopping.has_no_pods_to_wait_for()));
-        self.send_off_controller(own, conditions, turn);
-    }
-
-    /// Moves on the pods of one stage. Before it is `its_turn`, only those that cannot wait any longer.
-    fn send_off(
-        &mut self,
-        pods: &[&Arc<Pod>],
-        its_turn: bool,
-        conditions: &Conditions<'_>,
-        survey: &mut Survey,
-        turn: &mut Turn,
-    ) {
-        for pod in pods {
-            if let Some(deletion) = pod.deletion {
-                if !(conditions.off || (conditions.unreachable && turn.due(deletion))) {
-                    survey.leaving.push(Arc::clone(pod));
-                }
-            } else if its_turn || self.departures.contains_key(&pod.uid) || conditions.is_last_call(pod, turn) {
-                let departure = self.departures.entry(pod.uid.clone()).or_insert_with(|| {
-                    Departure::new(pod, pod.owner.as_ref().and_then(|owner| self.rounds.get(&owner.uid)).copied(), turn)
-                });
-                departure.advance(pod, conditions, survey, turn);
-            } else {
-                survey.leaving.push(Arc::clone(pod));
-            }
-        }
-    }
-
-    fn send_off_controller(&mut self, own: Option<&Arc<Pod>>, conditions: &Conditions<'_>, turn: &mut Turn) {
-        // A controller pod that is younger than the mark tolerates it, and so would its successor.
-        let own = own.filter(|pod| pod.deletion.is_none() && pod.created <= conditions.marked);
-        if own.is_some() != mem::replace(&mut self.hosts_controller, own.is_some()) {
-            turn.again();
-        }
-        if let Some(pod) = own.filter(|_| conditions.leave_now)
-            && (self.departures.contains_key(&pod.uid) || !self.departures.values().any(Departure::awaits_first_answer))
-        {
-            let foremost = Conditions { priority: Lane::Mark.into(), ..*conditions };
-            self.departures.entry(pod.uid.clone()).or_default().evict(pod, &foremost, turn);
-        }
+    fn is_fresh(&self) -> bool {
+        self.views.iter().all(View::is_fresh)
     }
 }

@@ -30,6 +30,7 @@ pub(super) struct Surge {
     attempt: Attempt,
     polls: u32,
     reattach: Attempt,
+    reattach_answered: bool,
     /// When this drain first considered it.
     began: Option<Timestamp>,
 }
@@ -42,6 +43,8 @@ enum Step {
     /// The pod is detached, though the view may not show it yet.
     Detached,
     Over,
+    /// No replacement came in time.
+    GivenUp,
 }
 
 impl Surge {
@@ -53,7 +56,7 @@ impl Surge {
         survey: &mut Survey,
         turn: &mut Turn,
     ) -> bool {
-        let Some(limit) = conditions.config.surge_timeout.filter(|_| self.step != Step::Over) else { return false };
+        let Some(limit) = conditions.config.surge_timeout.filter(|_| !self.is_over()) else { return false };
         // One that is not serving has nothing to hand over.
         if pod.detached.is_none() && self.step != Step::Detached && !(pod.ready && pod.replica_set().is_some()) {
             return false;
@@ -91,18 +94,26 @@ impl Surge {
 
     /// Waits no longer, and says so if the pod is known to have asked for a replacement.
     pub fn give_up(&mut self, pod: &Arc<Pod>, why: &str, turn: &mut Turn) {
-        let asked = match mem::replace(&mut self.step, Step::Over) {
-            Step::Unasked => pod.detached.is_some(),
-            Step::Wanted | Step::Detached => true,
-            Step::Over => false,
-        };
-        if asked {
+        if !self.is_over() && (mem::replace(&mut self.step, Step::GivenUp) != Step::Unasked || pod.detached.is_some()) {
             turn.report(Report::SurgeSkipped(Arc::clone(pod), why.to_owned()));
         }
     }
 
+    fn is_over(&self) -> bool {
+        matches!(self.step, Step::Over | Step::GivenUp)
+    }
+
+    /// Gives the pod back if no replacement came: a budget allows nothing while none of its pods has a controller.
+    /// Returns whether that is still unanswered.
+    pub fn undo(&mut self, pod: &Arc<Pod>, priority: Priority, turn: &mut Turn) -> bool {
+        let needed = self.step == Step::GivenUp && pod.detached.is_some();
+        if needed {
+            self.reattach(pod, priority, turn);
+        }
+        needed && !self.reattach_answered
+    }
+
     pub fn reattach(&mut self, pod: &Arc<Pod>, priority: Priority, turn: &mut Turn) {
-        self.step = Step::Unasked;
         if self.reattach.start(turn) {
             turn.emit(Effect::Drain(DrainRequest::Surge(Arc::clone(pod), SurgeRequest::Reattach), priority));
         }
@@ -122,6 +133,7 @@ impl Surge {
                 return None;
             }
             SurgeAnswer::Reattached(answer) => {
+                self.reattach_answered = true;
                 // After a success too: the view will show it, unless it must be done again.
                 self.reattach.repeat_after(if answer.is_ok() { POLL * 10 } else { POLL * 2 });
                 return None;
@@ -139,7 +151,7 @@ impl Surge {
             }
         };
         self.attempt.succeeded();
-        if self.step != Step::Over {
+        if !self.is_over() {
             self.step = step;
         }
         report

@@ -19,6 +19,8 @@ pub(in crate::case) struct Survey {
     pub(super) afterwards: Vec<String>,
     /// Whether there is more of that is not known yet.
     pub(super) looking: bool,
+    /// Pods are known to be left, and not just in doubt.
+    pub(super) has_pods: bool,
     /// A pod that is to go has a volume that may need detaching.
     pub uses_volumes: bool,
     /// A pod is to be detached from its `ReplicaSet`.
@@ -51,6 +53,11 @@ impl Survey {
     /// Whether the instance can go.
     pub fn is_finished(&self) -> bool {
         self.is_drained() && !self.is_held()
+    }
+
+    /// Whether there is something to wait for, other than a drain's first looks.
+    pub fn has_found_work(&self) -> bool {
+        self.has_pods || !self.afterwards.is_empty()
     }
 
     pub(super) fn is_held(&self) -> bool {

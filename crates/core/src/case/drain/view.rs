@@ -7,10 +7,22 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use crate::Pod;
+use crate::{
+    Node, Pod,
+    case::{
+        DrainInput, DrainRequest, Effect, Priority,
+        turn::{Attempt, Turn},
+    },
+};
 
 #[derive(Debug, Default)]
 pub(super) struct View {
+    pub node: Arc<Node>,
+    /// Why the pods cannot be seen.
+    pub blind: Option<String>,
+    /// The watch is down, so a pod may be long gone.
+    pub unwatched: bool,
+    list: Attempt,
     /// By UID; none until the watch has started.
     pods: Option<BTreeMap<String, Arc<Pod>>>,
     /// The view reflects every change up to this resource version.
@@ -19,6 +31,41 @@ pub(super) struct View {
 }
 
 impl View {
+    pub fn of(node: &Arc<Node>) -> Self {
+        Self { node: Arc::clone(node), ..Self::default() }
+    }
+
+    /// Takes in news of the watch or of a list.
+    pub fn observe(&mut self, input: DrainInput) {
+        match input {
+            DrainInput::Reset(pods) => {
+                (self.blind, self.unwatched) = (None, false);
+                self.reset(pods);
+            }
+            DrainInput::Applied(pod) => self.changed(pod, true),
+            DrainInput::Deleted(pod) => self.changed(pod, false),
+            DrainInput::Unwatched => self.unwatched = true,
+            DrainInput::Interrupted(failure) => (self.blind, self.unwatched) = (Some(failure.message), true),
+            DrainInput::Listed(Ok((pods, version))) => {
+                self.list.succeeded();
+                self.blind = None;
+                self.listed(pods, version);
+            }
+            DrainInput::Listed(Err(failure)) => {
+                self.list.failed();
+                self.blind = Some(failure.message);
+            }
+            _ => {}
+        }
+    }
+
+    /// Asks for a list that is fresh, unless the view is.
+    pub fn prove(&mut self, priority: Priority, turn: &mut Turn) {
+        if self.pods.is_some() && !self.is_fresh() && self.list.start(turn) {
+            turn.emit(Effect::Drain(DrainRequest::List(self.node.name.clone()), priority));
+        }
+    }
+
     pub fn pods(&self) -> Option<impl Iterator<Item = &Arc<Pod>>> {
         self.pods.as_ref().map(BTreeMap::values)
     }
@@ -36,13 +83,13 @@ impl View {
     }
 
     /// Starts over from a list of unknown age, which is at least as new as its newest pod.
-    pub fn reset(&mut self, pods: Vec<Pod>) {
+    fn reset(&mut self, pods: Vec<Pod>) {
         self.version = pods.iter().map(|pod| pod.version).max().unwrap_or_default();
         self.pods = Some(pods.into_iter().map(|pod| (pod.uid.clone(), Arc::new(pod))).collect());
     }
 
-    /// Takes in a consistent list, which is its own fence.
-    pub fn listed(&mut self, pods: Vec<Pod>, version: u64) {
+    /// Takes in a list that is no older than its request, and so is its own fence.
+    fn listed(&mut self, pods: Vec<Pod>, version: u64) {
         self.fenced(version);
         if version > self.version {
             self.reset(pods);
@@ -51,7 +98,7 @@ impl View {
     }
 
     /// Takes in a watch event, unless a list has overtaken it.
-    pub fn changed(&mut self, pod: Pod, exists: bool) {
+    fn changed(&mut self, pod: Pod, exists: bool) {
         let Some(pods) = self.pods.as_mut().filter(|_| pod.version > self.version) else { return };
         self.version = pod.version;
         if exists {

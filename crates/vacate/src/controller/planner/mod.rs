@@ -165,7 +165,7 @@ impl Planner<'_> {
         // Marks that no policy stands behind are stale, whoever left them.
         let mut unwanted = std::mem::replace(directed, directives.keys().cloned().collect());
         for node in self.context.index.recorded() {
-            let Some(record) = node.stored.record() else { continue };
+            let Some(record) = self.context.confirmed_record(&node) else { continue };
             for reason in record.reasons.iter().filter(|reason| reason.stage != Stage::Ended) {
                 match reason.event.cause {
                     Cause::Retirement(_) => drop(unwanted.insert(record.instance.clone())),

@@ -1,10 +1,14 @@
 //! The record that vacate keeps on a Node, from which any process can resume. `docs/record.md` has the format.
 
+mod unknown;
+
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+use serde_json::Value;
 
+use self::unknown::Unknown;
 use crate::{Cause, Event, InstanceId, Reason, Stage, excerpt, marks::Changes};
 
 /// The annotation that holds the record.
@@ -16,11 +20,15 @@ const MAX_REASONS: usize = 64;
 
 /// Why a node is being vacated, and what vacate did to it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(remote = "Self", rename_all = "camelCase")]
 pub struct Record {
     version: u64,
     /// The Node's instance.
     pub instance: InstanceId,
+    /// The instance that the Node's provider id names, if [`Self::instance`] has taken over the Node. Only EC2 can
+    /// confirm that it has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provider_instance: Option<InstanceId>,
     /// The reasons, oldest first.
     pub reasons: Vec<Reason>,
     #[serde(default)]
@@ -31,6 +39,9 @@ pub struct Record {
     /// When the pods were first seen gone, if the node had volumes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) emptied: Option<Timestamp>,
+    /// Since when hooks have waited for nothing but the completion delay.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) finished: Option<Timestamp>,
     /// A pod that was to go had a volume.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) volumes: bool,
@@ -43,6 +54,22 @@ pub struct Record {
     /// The outcomes announced so far, so that a new process does not announce them again.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub reported: BTreeSet<Outcome>,
+    #[serde(skip)]
+    unknown: Unknown,
+}
+
+impl Serialize for Record {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut json = self.known_part().map_err(ser::Error::custom)?;
+        self.unknown.add_to(&mut json);
+        json.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Record {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::from_json(Value::deserialize(deserializer)?).map_err(de::Error::custom)
+    }
 }
 
 /// What becomes of a node.
@@ -93,19 +120,33 @@ pub enum RecordError {
 
 impl Record {
     pub(crate) fn new(instance: InstanceId) -> Self {
-        let (reasons, changes, marked, emptied, volumes, detached_pods, waiting_for, reported) = Default::default();
         Self {
             version: VERSION,
             instance,
-            reasons,
-            changes,
-            marked,
-            emptied,
-            volumes,
-            detached_pods,
-            waiting_for,
-            reported,
+            provider_instance: None,
+            reasons: Vec::new(),
+            changes: Changes::default(),
+            marked: None,
+            emptied: None,
+            finished: None,
+            volumes: false,
+            detached_pods: false,
+            waiting_for: None,
+            reported: BTreeSet::new(),
+            unknown: Unknown::default(),
         }
+    }
+
+    fn from_json(mut json: Value) -> serde_json::Result<Self> {
+        let mut unknown = Unknown::take_items(&mut json);
+        let record = Self::deserialize(&json)?;
+        unknown.note_fields(&json, &record.known_part()?);
+        unknown.check_size()?;
+        Ok(Self { unknown, ..record })
+    }
+
+    fn known_part(&self) -> serde_json::Result<Value> {
+        Self::serialize(self, serde_json::value::Serializer)
     }
 
     /// Reads the record of a Node. Its kubelet can write anything there, so it must be for the Node's own `instance`.
@@ -121,7 +162,7 @@ impl Record {
             Versioned { version } => return Err(RecordError::Newer(version)),
         }
         let record: Self = serde_json::from_str(text).map_err(damaged)?;
-        if instance.is_some_and(|own| *own != record.instance) {
+        if instance.is_some_and(|own| own != record.provider_instance.as_ref().unwrap_or(&record.instance)) {
             return Err(RecordError::Misplaced(record.instance));
         }
         if record.reasons.len() > MAX_REASONS {
@@ -143,6 +184,29 @@ impl Record {
     /// Whether the node is to be kept empty.
     pub fn holds(&self) -> bool {
         self.reasons.iter().any(Reason::holds)
+    }
+
+    /// The kind of a reason that only a later release understands, and that has not ended.
+    pub fn unknown_reason(&self) -> Option<&str> {
+        self.unknown.current_reason()
+    }
+
+    /// Whether there is no need to store it.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.reasons.is_empty() && !self.unknown.has_reasons() && self.changes == Changes::default()
+    }
+
+    /// This record as it is written over `stored`, of which it keeps what a later release put there.
+    pub(crate) fn succeeding(self, stored: Option<&Self>) -> Self {
+        match stored.filter(|stored| stored.instance == self.instance) {
+            None => self,
+            // The progress is that reason's.
+            Some(stored) if stored.unknown_reason().is_some() && !self.holds() => {
+                Self { reasons: self.reasons, changes: self.changes, ..stored.clone() }
+            }
+            Some(stored) if stored.marked == self.marked => Self { unknown: stored.unknown.clone(), ..self },
+            Some(stored) => Self { unknown: stored.unknown.without_outcomes(), ..self },
+        }
     }
 
     /// The reason that best explains the node's state: the most pressing one, or else the last to end.
@@ -191,8 +255,6 @@ impl Record {
         }
         let place = |ours: &Reason| stored.reasons.iter().position(|theirs| theirs.event.is_about(&ours.event));
         self.reasons.sort_by_cached_key(|ours| place(ours).unwrap_or(usize::MAX));
-        // Marks are written in one patch with the record, so the Node's copy is the truth about them.
-        self.changes.clone_from(&stored.changes);
         self.detached_pods |= stored.detached_pods;
         // Progress belongs to one marking of the node, and the later marking holds.
         if stored.marked > self.marked {
@@ -201,6 +263,7 @@ impl Record {
         }
         if stored.marked == self.marked {
             self.emptied = self.emptied.into_iter().chain(stored.emptied).min();
+            self.finished = self.finished.or(stored.finished);
             self.volumes |= stored.volumes;
             self.reported.extend(&stored.reported);
         }
@@ -208,7 +271,7 @@ impl Record {
 
     /// Forgets how the last drain went, so that the next starts afresh.
     pub(crate) fn clear_progress(&mut self) {
-        (self.marked, self.emptied, self.volumes) = (None, None, false);
+        (self.marked, self.emptied, self.finished, self.volumes) = (None, None, None, false);
         self.reported.clear();
     }
 }

@@ -1,0 +1,150 @@
+//! Every Node, by name and by instance, kept up to date by one watch.
+
+mod state;
+
+use std::{
+    collections::HashSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::StreamExt;
+use kube::{
+    Api, Client,
+    runtime::watcher::{self, Event, watcher},
+};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use vacate_core::{InstanceId, Node};
+
+use self::state::State;
+use crate::{
+    Cluster,
+    api::{watch_failure, watch_pause},
+    nodes::PAGE,
+    wire::Slim,
+};
+
+/// A watch that recovers says nothing. While it is broken, its errors come more often than this.
+pub(crate) const RECOVERED_AFTER: Duration = Duration::from_secs(5);
+
+/// The cluster's Nodes.
+#[derive(Clone)]
+pub struct NodeIndex {
+    state: Arc<Mutex<State>>,
+    synced: watch::Sender<bool>,
+}
+
+/// A change to one Node.
+pub struct NodeChange {
+    /// Its instance.
+    pub instance: Option<InstanceId>,
+    /// The instance that its name stood for until now, if that is not the same.
+    pub former_instance: Option<InstanceId>,
+    /// What it was; none if it is new.
+    pub before: Option<Arc<Node>>,
+    /// What it is; none if it was deleted.
+    pub after: Option<Arc<Node>>,
+}
+
+impl NodeIndex {
+    /// An empty index. Unless it `keeps_details`, only Nodes with a record have their labels and conditions.
+    pub fn new(keeps_details: bool) -> Self {
+        Self {
+            state: Arc::new(Mutex::new(State { keeps_details, ..State::default() })),
+            synced: watch::Sender::default(),
+        }
+    }
+
+    /// Follows the cluster's Nodes for ever, calling `tell` with each change once the index has it.
+    pub async fn follow(&self, cluster: &Cluster, mut tell: impl FnMut(NodeChange)) {
+        let client = cluster.watch_client();
+        let config = watcher::Config::default().page_size(PAGE);
+        let mut events = watcher(Api::<Slim<Node>>::all(Client::clone(&client)), config).boxed();
+        let mut listed = HashSet::new();
+        while let Some(event) = events.next().await {
+            let changes = match event {
+                Ok(Event::Init) => {
+                    listed.clear();
+                    continue;
+                }
+                Ok(Event::InitApply(node)) => {
+                    listed.insert(node.object.uid.clone());
+                    self.state.lock().apply(node.object)
+                }
+                Ok(Event::InitDone) => {
+                    let deleted = self.state.lock().retain(&std::mem::take(&mut listed));
+                    drop(cluster.observe("watch nodes", Ok(())));
+                    self.state.lock().failed = None;
+                    self.synced.send_replace(true);
+                    deleted
+                }
+                Ok(Event::Apply(node)) => self.state.lock().apply(node.object),
+                Ok(Event::Delete(node)) => self.state.lock().remove(&node.object.name).into_iter().collect(),
+                Err(error) => {
+                    if let Some(failure) = watch_failure(&error) {
+                        let pause = watch_pause(&failure);
+                        drop(cluster.observe::<()>("watch nodes", Err(failure)));
+                        self.state.lock().failed = Some(Instant::now());
+                        tokio::time::sleep(pause).await;
+                    }
+                    continue;
+                }
+            };
+            changes.into_iter().for_each(&mut tell);
+        }
+    }
+
+    /// Waits until all Nodes have been listed once.
+    pub async fn synced(&self) {
+        drop(self.synced.subscribe().wait_for(|synced| *synced).await);
+    }
+
+    /// Whether the index is complete and its watch is working.
+    pub fn is_current(&self) -> bool {
+        *self.synced.borrow() && self.state.lock().failed.is_none_or(|failed| failed.elapsed() > RECOVERED_AFTER)
+    }
+
+    /// The Node of an instance, or the newest of them.
+    pub fn node(&self, instance: &InstanceId) -> Option<Arc<Node>> {
+        self.state.lock().nodes_of(instance).next().cloned()
+    }
+
+    /// All Nodes of an instance, newest first.
+    pub fn nodes(&self, instance: &InstanceId) -> Vec<Arc<Node>> {
+        self.state.lock().nodes_of(instance).cloned().collect()
+    }
+
+    /// The Node of this name, and the instance that it is filed under.
+    pub fn named(&self, name: &str) -> Option<(Arc<Node>, Option<InstanceId>)> {
+        self.state.lock().by_name.get(name).map(|entry| (Arc::clone(&entry.node), entry.instance.clone()))
+    }
+
+    /// The names of an instance's Nodes that were deleted lately.
+    pub fn deleted(&self, instance: &InstanceId) -> Vec<String> {
+        self.state.lock().deleted.iter().filter(|(_, of)| of == instance).map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Every instance that has a Node.
+    pub fn instances(&self) -> Vec<InstanceId> {
+        self.state.lock().by_instance.keys().cloned().collect()
+    }
+
+    /// Every Node that has a record.
+    pub fn recorded(&self) -> Vec<Arc<Node>> {
+        let state = self.state.lock();
+        state.by_name.values().map(|entry| &entry.node).filter(|node| node.stored.record().is_some()).cloned().collect()
+    }
+
+    /// Files a Node whose provider id names no instance under the one that it was matched to by name.
+    pub fn adopt(&self, node: &Node, instance: &InstanceId) {
+        if matches!(self.named(&node.name), Some((_, None))) {
+            self.assign(node, instance);
+        }
+    }
+
+    /// Files a Node under the instance that EC2 shows to be its own, whatever its provider id says.
+    pub fn assign(&self, node: &Node, instance: &InstanceId) -> Option<NodeChange> {
+        self.state.lock().assign(node, instance)
+    }
+}

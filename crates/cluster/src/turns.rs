@@ -1,0 +1,278 @@
+//! The order of evictions that bear on one another, across all drains.
+//!
+//! Evictions under one `PodDisruptionBudget` conflict on its status, and each loser sleeps half a second in the server.
+//! So those of one controller take turns. Once a budget has refused one, all pods that are known to be behind it share
+//! a queue: only the first asks again, the others are given its answer, and the first has the earliest deadline.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    hash::{BuildHasher, RandomState},
+    sync::Arc,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout_at},
+};
+use vacate_core::{
+    Pod,
+    case::{Eviction, Lane, Priority},
+};
+
+use crate::{gate::SLOW, refusal::budget_name};
+
+/// How long a pod waits to ask for itself, before it is given its budget's last refusal.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// The pause after a budget's first refusal. It doubles with each further one, a little below a drain's own.
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+/// A queue that is not used for this long is forgotten.
+const IDLE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Default)]
+pub(crate) struct Turns(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    queues: HashMap<u64, Queue>,
+    /// The queue of the budget that has refused pods of each likeness, and when one last used it.
+    budgets: HashMap<u64, (u64, Instant)>,
+    hasher: RandomState,
+    serial: u64,
+    swept: Option<Instant>,
+}
+
+/// Less is sooner. Those that can wait come after those that cannot.
+type Rank = (bool, Timestamp);
+type Place = (Rank, Timestamp, u64);
+
+struct Queue {
+    waiting: BTreeMap<Place, Arc<Notify>>,
+    /// When each turn that is still going began, by serial number.
+    turns: BTreeMap<u64, Instant>,
+    /// By UID: pods that were refused, and until when their place is kept.
+    returning: HashMap<String, (Rank, Instant)>,
+    /// The budget's last answer, and how many such it has given in a row.
+    refusal: Option<(String, u32)>,
+    last_turn: Instant,
+    /// Since when pods have been going through without a break.
+    busy_since: Instant,
+}
+
+/// A pod's place in a queue, and then its turn. Both end when it is dropped.
+pub(crate) struct Turn {
+    turns: Turns,
+    queue: u64,
+    place: Place,
+}
+
+impl Turns {
+    /// Waits until the pod's eviction is to be sent, or returns the refusal that it would get.
+    pub async fn take(&self, pod: &Pod, priority: Priority) -> Result<Turn, String> {
+        let (rank, woken) = ((priority.lane >= Lane::Patient, priority.deadline), Arc::new(Notify::new()));
+        let patience_ends = Instant::now() + PATIENCE;
+        let mut turn = self.join(pod, rank, priority.since, &woken);
+        loop {
+            let until = {
+                let (now, mut state) = (Instant::now(), self.0.lock());
+                if state.queue_of(pod) != turn.queue {
+                    drop(state);
+                    turn = self.join(pod, rank, priority.since, &woken);
+                    continue;
+                }
+                let queue = state.queue(turn.queue);
+                let opens = queue.opens_for(turn.place, now);
+                if opens.is_some_and(|opens| opens <= now) {
+                    queue.begin(turn.place, now);
+                    return Ok(turn);
+                }
+                if let Some((why, _)) = queue.refusal.clone().filter(|_| patience_ends <= now) {
+                    queue.keep_place(pod, rank, now);
+                    return Err(why);
+                }
+                let look_again = if patience_ends > now { patience_ends } else { now + PATIENCE };
+                opens.map_or(look_again, |opens| opens.min(look_again))
+            };
+            drop(timeout_at(until, woken.notified()).await);
+        }
+    }
+
+    fn join(&self, pod: &Pod, rank: Rank, since: Timestamp, woken: &Arc<Notify>) -> Turn {
+        let (now, mut state) = (Instant::now(), self.0.lock());
+        state.sweep(now);
+        state.serial += 1;
+        let (key, place) = (state.queue_of(pod), (rank, since, state.serial));
+        let queue = state.queue(key);
+        if queue.is_unused() {
+            queue.busy_since = now;
+        }
+        queue.returning.remove(&pod.uid);
+        queue.waiting.insert(place, Arc::clone(woken));
+        Turn { turns: self.clone(), queue: key, place }
+    }
+}
+
+impl Turn {
+    pub fn end(self, pod: &Pod, answer: &Eviction) {
+        let (now, mut state) = (Instant::now(), self.turns.0.lock());
+        let refused = if let Eviction::Budget(why) = answer { budget_name(why).map(|name| (name, why)) } else { None };
+        let Some((name, why)) = refused else {
+            let queue = state.queue(self.queue);
+            if queue.refusal.take().is_some() {
+                queue.busy_since = now;
+            }
+            return;
+        };
+        // A budget may let pods go that are not Ready while it holds the others.
+        let key = state.hasher.hash_one((&pod.namespace, name, pod.ready, pod.pending));
+        let likeness = state.likeness(pod);
+        state.budgets.insert(likeness, (key, now));
+        let queue = state.queue(key);
+        let in_a_row = queue.refusal.take().map_or(0, |(_, count)| count.saturating_add(1));
+        queue.refusal = Some((why.clone(), in_a_row));
+        queue.keep_place(pod, self.place.0, now);
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        if let Some(queue) = self.turns.0.lock().queues.get_mut(&self.queue) {
+            queue.waiting.remove(&self.place);
+            queue.turns.remove(&self.place.2);
+            queue.wake_first();
+        }
+    }
+}
+
+impl State {
+    /// The same for pods that every budget treats alike.
+    fn likeness(&self, pod: &Pod) -> u64 {
+        self.hasher.hash_one((&pod.namespace, &pod.labels, pod.ready, pod.pending))
+    }
+
+    fn queue_of(&mut self, pod: &Pod) -> u64 {
+        let likeness = self.likeness(pod);
+        match (self.budgets.get_mut(&likeness), &pod.owner) {
+            // No budget holds these.
+            _ if pod.finished || pod.pending => self.hasher.hash_one(&pod.uid),
+            (Some((queue, used)), _) => {
+                *used = Instant::now();
+                *queue
+            }
+            (None, Some(owner)) => self.hasher.hash_one(&owner.uid),
+            (None, None) => likeness,
+        }
+    }
+
+    fn queue(&mut self, key: u64) -> &mut Queue {
+        self.queues.entry(key).or_insert_with(|| {
+            let (waiting, turns, returning, refusal) = Default::default();
+            Queue { waiting, turns, returning, refusal, last_turn: Instant::now(), busy_since: Instant::now() }
+        })
+    }
+
+    fn sweep(&mut self, now: Instant) {
+        if self.swept.is_none_or(|swept| swept + PATIENCE <= now) {
+            self.swept = Some(now);
+            self.budgets.retain(|_, (_, used)| *used + IDLE > now);
+            self.queues.retain(|_, queue| {
+                queue.returning.retain(|_, (_, until)| *until > now);
+                !queue.is_unused() || !queue.returning.is_empty()
+            });
+        }
+    }
+}
+
+impl Queue {
+    fn is_unused(&self) -> bool {
+        self.waiting.is_empty() && self.turns.is_empty()
+    }
+
+    /// When the turn of the pod in this place will come; none unless it is the first.
+    fn opens_for(&self, place: Place, now: Instant) -> Option<Instant> {
+        self.waiting.first_key_value().filter(|(first, _)| **first == place)?;
+        let kept = self.returning.values().filter(|(rank, _)| *rank < place.0).map(|(_, until)| *until).max();
+        let free = if let Some((_, in_a_row)) = &self.refusal {
+            let pause = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(*in_a_row));
+            self.last_turn + pause.min(longest_pause(place.0) * 9 / 10)
+        } else {
+            // Twice as many go together with each second, or a slow webhook would serialise the drain.
+            let together = 1 << (now - self.busy_since).as_secs().min(8);
+            let mut began: Vec<_> = self.turns.values().copied().collect();
+            began.sort_unstable();
+            began.iter().nth_back(together - 1).map_or(now, |began| *began + SLOW)
+        };
+        Some(kept.map_or(free, |kept| kept.max(free)))
+    }
+
+    fn begin(&mut self, place: Place, now: Instant) {
+        self.waiting.remove(&place);
+        self.turns.insert(place.2, now);
+        self.last_turn = now;
+        self.wake_first();
+    }
+
+    /// Keeps the next allowance from later deadlines until the pod's drain has had time to ask again.
+    fn keep_place(&mut self, pod: &Pod, rank: Rank, now: Instant) {
+        self.returning.insert(pod.uid.clone(), (rank, now + longest_pause(rank) + PATIENCE));
+    }
+
+    fn wake_first(&self) {
+        self.waiting.first_key_value().into_iter().for_each(|(_, woken)| woken.notify_one());
+    }
+}
+
+/// That of a drain between two refused evictions.
+fn longest_pause((can_wait, _): Rank) -> Duration {
+    Duration::from_secs(if can_wait { 10 } else { 1 })
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::{FutureExt, future::join};
+    use vacate_core::Owner;
+
+    use super::*;
+
+    const REFUSAL: &str = "The disruption budget web needs 2 healthy pods and has 2 currently";
+
+    fn pod(app: &str, uid: &str) -> Pod {
+        let owner = Some(Owner { uid: app.into(), ..Owner::default() });
+        Pod { uid: uid.into(), owner, labels: [("app".into(), app.into())].into(), ready: true, ..Pod::default() }
+    }
+
+    fn due(second: i64) -> Priority {
+        Priority { deadline: Timestamp::from_second(second).unwrap(), ..Lane::Urgent.into() }
+    }
+
+    #[tokio::test]
+    async fn one_controllers_pods_take_turns_but_not_behind_one_that_hangs() {
+        let (turns, pods) = (Turns::default(), [pod("web", "a"), pod("web", "b"), pod("mail", "c")]);
+        let _hanging = turns.take(&pods[0], due(0)).await.unwrap();
+        let mut sibling = Box::pin(turns.take(&pods[1], due(0)));
+        assert!((&mut sibling).now_or_never().is_none());
+        assert!(turns.take(&pods[2], due(0)).now_or_never().is_some());
+        assert!(sibling.await.is_ok());
+    }
+
+    #[tokio::test]
+    async fn a_budgets_next_turn_is_kept_for_the_earliest_deadline() {
+        let (turns, early, late) = (Turns::default(), pod("web", "a"), pod("web", "b"));
+        turns.take(&early, due(1)).await.unwrap().end(&early, &Eviction::Budget(REFUSAL.into()));
+        assert_eq!(turns.take(&late, due(2)).await.err().unwrap(), REFUSAL);
+        let evict_early = async { turns.take(&early, due(1)).await.unwrap().end(&early, &Eviction::Accepted) };
+        assert!(join(turns.take(&late, due(2)), evict_early).await.0.is_ok());
+    }
+
+    #[tokio::test]
+    async fn a_refusal_does_not_hold_a_pod_that_its_budget_may_treat_otherwise() {
+        let (turns, refused) = (Turns::default(), pod("web", "a"));
+        turns.take(&refused, due(1)).await.unwrap().end(&refused, &Eviction::Budget(REFUSAL.into()));
+        let relabelled = Pod { labels: BTreeMap::new(), ..pod("web", "c") };
+        for other in [Pod { ready: false, ..pod("web", "b") }, relabelled] {
+            assert!(turns.take(&other, due(2)).now_or_never().unwrap().is_ok());
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! Deleting the Nodes of terminated instances, in clusters where no cloud controller does.
+
+use std::time::Duration;
+
+use tracing::info;
+use vacate_aws::Instances;
+use vacate_core::{Answer, InstanceState, Readiness};
+
+use super::Context;
+
+pub const INTERVAL: Duration = Duration::from_secs(15);
+
+pub async fn delete_nodes(context: &Context) -> Answer<()> {
+    let Context { index, inventory, .. } = context;
+    let mut suspects = index.instances();
+    suspects.retain(|instance| index.nodes(instance).iter().any(|node| node.readiness != Readiness::Ready));
+    // One Node that may not be deleted must not keep the others.
+    let mut result = Ok(());
+    for batch in suspects.chunks(Instances::BATCH) {
+        let answers = inventory.describe(batch).await?;
+        // That EC2 does not know an instance proves nothing: it may be new, or in another account.
+        let terminated = batch.iter().zip(answers).filter(|(instance, answer)| {
+            let managed =
+                context.config.ignore_managed_tag || inventory.get(instance).is_some_and(|facts| facts.managed);
+            managed && matches!(answer, Ok(Some(facts)) if facts.state == InstanceState::Terminated)
+        });
+        let mut nodes: Vec<_> = terminated.flat_map(|(instance, _)| index.nodes(instance)).collect();
+        nodes.retain(|node| node.readiness != Readiness::Ready);
+        for nodes in nodes.chunks(Instances::BATCH) {
+            let holders = context.instances.holding(&nodes.iter().map(|node| node.host()).collect::<Vec<_>>()).await?;
+            for node in nodes.iter().filter(|node| holders.iter().all(|(_, facts)| facts.host() != Some(node.host()))) {
+                match context.cluster.delete_node(node).await {
+                    Ok(true) => info!(node = node.name, "Deleted the Node of a terminated instance"),
+                    answer => result = result.and(answer.map(drop)),
+                }
+            }
+        }
+    }
+    result
+}
