@@ -17,7 +17,7 @@ use super::{
     turn::{Attempt, Turn},
 };
 use crate::{
-    Answer, Failure, Node, Outcome, Patch, Record, Stage, TimeExt,
+    Answer, Node, Outcome, Patch, Record, Stage, TimeExt,
     marks::{Changes, Marks, Part},
 };
 
@@ -73,7 +73,7 @@ pub(super) fn news(before: &Node, after: &Node) -> Option<Report> {
 }
 
 impl Writer {
-    fn is_refused(&self, part: Part) -> bool {
+    pub fn is_refused(&self, part: Part) -> bool {
         self.refused.contains(&Some(part))
     }
 }
@@ -120,14 +120,14 @@ impl Case {
     pub(super) fn patched(&mut self, answer: Answer<Option<Arc<Node>>>, now: Timestamp) {
         let Some(Sent { base, part, unrecorded, .. }) = self.sent.take() else { return };
         let Some(Entry { node: known, writer, .. }) = self.nodes.get_mut(&base.uid) else { return };
-        if let Some(changes) = unrecorded.filter(|_| !answer.as_ref().is_err_and(Failure::is_refusal)) {
-            writer.changes = changes;
-        }
         match answer {
             Ok(None) => self.lose_node(&base.uid, now),
             Ok(Some(node)) => {
                 writer.attempts.remove(&part);
                 writer.refused.remove(&part);
+                if let Some(changes) = unrecorded {
+                    writer.changes = changes;
+                }
                 writer.unmarked_since.take_if(|_| node.unschedulable);
                 writer.error.take_if(|_| part.is_none());
                 // Versions are not compared here: after a restore of etcd they run backwards.

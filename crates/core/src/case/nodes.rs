@@ -8,7 +8,7 @@ use std::{cmp::Reverse, sync::Arc};
 use jiff::Timestamp;
 
 use super::{Case, mark, mark::Writer};
-use crate::{Node, Readiness};
+use crate::{Node, Readiness, Record, marks::Part};
 
 /// Newest first, and no name twice.
 #[derive(Debug, Default)]
@@ -99,8 +99,8 @@ impl Case {
         // earlier instance left on a Node that this one has taken over are lifted like its own.
         let taken_over = node.instance().as_ref() != Some(&self.record.instance);
         if let Some(stored) = own.or(node.stored.record().filter(|_| taken_over))
-            && before.as_ref().is_none_or(|before| before.stored != node.stored)
             && let Some(entry) = self.nodes.get_mut(&node.uid)
+            && (!entry.writer.is_refused(Part::Record) || before.as_ref().is_none_or(|it| it.stored != node.stored))
         {
             entry.writer.changes.clone_from(&stored.changes);
         }
@@ -125,7 +125,7 @@ impl Case {
     }
 
     /// The Node's record, unless it is another instance's.
-    pub(super) fn own_record<'a>(&self, node: &'a Node) -> Option<&'a crate::Record> {
+    pub(super) fn own_record<'a>(&self, node: &'a Node) -> Option<&'a Record> {
         node.stored.record().filter(|stored| stored.instance == self.record.instance)
     }
 

@@ -143,7 +143,7 @@ impl World {
         let edit: Box<dyn Fn(&mut Node)> = match self.rng.u8(..4) {
             0 if node.unschedulable => Box::new(|node| node.unschedulable = false),
             // A cordon on top of vacate's own leaves no trace that anyone could go by.
-            0 | 1 if !marked => Box::new(|node| node.unschedulable = true),
+            0 | 1 if !marked && !node.unschedulable => Box::new(|node| node.unschedulable = true),
             2 if node.load_balancer_label.is_none() => Box::new(|node| node.load_balancer_label = Some("true".into())),
             _ => {
                 let taint = Taint { key: format!("operator-{}", self.serial()), ..Taint::default() };

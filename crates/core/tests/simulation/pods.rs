@@ -7,7 +7,6 @@ use vacate_core::{Detached, Owner, Pod, Protection, TEMPLATE_HASH_LABEL, TimeExt
 
 use crate::{
     cluster::NODE,
-    rules::STUCK,
     scenario::pick,
     world::{World, secs},
 };
@@ -168,8 +167,6 @@ impl World {
             let (uid, grace) = (pod.uid.clone(), grace.unwrap_or(pod.grace));
             (pod.deletion, pod.grace) = (Some(self.now.plus(grace)), grace);
             self.write_pod(pod, true);
-            // The rules look at the world at each step only.
-            self.after(grace + STUCK - secs(1), |_| {});
             let stopping = grace.min(secs(30)) * self.rng.u32(..=10) / 10;
             self.after(stopping, move |world| {
                 if !world.cloud.is_off() && !world.cluster.workloads[&uid].stuck {

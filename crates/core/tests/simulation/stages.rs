@@ -7,7 +7,7 @@ use vacate_core::{Cause, Hook, Outcome, Pod, Readiness, Record, Stage, TimeExt};
 
 use crate::{
     cloud::Deadline,
-    rules::{Rule, STALE},
+    rules::{Rule, STALE, STUCK},
     world::{START, World, secs},
 };
 
@@ -172,6 +172,7 @@ impl World {
         let Timeline { resumed, pod_gone, volume_gone, emptied, .. } = self.timeline;
         let mut free = [opened, resumed, pod_gone, self.evidence.undrained, START.plus(self.scenario.storm)].to_vec();
 
+        free.extend(self.cluster.pods.values().filter_map(|pod| pod.deletion).map(|deletion| deletion.plus(STUCK)));
         if let Some(limit) = config.volume_timeout {
             let lingering = self.cluster.volumes.values().filter_map(|volume| volume.released).min();
             if let Some(released) = lingering {
