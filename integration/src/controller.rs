@@ -94,6 +94,7 @@ impl ControllerBuilder<'_> {
         let mut command = sandbox.scope.command(&tools::vacate()?);
         command.args(&self.args).envs(sandbox.aws.environment()).envs([
             ("AWS_ENDPOINT", sandbox.aws.endpoint()),
+            ("AWS_EC2_METADATA_SERVICE_ENDPOINT", sandbox.aws.endpoint()),
             ("QUEUE_URL", &sandbox.aws.queue_url()),
             ("NODE_NAME", "controller-node"),
             ("ENABLE_SQS_TERMINATION_DRAINING", "true"),

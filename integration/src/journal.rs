@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 /// Something that happened.
 ///
 /// Pods outside the `default` namespace are named `namespace/name`. `pods_left` holds the evictable pods that a live
-/// list showed on the instance's Node at that moment. It is `None` where nobody looked: for a launch hook, in the
+/// list showed on the instance's Nodes at that moment. It is `None` where nobody looked: for a launch hook, in the
 /// benchmark's profile, or with the API server down.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "`Display` below says each in words")]
@@ -132,7 +132,7 @@ impl Journal {
         })
     }
 
-    /// The hooks completed and messages deleted for an instance while its Node still had pods to evict.
+    /// The hooks completed and messages deleted for an instance while its Nodes still had pods to evict.
     pub fn answered_before_drain(&self, id: &str) -> Vec<Entry> {
         self.filter(|event| match event {
             Event::HookCompleted { instance, pods_left: Some(pods), .. } => instance == id && !pods.is_empty(),

@@ -19,12 +19,14 @@
 //!
 //! ```text
 //!               ┌─ Proxy ── kube-apiserver ─┬─ etcd, controller-manager, scheduler
+//!               │                           ├─ stand-in admission webhooks
 //! Controller ───┤                           └─ stand-in kubelet ──┐
 //!               └─ Aws (SQS, EC2, Auto Scaling) ──────────────────┴─ Journal
 //! ```
 //!
 //! `make tools` fetches the control plane, and `make build` builds the binary. `cargo test` alone does not rebuild it.
 
+mod admission;
 mod availability;
 pub mod aws;
 pub mod bench;
@@ -44,13 +46,14 @@ mod wait;
 pub use anyhow::Result;
 
 pub use crate::{
+    admission::{AdmissionRequest, Verdict, Webhook, WebhookBuilder},
     controller::{Controller, ControllerBuilder, Output},
     journal::{Entry, Event, Journal},
     kubelet::Health,
     metrics::Metrics,
     process::free_port,
     proxy::Proxy,
-    sandbox::{Budget, NodeBuilder, Profile, Sandbox, Worker, WorkloadBuilder},
+    sandbox::{ApiRequest, Budget, DeletedNode, NodeBuilder, Profile, Sandbox, Worker, WorkloadBuilder},
 };
 
 /// A random version 4 UUID.

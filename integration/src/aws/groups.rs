@@ -168,9 +168,18 @@ pub(super) struct Pending {
 }
 
 impl Pending {
+    /// Twice the controller's margin, since an event's time is cut to whole seconds.
+    pub fn is_about_to_expire(&self) -> bool {
+        self.expires_within(Duration::from_secs(10))
+    }
+
     fn has_timed_out(&self) -> bool {
-        self.last_heartbeat.elapsed() >= self.hook.heartbeat_timeout
-            || self.started.elapsed() >= self.hook.global_timeout()
+        self.expires_within(Duration::ZERO)
+    }
+
+    fn expires_within(&self, time: Duration) -> bool {
+        self.last_heartbeat.elapsed() + time >= self.hook.heartbeat_timeout
+            || self.started.elapsed() + time >= self.hook.global_timeout()
     }
 }
 

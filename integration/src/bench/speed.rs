@@ -7,8 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, Client, ResourceExt,
-    api::{EvictParams, GetParams, ListParams},
-    core::Request,
+    api::{EvictParams, ListParams},
 };
 use tokio::time::sleep;
 
@@ -16,7 +15,7 @@ use super::{
     rig::{LIMIT, PODS_PER_NODE, Rig},
     table::{Figure, Table},
 };
-use crate::{Event, Metrics, Sandbox, Worker, wait};
+use crate::{Event, Sandbox, Worker, wait};
 
 const SAMPLES: usize = 9;
 const FLOOR_REQUESTS: usize = 16;
@@ -116,8 +115,8 @@ async fn floor(rig: &Rig) -> Result<Duration> {
 
 /// By the server's own count. The controller's is the only service account in use.
 async fn api_requests(sandbox: &Sandbox) -> Result<f64> {
-    let page = sandbox.client.request_text(Request::new("").get("metrics", &GetParams::default())?).await?;
     let by_controller = [("flow_schema", "kube-system-service-accounts")];
-    let requests = Metrics::parse(page)?.value("apiserver_flowcontrol_dispatched_requests_total", &by_controller);
+    let requests =
+        sandbox.api_server_metrics().await?.value("apiserver_flowcontrol_dispatched_requests_total", &by_controller);
     requests.context("the API server has counted no request of the controller's")
 }

@@ -18,6 +18,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::{
+    Profile,
     process::{Process, Scope, free_port},
     tools, uuid, wait,
 };
@@ -26,12 +27,14 @@ pub(crate) struct ApiServer {
     pub port: u16,
     pub admin_token: String,
     pub certificate: PathBuf,
+    /// A line of JSON for each request of a service account, unless the profile is for measuring.
+    pub audit_log: PathBuf,
     command: Mutex<Command>,
     process: Mutex<Option<Process>>,
 }
 
 impl ApiServer {
-    pub(super) async fn start(scope: &Scope, etcd_url: &str) -> Result<Self> {
+    pub(super) async fn start(scope: &Scope, etcd_url: &str, profile: Profile) -> Result<Self> {
         let (port, admin_token) = (free_port()?, uuid());
         let tokens = scope.write("tokens.csv", format!("{admin_token},admin,admin,system:masters\n"))?;
         let key = scope.write("service-accounts.key", signing_key()?)?;
@@ -56,8 +59,14 @@ impl ApiServer {
             // New namespaces and Nodes are usable at once.
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
         ]);
+        let audit_log = scope.write("audit.log", "")?;
+        if profile != Profile::Benchmark {
+            command.arg("--audit-log-path").arg(&audit_log);
+            command.arg("--audit-policy-file").arg(scope.write("audit-policy.json", audit_policy())?);
+        }
         let certificate = certificates.join("apiserver.crt");
-        let server = Self { port, admin_token, certificate, command: Mutex::new(command), process: Mutex::new(None) };
+        let server =
+            Self { port, admin_token, certificate, audit_log, command: Mutex::new(command), process: Mutex::new(None) };
         server.restart(scope).await?;
         Ok(server)
     }
@@ -107,6 +116,16 @@ impl ApiServer {
         config.default_retry = false;
         Ok(config)
     }
+}
+
+fn audit_policy() -> String {
+    let policy = json!({
+        "apiVersion": "audit.k8s.io/v1",
+        "kind": "Policy",
+        "omitStages": ["RequestReceived", "ResponseStarted"],
+        "rules": [{"level": "Metadata", "userGroups": ["system:serviceaccounts"]}],
+    });
+    policy.to_string()
 }
 
 fn signing_key() -> Result<String> {

@@ -12,7 +12,7 @@ use crate::{
     wait::{self, HTTP},
 };
 
-pub(super) struct Etcd {
+pub(crate) struct Etcd {
     pub url: String,
     pub process: Process,
 }
@@ -46,6 +46,12 @@ impl Etcd {
     pub async fn revision(&self) -> Result<u64> {
         let reply = self.call("maintenance/status", json!({})).await?;
         Ok(reply["header"]["revision"].as_str().context("etcd gave no revision")?.parse()?)
+    }
+
+    /// Stores an object under a key such as `pods/default/web`, past the API server's validation.
+    pub async fn put(&self, key: &str, object: &Value) -> Result<()> {
+        let [key, value] = [format!("/registry/{key}"), object.to_string()].map(|it| BASE64_STANDARD.encode(it));
+        self.call("kv/put", json!({"key": key, "value": value})).await.map(drop)
     }
 
     /// Removes every object created after `revision`, whatever its kind, finalizers or grace period. The API server

@@ -36,7 +36,7 @@ static POOL: Mutex<Vec<ControlPlane>> = Mutex::new(Vec::new());
 
 pub(crate) struct ControlPlane {
     pub api_server: ApiServer,
-    etcd: Etcd,
+    pub etcd: Etcd,
     managers: Vec<Process>,
     empty_revision: u64,
     reusable: AtomicBool,
@@ -47,7 +47,7 @@ impl ControlPlane {
     async fn start(profile: Profile) -> Result<Self> {
         let scope = Scope::new()?;
         let etcd = retry_lost_port(|| Etcd::start(&scope)).await?;
-        let api_server = retry_lost_port(|| ApiServer::start(&scope, &etcd.url)).await?;
+        let api_server = retry_lost_port(|| ApiServer::start(&scope, &etcd.url, profile)).await?;
         let managers = if profile == Profile::Benchmark { Vec::new() } else { start_managers(&scope, &api_server)? };
         let empty_revision = etcd.revision().await?;
         let reusable = AtomicBool::new(profile == Profile::Test);

@@ -1,10 +1,12 @@
 //! Ties the parts together.
 
 mod access;
+mod audit;
 mod cluster;
 mod groups;
 mod nodes;
 mod policies;
+mod registrations;
 mod waits;
 mod workloads;
 
@@ -18,7 +20,7 @@ use std::{
 use anyhow::Result;
 use futures::FutureExt;
 use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::{Api, Client};
+use kube::{Api, Client, api::GetParams, core::Request};
 use parking_lot::Mutex;
 use tokio::{
     runtime::{Builder, Handle, Runtime},
@@ -27,11 +29,13 @@ use tokio::{
 
 use self::groups::Cloud;
 pub use self::{
+    audit::ApiRequest,
     nodes::{NodeBuilder, Worker},
+    registrations::DeletedNode,
     workloads::{Budget, WorkloadBuilder},
 };
 use crate::{
-    Journal, Proxy,
+    Journal, Metrics, Proxy, admission,
     aws::Aws,
     control_plane::Lease,
     kubelet::{Kubelet, Witness},
@@ -66,13 +70,15 @@ pub struct Sandbox {
     /// By process id.
     pub(crate) logs: Mutex<Vec<(u32, Log)>>,
     kubeconfig: PathBuf,
+    /// How much of the audit log is from earlier tests.
+    audit_offset: u64,
     kubelet: Arc<Kubelet>,
     witness: Arc<Witness>,
     /// Starts the [`Cloud`], which would only slow a sandbox without live groups.
     cloud_needed: Arc<Notify>,
     // Dropped in this order, so that nothing touches the control plane once it is back in the pool.
     pub(crate) scope: Scope,
-    _background: Background,
+    background: Background,
     pub(crate) plane: Lease,
 }
 
@@ -111,13 +117,15 @@ impl Sandbox {
             controller_token: String::new(),
             logs: Mutex::default(),
             kubeconfig: scope.write("kubeconfig", api_server.kubeconfig(api_server.port, &api_server.admin_token))?,
+            audit_offset: api_server.audit_log.metadata()?.len(),
             kubelet,
             witness,
             cloud_needed,
             scope,
-            _background: background,
+            background,
             plane,
         };
+        admission::wait_none_in_force(&sandbox.client).await?;
         sandbox.controller_token = sandbox.create_service_account().await?;
         Ok(sandbox)
     }
@@ -138,6 +146,16 @@ impl Sandbox {
         self.plane.restart_api_server().await?;
         self.journal.note("the API server is back");
         Ok(())
+    }
+
+    /// Scrapes the API server.
+    pub(crate) async fn api_server_metrics(&self) -> Result<Metrics> {
+        Metrics::parse(self.client.request_text(Request::new("").get("metrics", &GetParams::default())?).await?)
+    }
+
+    /// Where stand-ins run.
+    pub(crate) fn runtime(&self) -> &Handle {
+        &self.background.handle
     }
 
     /// An administrator's kubeconfig.

@@ -105,6 +105,17 @@ impl Sandbox {
         Ok(())
     }
 
+    /// Waits until a hook of the instance is completed and the queue is empty, and fails if an answer came while pods
+    /// were left. Unlike [`Sandbox::expect_vacated`], it needs no Node and no cordon.
+    pub async fn expect_hook_after_pods(&self, worker: &Worker) -> Result<()> {
+        self.wait_hook_completed(worker).await?;
+        if self.journal.answered_before_drain(&worker.instance).is_empty() {
+            self.wait_queue_empty().await?;
+        }
+        let early = self.journal.answered_before_drain(&worker.instance).into_iter().next();
+        early.map_or(Ok(()), |entry| Err(self.failure(format!("{} was not empty: {}", worker.name, entry.event))))
+    }
+
     /// Checks that so far the Node was never cordoned and lost no pod, and that no hook of its instance was answered.
     /// First wait for a sign that the controller has made up its mind, such as [`Sandbox::wait_queue_empty`].
     pub async fn expect_untouched(&self, worker: &Worker) -> Result<()> {

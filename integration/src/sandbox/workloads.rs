@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures::future::BoxFuture;
 use k8s_openapi::api::{
     apps::v1::{DaemonSet, Deployment},
-    core::v1::{Pod, PodSpec},
+    core::v1::{Namespace, Pod, PodSpec},
     policy::v1::PodDisruptionBudget,
 };
 use kube::{
     Api, ResourceExt,
-    api::{DeleteParams, Patch, PatchParams, PostParams},
+    api::{DeleteParams, EvictParams, Patch, PatchParams, PostParams},
 };
 use serde_json::{Value, from_value, json};
 
@@ -67,6 +67,13 @@ impl Sandbox {
         WorkloadBuilder { sandbox: self, pod: from_value(pod).expect("this is a pod"), kind, waits: true }
     }
 
+    /// Adds a namespace.
+    pub async fn add_namespace(&self, name: &str) -> Result<()> {
+        let namespace = from_value(json!({"metadata": {"name": name}}))?;
+        Api::<Namespace>::all(self.client.clone()).create(&PostParams::default(), &namespace).await?;
+        Ok(())
+    }
+
     /// Adds a budget, named `app`, for the pods with that `app` label, and waits until its status is computed.
     pub async fn add_budget(&self, app: &str, budget: Budget) -> Result<()> {
         let mut spec = match budget {
@@ -101,10 +108,30 @@ impl Sandbox {
         Ok(())
     }
 
-    /// The pods that a drain must still remove from a Node, by a live list. That leaves out mirror pods, running
-    /// `DaemonSet` pods, and pods past their deletion time on an unreachable Node.
+    /// Adds a pod with a grace period of a second that was evicted `age` ago, and stays Terminating.
+    pub async fn add_stuck_pod(&self, name: &str, worker: &Worker, age: Duration) -> Result<()> {
+        self.add_pod(name, worker).grace_seconds(1).held().await?;
+        self.pods().evict(name, &EvictParams::default()).await?;
+        self.backdate_deletion(name, age).await
+    }
+
+    /// Makes it look as if a Terminating pod had been deleted that much earlier. It is named as in the journal.
+    pub async fn backdate_deletion(&self, pod: &str, by: Duration) -> Result<()> {
+        self.journal.note(format!("the deletion of {pod} is backdated by {by:?}"));
+        let (namespace, name) = pod.split_once('/').unwrap_or(("default", pod));
+        let mut object = Api::<Pod>::namespaced(self.client.clone(), namespace).get(name).await?;
+        object.metadata.deletion_timestamp.as_mut().with_context(|| format!("{pod} is not Terminating"))?.0 -= by;
+        object.metadata.resource_version = None;
+        // The API lets nobody set this field.
+        self.plane.etcd.put(&format!("pods/{namespace}/{name}"), &json!(object)).await
+    }
+
+    /// The pods that a drain must still remove from a Node, by a live list. That leaves out mirror, `DaemonSet` and
+    /// finished pods, and those 60 s past their deletion time. On an unreachable or deleted Node, a pod is left out
+    /// from its deletion time or 60 s after its deletion began, whichever is first. No Terminating pod counts once
+    /// the controller has answered within 10 s of a hook's expiry.
     pub async fn pods_left(&self, worker: &Worker) -> Result<Vec<String>> {
-        self.kubelet.pods_to_evict(&self.client, &worker.name).await
+        self.witness.pods_on(&self.client, &worker.name).await
     }
 
     /// How many of a Deployment's pods are Ready, by its status.

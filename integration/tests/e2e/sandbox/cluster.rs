@@ -44,7 +44,7 @@ async fn a_budget_refuses_an_eviction_but_not_a_deletion() -> Result<()> {
 }
 
 #[tokio::test]
-async fn daemon_set_and_mirror_pods_are_not_left_to_evict() -> Result<()> {
+async fn daemon_set_mirror_and_finished_pods_are_not_left_to_evict() -> Result<()> {
     let sandbox = Sandbox::start().await?;
     let node = sandbox.add_node().await?;
     sandbox.add_daemon_pod("logs", &node).await?;
@@ -52,7 +52,7 @@ async fn daemon_set_and_mirror_pods_are_not_left_to_evict() -> Result<()> {
     sandbox.add_pod("cache", &node).empty_dir().await?;
     sandbox.add_pod("job", &node).finished().await?;
 
-    assert_eq!(sandbox.pods_left(&node).await?, ["cache", "job"]);
+    assert_eq!(sandbox.pods_left(&node).await?, ["cache"]);
     sandbox.pods().evict("job", &EvictParams::default()).await?;
     sandbox.wait_evicted("job").await?;
     assert_eq!(sandbox.pods().list(&ListParams::default()).await?.items.len(), 3);

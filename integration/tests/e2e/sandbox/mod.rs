@@ -1,4 +1,6 @@
 //! Tests of the sandbox itself, on whose strictness the other tests rely.
 
+mod admission;
 mod aws;
 mod cluster;
+mod witness;
