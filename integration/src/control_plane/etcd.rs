@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
+use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 use crate::{
@@ -73,7 +74,6 @@ impl Etcd {
     }
 
     async fn remove(&self, kind: &str, revision: u64) -> Result<usize> {
-        const MAX_TRANSACTION: usize = 128;
         let range = json!({
             "key": BASE64_STANDARD.encode(format!("/registry/{kind}")),
             "range_end": BASE64_STANDARD.encode(format!("/registry/{kind}\x7f")),
@@ -82,9 +82,9 @@ impl Etcd {
         });
         let reply = self.call("kv/range", range).await?;
         let found = reply["kvs"].as_array().map(Vec::as_slice).unwrap_or_default();
-        for chunk in found.chunks(MAX_TRANSACTION) {
-            let deletes: Value = chunk.iter().map(|kv| json!({"request_delete_range": {"key": kv["key"]}})).collect();
-            self.call("kv/txn", json!({"success": deletes})).await?;
+        // Each needs a revision of its own: a watch that breaks within one resumes after it, and misses the rest.
+        for chunk in found.chunks(8) {
+            try_join_all(chunk.iter().map(|kv| self.call("kv/deleterange", json!({"key": kv["key"]})))).await?;
         }
         Ok(found.len())
     }
