@@ -41,7 +41,7 @@ lint: helm-tools terraform-tools ## Check formatting, then run clippy and the ot
 	PATH="$(TOOLS)/helm/bin:$$PATH" helm lint --strict --quiet deploy/helm/vacate \
 		--values integration/tests/e2e/helm/everything.yaml
 
-demo: tools build ## Watch vacate handle a spot warning, a scale-in, a single replica's move, a roll and a repair
+demo: tools build ## Watch vacate handle a spot warning, a scale-in, a single replica's move, a roll, a repair and a messy cluster
 	@"$(SANDBOX)" demo
 
 sandbox: tools build ## Keep a sandbox running, for kubectl and the AWS CLI

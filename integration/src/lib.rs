@@ -36,6 +36,7 @@ mod controller;
 mod journal;
 mod kubelet;
 pub mod messages;
+pub mod messy;
 mod metrics;
 mod process;
 mod proxy;

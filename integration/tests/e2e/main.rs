@@ -6,6 +6,7 @@ mod compatibility;
 mod fit;
 mod helm;
 mod maintenance;
+mod messy;
 mod monitoring;
 mod policies;
 mod queue;

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use vacate_sandbox::{Budget, Sandbox, Worker, messages};
 
 use crate::{
-    fleet,
+    fleet, messy,
     stage::{APP, REPLICAS, STARTS_IN, STOPS_IN, Stage},
 };
 
@@ -37,7 +37,8 @@ pub async fn run() -> Result<()> {
     println!("{APP} never had fewer than {fewest} of its {REPLICAS} pods Ready, and {SINGLE} always had one.\n");
     stage.workers.extend([home, spare]);
     stage.print_nodes().await?;
-    fleet::run(&mut stage).await
+    fleet::run(&mut stage).await?;
+    messy::run(&mut stage).await
 }
 
 fn warn(sandbox: &Sandbox, worker: &Worker) {

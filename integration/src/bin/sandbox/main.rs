@@ -3,6 +3,7 @@
 mod chaos;
 mod demo;
 mod fleet;
+mod messy;
 mod stage;
 mod up;
 

@@ -8,7 +8,7 @@ use vacate_sandbox::{
     messages,
 };
 
-use crate::queue::support::wait_log;
+use crate::queue::support::{wait_held_up, wait_log};
 
 /// The shortest that may be set.
 const INTERVAL: Duration = Duration::from_secs(30);
@@ -32,7 +32,7 @@ async fn scale_in_slowly(sandbox: &Sandbox, pod: &str, age: Duration) -> Result<
 #[tokio::test]
 async fn heartbeats_go_on_while_waiting_for_a_worker_past_the_drain_timeout_and_across_a_restart() -> Result<()> {
     let sandbox = Sandbox::start().await?;
-    let flags = ["--heartbeat-interval=30", "--workers=1", "--node-termination-grace-period=1", "--sweep-interval=0"];
+    let flags = ["--heartbeat-interval=30", "--workers=1", "--sweep-interval=0"];
     let vacate = sandbox.controller().args(flags).start().await?;
     let draining = scale_in_slowly(&sandbox, "first", INTERVAL).await?;
     sandbox.wait_evicted("first").await?;
@@ -40,16 +40,17 @@ async fn heartbeats_go_on_while_waiting_for_a_worker_past_the_drain_timeout_and_
 
     wait_heartbeats(&sandbox, &draining, 1).await?;
     wait_heartbeats(&sandbox, &waiting, 1).await?;
-    wait_log(&sandbox, &vacate, "the drain is overdue, and goes on waiting for a free worker").await?;
+    wait_held_up(&sandbox, &waiting, "a free worker").await?;
     assert_eq!(sandbox.journal.evicted(), ["first"]);
 
     vacate.terminate().await?;
     sandbox.aws.expire_messages();
     let before = [&draining, &waiting].map(|node| (node, heartbeats(&sandbox, node)));
-    let _vacate = sandbox.controller().args(flags).start().await?;
+    let vacate = sandbox.controller().args(flags).args(["--node-termination-grace-period=1"]).start().await?;
     for (node, count) in before {
         wait_heartbeats(&sandbox, node, count + 1).await?;
     }
+    wait_log(&sandbox, &vacate, "the drain is overdue").await?;
 
     sandbox.release("first").await?;
     sandbox.release("second").await?;

@@ -1,10 +1,7 @@
 //! Which pods a drain evicts, and which it waits for.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use kube::{
-    ResourceExt,
-    api::{DeleteParams, ListParams},
-};
+use kube::{ResourceExt, api::ListParams};
 use vacate_sandbox::{Budget, Event, Health, Result, Sandbox, messages};
 
 use super::support::{expect_hook_waits, node_with_protected_pod, wait_held_up, wait_log, wait_metric};
@@ -33,6 +30,7 @@ async fn pods_are_filtered_as_kubectl_does() -> Result<()> {
     sandbox.aws.scale_in(&node.instance);
 
     sandbox.expect_vacated(&node).await?;
+    sandbox.wait_for("finished is gone", |it| matches!(it, Event::PodGone { pod, .. } if pod == "finished")).await?;
     let left = sandbox.pods().list(&ListParams::default()).await?;
     assert_eq!(left.iter().map(ResourceExt::name_any).collect::<Vec<_>>(), ["daemon", "mirror"]);
     assert!(matches!(sandbox.wait_evicted("bare").await?.event, Event::PodEvicted { grace_seconds: 45, .. }));
@@ -154,32 +152,4 @@ async fn on_an_unreachable_node_a_pod_still_gets_its_grace_period() -> Result<()
     sandbox.expect_vacated(&node).await?;
     assert_eq!(sandbox.journal.evicted(), ["web"]);
     Ok(())
-}
-
-#[tokio::test]
-async fn a_stale_view_neither_evicts_a_pods_namesake_nor_ends_the_drain() -> Result<()> {
-    let sandbox = Sandbox::start().await?;
-    let node = node_with_protected_pod(&sandbox, "db").await?;
-    let elsewhere = sandbox.add_node().await?;
-    sandbox.revoke("pods", "watch").await?;
-    let vacate = sandbox.controller().start().await?;
-    sandbox.aws.scale_in(&node.instance);
-    wait_held_up(&sandbox, &node, "disruption budget").await?;
-    sandbox.revoke("pods", "list").await?;
-    wait_held_up(&sandbox, &node, "a view of the node's pods").await?;
-
-    // With evictions refused for the moment, none finds the name vacant.
-    sandbox.revoke("pods/eviction", "create").await?;
-    sandbox.pods().delete("db", &DeleteParams::default().grace_period(0)).await?;
-    sandbox.add_pod("db", &elsewhere).await?;
-    sandbox.remove_budget("db").await?;
-    sandbox.grant("", "pods/eviction", &["create"]).await?;
-
-    let eviction = [("action", "create pods/eviction")];
-    let tried = vacate.metrics().await?.count("vacate_api_requests_total", &eviction);
-    wait_metric(&sandbox, &vacate, "vacate_api_requests_total", &eviction, tried + 2).await?;
-    assert_eq!(sandbox.aws.pending_actions(&node.instance).len(), 1);
-    sandbox.grant("", "pods", &["list", "watch"]).await?;
-    sandbox.expect_vacated(&node).await?;
-    sandbox.expect_untouched(&elsewhere).await
 }

@@ -6,6 +6,6 @@ mod load_balancers;
 mod order;
 mod protection;
 mod storage;
-mod support;
-mod surge;
+pub mod support;
+pub mod surge;
 mod volumes;

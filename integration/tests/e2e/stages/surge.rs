@@ -19,11 +19,11 @@ use super::{
     },
 };
 
-const OPT_IN: &str = "vacate.dev/surge";
-const DETACHED: &str = "vacate.dev/detached";
+pub const OPT_IN: &str = "vacate.dev/surge";
+pub const DETACHED: &str = "vacate.dev/detached";
 const NOT_READY: &str = "its replacement is not Ready yet";
 
-fn deployments(sandbox: &Sandbox) -> Api<Deployment> {
+pub fn deployments(sandbox: &Sandbox) -> Api<Deployment> {
     Api::default_namespaced(sandbox.client.clone())
 }
 
@@ -41,23 +41,25 @@ async fn opt_in(sandbox: &Sandbox, name: &str) -> Result<()> {
     patch_deployment(sandbox, name, json!({"metadata": {"annotations": {OPT_IN: "true"}}})).await
 }
 
-async fn pods_of(sandbox: &Sandbox, app: &str) -> Result<Vec<Pod>> {
+pub async fn pods_of(sandbox: &Sandbox, app: &str) -> Result<Vec<Pod>> {
     Ok(sandbox.pods().list(&ListParams::default().labels(&format!("app={app}"))).await?.items)
 }
 
 /// Adds a one-replica Deployment that opts in, and returns its pod's name. While there is only one Node, its
 /// replacement has nowhere to go.
-async fn add_single(sandbox: &Sandbox, name: &str) -> Result<String> {
+pub async fn add_single(sandbox: &Sandbox, name: &str) -> Result<String> {
     sandbox.add_deployment(name, 1).await?;
     opt_in(sandbox, name).await?;
     Ok(pods_of(sandbox, name).await?.first().context("the Deployment has no pod")?.name_any())
 }
 
 /// Waits until the pod's `ReplicaSet` has let go of it and made another.
-async fn wait_detached(sandbox: &Sandbox, app: &str, pod: &str) -> Result<()> {
+pub async fn wait_detached(sandbox: &Sandbox, app: &str, pod: &str) -> Result<()> {
     sandbox
         .eventually(&format!("{pod} is detached"), async || {
-            Ok(sandbox.pods().get(pod).await?.owner_references().is_empty() && pods_of(sandbox, app).await?.len() == 2)
+            let controlled =
+                sandbox.pods().get(pod).await?.owner_references().iter().any(|it| it.controller == Some(true));
+            Ok(!controlled && pods_of(sandbox, app).await?.len() == 2)
         })
         .await
 }

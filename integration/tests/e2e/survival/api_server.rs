@@ -60,6 +60,7 @@ async fn expired_watches_catch_up_with_what_they_missed() -> Result<()> {
     sandbox.release("first").await?;
     sandbox.add_pod("late", &draining).await?;
     sandbox.remove_node(&removed).await?;
+    sandbox.pods().delete("db", &DeleteParams::default().grace_period(0)).await?;
     sandbox.add_node().await?;
     sandbox.add_node().await?;
     sandbox.restart_api_server().await?;

@@ -1,0 +1,120 @@
+//! An instance has two Nodes, or none for a while.
+
+use kube::api::DeleteParams;
+use vacate_sandbox::{Result, Sandbox, messages};
+
+use crate::queue::support::{expect_hook_waits, node_with_pod, node_with_protected_pod, wait_held_up};
+
+#[tokio::test]
+async fn a_hook_waits_for_both_nodes_of_its_instance() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    let _vacate = sandbox.controller().start().await?;
+
+    for (slow, pod) in ["on-older", "on-newer"].into_iter().enumerate() {
+        let older = sandbox.add_node().await?;
+        let nodes = [older.clone(), sandbox.add_second_node(&older).await?];
+        sandbox.add_pod(pod, &nodes[slow]).held().await?;
+
+        sandbox.aws.scale_in(&older.instance);
+
+        expect_hook_waits(&sandbox, &older).await?;
+        sandbox.wait_evicted(pod).await?;
+        sandbox.release(pod).await?;
+        for node in &nodes {
+            sandbox.expect_vacated(node).await?;
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_spot_warning_drains_both_nodes() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    let older = node_with_pod(&sandbox, "db").await?;
+    let newer = sandbox.add_second_node(&older).await?;
+    sandbox.add_pod("web", &newer).await?;
+    let _vacate = sandbox.controller().start().await?;
+
+    sandbox.aws.send(messages::spot(&older.instance));
+
+    sandbox.wait_queue_empty().await?;
+    assert_eq!(sandbox.journal.evicted(), ["db", "web"]);
+    sandbox.expect_vacated(&older).await?;
+    sandbox.expect_vacated(&newer).await
+}
+
+#[tokio::test]
+async fn a_second_node_that_registers_during_the_drain_is_drained_even_by_a_new_process() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    let older = node_with_protected_pod(&sandbox, "db").await?;
+    let launcher = sandbox.controller().args(["--sweep-interval=0"]);
+    let first = launcher.start().await?;
+    sandbox.aws.scale_in(&older.instance);
+    wait_held_up(&sandbox, &older, "db").await?;
+
+    let newer = sandbox.add_second_node(&older).await?;
+    sandbox.add_pod("web", &newer).held().no_wait().await?;
+    sandbox.wait_cordoned(&newer).await?;
+    first.kill();
+    sandbox.aws.expire_messages();
+    let _second = launcher.start().await?;
+
+    sandbox.wait_evicted("web").await?;
+    sandbox.release("web").await?;
+    expect_hook_waits(&sandbox, &older).await?;
+    sandbox.remove_budget("db").await?;
+    sandbox.expect_hook_after_pods(&older).await
+}
+
+#[tokio::test]
+async fn a_node_that_is_deleted_during_its_drain_and_registers_again_is_cordoned_again() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    let node = node_with_protected_pod(&sandbox, "db").await?;
+    let _vacate = sandbox.controller().start().await?;
+    sandbox.aws.scale_in(&node.instance);
+    wait_held_up(&sandbox, &node, "db").await?;
+
+    let deleted = sandbox.delete_node(&node).await?;
+    expect_hook_waits(&sandbox, &node).await?;
+    deleted.register_again().await?;
+
+    sandbox.wait_cordoned(&node).await?;
+    expect_hook_waits(&sandbox, &node).await?;
+    sandbox.remove_budget("db").await?;
+    sandbox.expect_vacated(&node).await
+}
+
+#[tokio::test]
+async fn a_deleted_nodes_pods_are_evicted_and_awaited() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    let node = node_with_protected_pod(&sandbox, "db").await?;
+    sandbox.add_pod("web", &node).held().await?;
+    let _vacate = sandbox.controller().start().await?;
+    sandbox.aws.scale_in(&node.instance);
+    wait_held_up(&sandbox, &node, "db").await?;
+
+    sandbox.delete_node(&node).await?;
+
+    expect_hook_waits(&sandbox, &node).await?;
+    sandbox.remove_budget("db").await?;
+    sandbox.wait_evicted("db").await?;
+    expect_hook_waits(&sandbox, &node).await?;
+    sandbox.release("web").await?;
+    sandbox.expect_hook_after_pods(&node).await
+}
+
+#[tokio::test]
+async fn the_hook_of_an_instance_without_a_node_waits_for_the_pods_bound_to_its_name() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    // This shows that the group is this cluster's.
+    sandbox.add_node().await?;
+    let node = node_with_protected_pod(&sandbox, "db").await?;
+    sandbox.delete_node(&node).await?;
+    let _vacate = sandbox.controller().start().await?;
+
+    sandbox.aws.scale_in(&node.instance);
+
+    expect_hook_waits(&sandbox, &node).await?;
+    sandbox.pods().delete("db", &DeleteParams::default()).await?;
+    sandbox.expect_hook_after_pods(&node).await
+}
