@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fastrand::Rng;
-use futures::future::try_join_all;
+use futures::future::{try_join, try_join_all};
 
 use crate::{
     Budget, Sandbox, Worker,
@@ -18,6 +18,13 @@ pub const FOREIGN_HOOK: &str = "backup";
 pub const GUARDED: &str = "guarded";
 /// Deployments, and how many of their pods must stay Ready.
 pub const APPS: [(&str, i32); 2] = [("web", 5), ("api", 4)];
+/// The doomed instances that have a fault of their own, by index.
+const TWICE_REGISTERED: usize = 1;
+const TOOK_OVER: usize = 2;
+const STUCK: usize = 3;
+pub const DELETED: usize = 4;
+/// It is in the shared group, so it runs on after its hook.
+pub const UNCORDONED: usize = 5;
 const REPLICAS: i32 = 6;
 const SHARED_GROUP: &str = "shared";
 
@@ -27,14 +34,17 @@ pub enum Subject {
     Doomed(usize),
     Unmanaged,
     Stranger,
+    Terminated,
     Newcomer,
 }
 
 pub struct Cast {
-    /// Ours to drain.
+    /// Ours to drain: a Node for each instance, and then the second Node of one.
     pub doomed: Vec<Worker>,
     /// Ours, and never the subject of a notice.
     pub bystander: Worker,
+    /// The instance whose Node the bystander took over.
+    pub terminated: Worker,
     /// In this cluster, without the managed tag.
     pub unmanaged: Worker,
     /// Another cluster's instance, under the same managed tag.
@@ -47,9 +57,16 @@ impl Cast {
     pub async fn assemble(sandbox: &Sandbox, rng: &mut Rng) -> Result<Self> {
         sandbox.aws.edit_group(SHARED_GROUP, |group| group.hooks.push(Hook::terminate(FOREIGN_HOOK).foreign()));
         let doomed = [GROUP, SHARED_GROUP].into_iter().cycle().take(DOOMED);
+        let mut doomed = try_join_all(doomed.map(|group| sandbox.add_node().group(group).into_future())).await?;
+        doomed.push(sandbox.add_second_node(&doomed[TWICE_REGISTERED]).await?);
+        let terminated = sandbox.add_node().await?;
+        let (successor, bystander) =
+            try_join(sandbox.take_over(&doomed[TOOK_OVER]), sandbox.take_over(&terminated)).await?;
+        doomed[TOOK_OVER] = successor;
         let cast = Self {
-            doomed: try_join_all(doomed.map(|group| sandbox.add_node().group(group).into_future())).await?,
-            bystander: sandbox.add_node().await?,
+            doomed,
+            bystander,
+            terminated,
             unmanaged: sandbox.add_node().unmanaged().await?,
             stranger: sandbox.add_node().group("another-cluster").without_node().await?,
             newcomer: sandbox.add_node().without_node().await?,
@@ -67,6 +84,8 @@ impl Cast {
 
         let budgets = APPS.into_iter().chain([(GUARDED, 1)]);
         try_join_all(budgets.map(|(app, ready)| sandbox.add_budget(app, Budget::MinAvailable(ready)))).await?;
+        // The wait for it ends during the run.
+        sandbox.add_stuck_pod("stuck", &cast.doomed[STUCK], Duration::from_secs(rng.u64(48..60))).await?;
         Ok(cast)
     }
 
@@ -75,6 +94,7 @@ impl Cast {
             Subject::Doomed(at) => &self.doomed[at],
             Subject::Unmanaged => &self.unmanaged,
             Subject::Stranger => &self.stranger,
+            Subject::Terminated => &self.terminated,
             Subject::Newcomer => &self.newcomer,
         };
         &worker.instance

@@ -18,7 +18,8 @@ pub fn broken(cast: &Cast, journal: &[Entry]) -> Vec<String> {
         .collect()
 }
 
-/// Whether this answers a hook or a message before its Node is drained, or a launch hook before its Node has joined.
+/// Whether this answers a hook or a message while any Node of its instance has a pod to evict, or a launch hook before
+/// its Node has joined. The witness has left out the pods that are past a documented limit.
 fn is_early(cast: &Cast, journal: &[Entry], entry: &Entry) -> bool {
     let (instances, pods_left) = match &entry.event {
         Event::HookCompleted { instance, pods_left, .. } => (std::slice::from_ref(instance), pods_left),
@@ -29,7 +30,11 @@ fn is_early(cast: &Cast, journal: &[Entry], entry: &Entry) -> bool {
         return find(journal, |event| *event == joining(cast)).is_none_or(|joined| entry.precedes(joined));
     }
     let mut workers = cast.doomed.iter().filter(|worker| instances.contains(&worker.instance));
-    workers.any(|worker| !is_drained(journal, worker, pods_left.as_deref().unwrap_or_default()))
+    workers.any(|worker| {
+        // A Node that cannot be patched is drained without a cordon.
+        let began = cordon(journal, worker).filter(|cordon| cordon.precedes(entry)).or(first_notice(journal, worker));
+        has_any_from_before(journal, worker, pods_left.as_deref().unwrap_or_default(), began.unwrap_or(entry))
+    })
 }
 
 /// The journal's entry for the newcomer's Node being about to join.
@@ -38,10 +43,10 @@ pub fn joining(cast: &Cast) -> Event {
 }
 
 /// A scheduler that has yet to see the cordon may bind a pod after the drain, so only earlier pods count.
-fn is_drained(journal: &[Entry], worker: &Worker, pods_left: &[String]) -> bool {
-    let Some(cordon) = cordon(journal, worker) else { return false };
-    !journal.iter().any(|entry| {
-        matches!(&entry.event, Event::PodReady { pod, .. } if pods_left.contains(pod)) && entry.precedes(cordon)
+fn has_any_from_before(journal: &[Entry], worker: &Worker, pods_left: &[String], began: &Entry) -> bool {
+    journal.iter().any(|entry| {
+        matches!(&entry.event, Event::PodReady { pod, node } if *node == worker.name && pods_left.contains(pod))
+            && entry.precedes(began)
     })
 }
 
@@ -103,10 +108,16 @@ pub fn owed(cast: &Cast, journal: &[Entry], leftovers: &Leftovers) -> Vec<String
     let mut owed = Vec::new();
     for worker in &cast.doomed {
         // A drain that has begun is on record, whatever became of its message.
-        let begun = cordon(journal, worker).is_some();
+        let mut siblings = cast.doomed.iter().filter(|other| other.instance == worker.instance);
+        let Some(began) = cordon(journal, worker).or(siblings.find_map(|node| cordon(journal, node))) else { continue };
         let pods = leftovers.pods.get(&worker.name).map(Vec::as_slice).unwrap_or_default();
-        if begun && !is_drained(journal, worker, pods) {
+        if has_any_from_before(journal, worker, pods, began) {
             owed.push(format!("{} still has {}", worker.name, pods.join(" ")));
+        }
+        let count = |event: Event| journal.iter().filter(|entry| entry.event == event).count();
+        let uncordons = count(Event::NodeUncordoned { node: worker.name.clone() });
+        if uncordons > 0 && count(Event::NodeCordoned { node: worker.name.clone() }) <= uncordons {
+            owed.push(format!("{} is not cordoned again", worker.name));
         }
     }
     for entry in journal {
@@ -141,6 +152,14 @@ fn cordon<'a>(journal: &'a [Entry], worker: &Worker) -> Option<&'a Entry> {
     find(journal, |event| matches!(event, Event::NodeCordoned { node } if *node == worker.name))
 }
 
+fn first_notice<'a>(journal: &'a [Entry], worker: &Worker) -> Option<&'a Entry> {
+    find(journal, |event| match event {
+        Event::MessageSent { instances, .. } => instances.contains(&worker.instance),
+        Event::HookStarted { instance, .. } => *instance == worker.instance,
+        _ => false,
+    })
+}
+
 fn find(journal: &[Entry], matches: impl Fn(&Event) -> bool) -> Option<&Entry> {
     journal.iter().find(|entry| matches(&entry.event))
 }
@@ -150,19 +169,23 @@ mod tests {
     use super::*;
     use crate::Journal;
 
-    /// Each Node is named like its instance.
+    /// Each Node is named like its instance, but for the doomed one's second.
     fn cast() -> Cast {
-        let [doomed, bystander, unmanaged, stranger, newcomer] =
-            ["doomed", "bystander", "unmanaged", "stranger", "new"]
+        let [doomed, bystander, terminated, unmanaged, stranger, newcomer] =
+            ["doomed", "bystander", "terminated", "unmanaged", "stranger", "new"]
                 .map(|name| Worker { name: name.into(), instance: name.into() });
-        Cast { doomed: vec![doomed], bystander, unmanaged, stranger, newcomer }
+        let second = Worker { name: "second".into(), ..doomed.clone() };
+        Cast { doomed: vec![doomed, second], bystander, terminated, unmanaged, stranger, newcomer }
     }
 
     /// A Node that was cordoned with pods on it, and then `more`.
     fn journal(more: &[Event]) -> Vec<Entry> {
         let journal = Journal::new();
         let pods = (0..6).map(|at| format!("web-{at}")).chain([GUARDED.into()]);
-        let start = pods.map(|pod| ready(&pod)).chain([Event::NodeCordoned { node: "doomed".into() }]);
+        let start = pods.map(|pod| ready(&pod)).chain([
+            Event::PodReady { pod: "mail".into(), node: "second".into() },
+            Event::NodeCordoned { node: "doomed".into() },
+        ]);
         for (revision, event) in (1..).zip(start.chain(more.iter().cloned())) {
             journal.record_at_revision(event, Some(revision));
         }
@@ -211,6 +234,7 @@ mod tests {
         let deletion = Event::PodDeleted { pod: "web-0".into(), node: "doomed".into(), grace_seconds: 0 };
         for (events, expected) in [
             (vec![completed("drain", "doomed", Some("web-0"))], "too early"),
+            (vec![completed("drain", "doomed", Some("mail"))], "too early"),
             (vec![Event::MessageDeleted { id: "1".into(), instances, pods_left }], "too early"),
             (vec![completed("join", "new", None), joining(&cast())], "too early"),
             (vec![evicted("web-0"), evicted("web-1")], "budget"),
@@ -231,6 +255,10 @@ mod tests {
         assert_only(&owed(&cast(), &journal(&[hook]), &Leftovers::default()), "unanswered");
         let pods = Leftovers { pods: [("doomed".into(), vec!["web-0".into()])].into(), ..Leftovers::default() };
         assert_only(&owed(&cast(), &journal(&[]), &pods), "still has web-0");
+        let pods = Leftovers { pods: [("second".into(), vec!["mail".into()])].into(), ..Leftovers::default() };
+        assert_only(&owed(&cast(), &journal(&[]), &pods), "still has mail");
+        let uncordon = Event::NodeUncordoned { node: "doomed".into() };
+        assert_only(&owed(&cast(), &journal(&[uncordon]), &Leftovers::default()), "not cordoned again");
         let message = Leftovers { queued: vec!["doomed".into()], ..Leftovers::default() };
         assert_only(&owed(&cast(), &journal(&[]), &message), "still on the queue");
     }

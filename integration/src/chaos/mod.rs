@@ -7,9 +7,9 @@ mod cast;
 mod invariants;
 mod schedule;
 
-use std::{fmt::Write, os::unix::process::ExitStatusExt, time::Duration};
+use std::{collections::BTreeMap, fmt::Write, os::unix::process::ExitStatusExt, time::Duration};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use jiff::Timestamp;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::{
@@ -21,12 +21,12 @@ use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use self::{
-    cast::{Cast, GUARDED},
+    cast::{Cast, DELETED, GUARDED, UNCORDONED},
     invariants::Leftovers,
-    schedule::{Notice, Step},
+    schedule::{GUARDED_RESOURCES, Notice, Step},
 };
 use crate::{
-    Controller, ControllerBuilder, Event, Sandbox,
+    Controller, ControllerBuilder, DeletedNode, Event, Sandbox, Verdict, Webhook,
     aws::Transition,
     messages::{self, Message},
     wait,
@@ -59,7 +59,12 @@ async fn play(sandbox: &Sandbox, seed: u64) -> Result<String> {
         ("ENABLE_PROBES_SERVER", "false"),
         ("ENABLE_PROMETHEUS_SERVER", "false"),
     ]);
-    let mut run = Run { sandbox, cast: &cast, controller: launcher.spawn()?, launcher, sent: Vec::new() };
+    let mut webhooks = BTreeMap::new();
+    for resource in GUARDED_RESOURCES {
+        webhooks.insert(resource, sandbox.add_webhook(resource, Verdict::Allow).only_for_controller().await?);
+    }
+    let controller = launcher.spawn()?;
+    let mut run = Run { sandbox, cast: &cast, launcher, controller, webhooks, deleted: None, sent: Vec::new() };
     wait::until("it polls the queue", wait::PATIENCE, || async { Ok(sandbox.aws.calls("sqs") > 0) }).await?;
 
     let (mut clock, mut previous) = (Instant::now(), Duration::ZERO);
@@ -119,6 +124,8 @@ struct Run<'a> {
     cast: &'a Cast,
     launcher: ControllerBuilder<'a>,
     controller: Controller,
+    webhooks: BTreeMap<&'static str, Webhook>,
+    deleted: Option<DeletedNode<'a>>,
     sent: Vec<Message>,
 }
 
@@ -152,6 +159,14 @@ impl Run<'_> {
             Step::ApiOutage => proxy.outage(),
             Step::ApiHang => proxy.hang(),
             Step::ApiRecovers => proxy.recover(),
+            Step::Admission(resource, verdict) => self.webhooks[resource].set(verdict),
+            Step::DeleteNode => self.deleted = Some(self.sandbox.delete_node(&self.cast.doomed[DELETED]).await?),
+            Step::RegisterAgain => self.deleted.take().context("no Node is deleted")?.register_again().await?,
+            Step::Uncordon => {
+                self.sandbox
+                    .patch_node(&self.cast.doomed[UNCORDONED], json!({"spec": {"unschedulable": null}}))
+                    .await?;
+            }
         }
         Ok(())
     }

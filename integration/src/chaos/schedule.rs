@@ -4,8 +4,8 @@ use std::{ops::Range, time::Duration};
 
 use fastrand::Rng;
 
-use super::cast::{DOOMED, Subject};
-use crate::aws::Fault;
+use super::cast::{DELETED, DOOMED, Subject, UNCORDONED};
+use crate::{Verdict, aws::Fault};
 
 /// The milliseconds in which notices come and faults begin.
 const SPAN: Range<u64> = 0..10_000;
@@ -30,6 +30,9 @@ const FAULTS: [Fault; 6] = [
     Fault::LostReply,
     Fault::Denied,
 ];
+
+/// The resources that have an admission webhook.
+pub const GUARDED_RESOURCES: [&str; 2] = ["pods/eviction", "nodes"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Notice {
@@ -63,6 +66,11 @@ pub enum Step {
     ApiOutage,
     ApiHang,
     ApiRecovers,
+    /// The webhook on this resource changes its verdict.
+    Admission(&'static str, Verdict),
+    DeleteNode,
+    RegisterAgain,
+    Uncordon,
 }
 
 /// The steps in order, each with its time from the start.
@@ -81,15 +89,27 @@ pub fn draw(rng: &mut Rng) -> Vec<(Duration, Step)> {
 
 fn notices(rng: &mut Rng) -> Vec<(u64, Step)> {
     let mut steps = Vec::new();
-    for subject in (0..DOOMED).map(Subject::Doomed).chain([Subject::Unmanaged, Subject::Stranger]) {
+    for subject in (0..DOOMED).map(Subject::Doomed).chain([Subject::Unmanaged, Subject::Stranger, Subject::Terminated])
+    {
+        let first = rng.u64(SPAN);
         let mut notices = vec![Notice::Spot, Notice::Rebalance, Notice::ShuttingDown];
         notices.retain(|_| rng.u8(..3) == 0);
         match subject {
+            // The record goes with the Node, and only a scale-in can be found again without it or a message.
+            Subject::Doomed(DELETED) => {
+                notices = vec![Notice::ScaleIn];
+                let at = first + rng.u64(..2000);
+                steps.extend([(at, Step::DeleteNode), (at + rng.u64(200..2500), Step::RegisterAgain)]);
+            }
+            Subject::Doomed(UNCORDONED) => {
+                notices.push(Notice::Spot);
+                steps.push((first + rng.u64(1500..5000), Step::Uncordon));
+            }
+            Subject::Terminated => notices.push(Notice::Spot),
             Subject::Doomed(_) if !notices.is_empty() && rng.bool() => {}
             Subject::Doomed(_) => notices.push(pick(rng, &[Notice::ScaleIn, Notice::ScaleIn, Notice::LostScaleIn])),
             _ => notices.push(Notice::ScaleIn),
         }
-        let first = rng.u64(SPAN);
         steps.extend(notices.into_iter().map(|notice| (first + rng.u64(..1500), Step::Notify(subject, notice))));
     }
     let launch = rng.u64(SPAN);
@@ -108,6 +128,11 @@ fn faults(rng: &mut Rng) -> Vec<(u64, Step)> {
     }
     for _ in 0..rng.usize(1..3) {
         spells.push((pick(rng, &[Step::ApiOutage, Step::ApiHang]), Step::ApiRecovers));
+    }
+    for resource in GUARDED_RESOURCES {
+        for verdict in [Verdict::Hang, Verdict::Deny(pick(rng, &[400, 403, 404, 429, 500]))] {
+            spells.push((Step::Admission(resource, verdict), Step::Admission(resource, Verdict::Allow)));
+        }
     }
     let mut steps = vec![(rng.u64(SPAN), Step::FailBatchEntries(rng.usize(1..5)))];
     for (begin, end) in spells {
