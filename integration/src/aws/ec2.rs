@@ -1,5 +1,7 @@
 //! EC2 over its query protocol.
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
 
 use super::{
@@ -76,11 +78,15 @@ fn select<'a>(fleet: &'a Fleet, params: &Params, field: Field) -> Result<Vec<&'a
     }
     let mut instances = named(fleet, params)?;
     for Filter { name, values } in &filters {
+        // With thousands of instances, matching each of 200 ids as a pattern would slow the benchmark.
+        let (patterns, plain): (HashSet<&str>, HashSet<&str>) = values.iter().partition(|it| it.contains(['*', '?']));
+        let matches =
+            |text: &str| plain.contains(text) || patterns.iter().any(|it| glob(it.as_bytes(), text.as_bytes()));
         let mut kept = Vec::new();
         for instance in instances {
             let invalid = || Error::new("InvalidParameterValue", format!("The filter '{name}' is invalid"));
             let actual = field(instance, name).ok_or_else(invalid)?;
-            if actual.iter().any(|actual| values.iter().any(|pattern| glob(pattern.as_bytes(), actual.as_bytes()))) {
+            if actual.into_iter().any(matches) {
                 kept.push(instance);
             }
         }

@@ -3,6 +3,7 @@
 //! It judges a controller by the journal, by `/proc` and by the servers' own counts, so any binary that takes
 //! aws-node-termination-handler's environment can be measured.
 
+mod flood;
 mod memory;
 mod planning;
 mod recovery;
@@ -47,6 +48,8 @@ enum Scenario {
     Recovery,
     /// 20,000 instances come and go
     Churn,
+    /// 20,000 messages about other clusters' instances
+    Flood,
 }
 
 /// Runs the scenarios and prints their table. A missed target is no error; a scenario that could not finish is.
@@ -93,6 +96,7 @@ async fn measure(group: &[Scenario], scale_down: NonZeroUsize, table: &Table) ->
             Scenario::Nodes => memory::idle_nodes(&rig, table, size(5000)).await?,
             Scenario::Recovery => recovery::run(&rig, table).await?,
             Scenario::Churn => memory::churn(&rig, table, size(500)).await?,
+            Scenario::Flood => flood::run(&rig, table, size(20_000)).await?,
         }
     }
     Ok(())
