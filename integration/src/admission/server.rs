@@ -90,8 +90,8 @@ pub(super) fn closed_port(runtime: &Handle) -> Result<String> {
     socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
     let url = format!("https://{}", socket.local_addr()?);
     runtime.spawn(async move {
-        let _bound = socket;
         std::future::pending::<()>().await;
+        drop(socket);
     });
     Ok(url)
 }
@@ -101,8 +101,8 @@ async fn review(extract::State(state): extract::State<Arc<State>>, body: String)
     if !(state.predicate)(&request) {
         return Ok(answer(&request, None));
     }
-    state.requests.lock().push(request.clone());
     let _open = OpenRequest::new(&state.open);
+    state.requests.lock().push(request.clone());
     let mut verdicts = state.verdict.subscribe();
     loop {
         let verdict = *verdicts.borrow_and_update();

@@ -1,17 +1,22 @@
 //! Admission webhooks that refuse a Node's marks or a pod's eviction.
 
 use serde_json::{Value, json};
-use vacate_sandbox::{Result, Sandbox, Verdict, WebhookBuilder, messages};
+use vacate_sandbox::{Result, Sandbox, Verdict, messages};
 
 use crate::{
     queue::support::{RECORD, node_with_pod, wait_held_up},
     stages::support::{expect_running, wait_deleted, warn_late},
 };
 
-async fn expect_drain_without_marks(verdict: Verdict, edit: fn(WebhookBuilder) -> WebhookBuilder) -> Result<()> {
+/// Without a verdict, the webhook refuses connections.
+async fn expect_drain_without_marks(verdict: Option<Verdict>) -> Result<()> {
     let sandbox = Sandbox::start().await?;
     let node = node_with_pod(&sandbox, "web").await?;
-    edit(sandbox.add_webhook("nodes", verdict).only_for_controller()).await?;
+    let webhook = match verdict {
+        Some(verdict) => sandbox.add_webhook("nodes", verdict),
+        None => sandbox.add_webhook("nodes", Verdict::Allow).refuses_connections(),
+    };
+    webhook.only_for_controller().timeout_seconds(30).await?;
     let _vacate = sandbox.controller().start().await?;
 
     sandbox.aws.scale_in(&node.instance);
@@ -24,17 +29,17 @@ async fn expect_drain_without_marks(verdict: Verdict, edit: fn(WebhookBuilder) -
 
 #[tokio::test]
 async fn a_doomed_node_is_drained_while_its_webhook_is_down() -> Result<()> {
-    expect_drain_without_marks(Verdict::Allow, |webhook| webhook.refuses_connections()).await
+    expect_drain_without_marks(None).await
 }
 
 #[tokio::test]
 async fn a_doomed_node_is_drained_while_its_webhook_hangs() -> Result<()> {
-    expect_drain_without_marks(Verdict::Hang, |webhook| webhook.timeout_seconds(30)).await
+    expect_drain_without_marks(Some(Verdict::Hang)).await
 }
 
 #[tokio::test]
 async fn a_webhooks_404_does_not_mean_that_the_node_is_gone() -> Result<()> {
-    expect_drain_without_marks(Verdict::Deny(404), |webhook| webhook).await
+    expect_drain_without_marks(Some(Verdict::Deny(404))).await
 }
 
 const MARKS: [&str; 4] = ["cordon", "taint", "label", "record"];

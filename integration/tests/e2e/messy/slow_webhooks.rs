@@ -56,7 +56,9 @@ async fn hung_evictions_do_not_hold_up_another_namespace_on_their_node() -> Resu
 /// Two silent webhooks in series make each write to a resource take 18 s, and then succeed.
 async fn expect_patience_with(resource: &str) -> Result<()> {
     let sandbox = Sandbox::start().await?;
-    let node = node_with_pod(&sandbox, "web").await?;
+    let node = sandbox.add_node().await?;
+    // Or else the drain could end before the cordon is written.
+    sandbox.add_pod("web", &node).held().await?;
     let silent = || sandbox.add_webhook(resource, Verdict::Hang).only_for_controller().mutating().fails_open();
     let webhooks = [silent().timeout_seconds(9).await?, silent().timeout_seconds(9).await?];
     let _vacate = sandbox.controller().start().await?;
@@ -64,11 +66,11 @@ async fn expect_patience_with(resource: &str) -> Result<()> {
     sandbox.aws.scale_in(&node.instance);
 
     let written = async || Ok(sandbox.is_cordoned(&node).await? && !sandbox.journal.evicted().is_empty());
-    // Kubernetes taints a cordoned Node, which can make one write conflict.
     sandbox.within(Duration::from_secs(50), "the cordon and the eviction get through", written).await?;
     for webhook in webhooks {
         webhook.set(Verdict::Allow);
     }
+    sandbox.release("web").await?;
     sandbox.expect_vacated(&node).await
 }
 
