@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
+use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 use crate::{
@@ -12,7 +13,7 @@ use crate::{
     wait::{self, HTTP},
 };
 
-pub(super) struct Etcd {
+pub(crate) struct Etcd {
     pub url: String,
     pub process: Process,
 }
@@ -48,6 +49,12 @@ impl Etcd {
         Ok(reply["header"]["revision"].as_str().context("etcd gave no revision")?.parse()?)
     }
 
+    /// Stores an object under a key such as `pods/default/web`, past the API server's validation.
+    pub async fn put(&self, key: &str, object: &Value) -> Result<()> {
+        let [key, value] = [format!("/registry/{key}"), object.to_string()].map(|it| BASE64_STANDARD.encode(it));
+        self.call("kv/put", json!({"key": key, "value": value})).await.map(drop)
+    }
+
     /// Removes every object created after `revision`, whatever its kind, finalizers or grace period. The API server
     /// and its watchers see ordinary deletions.
     pub async fn remove_newer_than(&self, revision: u64) -> Result<()> {
@@ -67,7 +74,6 @@ impl Etcd {
     }
 
     async fn remove(&self, kind: &str, revision: u64) -> Result<usize> {
-        const MAX_TRANSACTION: usize = 128;
         let range = json!({
             "key": BASE64_STANDARD.encode(format!("/registry/{kind}")),
             "range_end": BASE64_STANDARD.encode(format!("/registry/{kind}\x7f")),
@@ -76,9 +82,9 @@ impl Etcd {
         });
         let reply = self.call("kv/range", range).await?;
         let found = reply["kvs"].as_array().map(Vec::as_slice).unwrap_or_default();
-        for chunk in found.chunks(MAX_TRANSACTION) {
-            let deletes: Value = chunk.iter().map(|kv| json!({"request_delete_range": {"key": kv["key"]}})).collect();
-            self.call("kv/txn", json!({"success": deletes})).await?;
+        // Each needs a revision of its own: a watch that breaks within one resumes after it, and misses the rest.
+        for chunk in found.chunks(8) {
+            try_join_all(chunk.iter().map(|kv| self.call("kv/deleterange", json!({"key": kv["key"]})))).await?;
         }
         Ok(found.len())
     }
