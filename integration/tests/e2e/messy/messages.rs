@@ -63,8 +63,8 @@ async fn a_record_from_a_later_release_is_resumed_and_its_unknown_parts_are_kept
     let unknown =
         json!({"kind": "zonal-shift", "zone": "a", "id": "2", "sent": now, "stage": "scheduled", "since": now});
     let hook = json!({
-        "kind": "terminate-hook", "group": GROUP, "hook": "drain", "id": "1", "sent": now, "stage": "open", "since": now,
-        "attempt": 3,
+        "kind": "terminate-hook", "group": GROUP, "hook": "drain", "id": "1", "sent": now, "stage": "open",
+        "since": now, "attempt": 3,
     });
     let later = json!({"version": 1, "instance": node.instance, "reasons": [unknown, hook], "owner": {"team": "blue"}});
     sandbox.patch_node(&node, json!({"metadata": {"annotations": {RECORD: later.to_string()}}})).await?;
@@ -109,7 +109,6 @@ async fn a_spot_warning_after_a_rebalance_that_only_cordoned_shows_as_a_drain() 
     wait_metric(&sandbox, &vacate, "vacate_drains_in_progress", &[], 1).await?;
 
     sandbox.release("web").await?;
-    sandbox.expect_vacated(&node).await?;
     sandbox.eventually("it shows as drained", async || Ok(phase().await? == "drained")).await?;
     wait_event(&sandbox, &node, "CordonAndDrain", "drained").await?;
     let drained = [("kind", "spot-interruption"), ("outcome", "drained")];

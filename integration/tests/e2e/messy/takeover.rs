@@ -1,6 +1,12 @@
 //! A new instance has a terminated one's address and Node, whose provider id goes on naming the old one.
 
-use kube::ResourceExt;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kube::{
+    ResourceExt,
+    api::{Patch, PatchParams},
+};
 use serde_json::json;
 use vacate_sandbox::{Result, Sandbox, Worker, aws::Transition, messages};
 
@@ -110,8 +116,11 @@ async fn the_marks_of_the_old_instances_drain_are_lifted() -> Result<()> {
 #[tokio::test]
 async fn a_name_alone_does_not_make_a_node_an_instances() -> Result<()> {
     let sandbox = Sandbox::start().await?;
-    // This Node has had no heartbeat since the launch.
+    // This Node's last heartbeat was before the launch.
     let booting = sandbox.reuse_address(&node_with_pod(&sandbox, "db").await?).await?;
+    let ready = json!({"type": "Ready", "lastHeartbeatTime": Timestamp::now() - Duration::from_mins(10)});
+    let status = Patch::Strategic(json!({"status": {"conditions": [ready]}}));
+    sandbox.nodes().patch_status(&booting.name, &PatchParams::default(), &status).await?;
     // This one names an instance that still runs.
     let namesake = sandbox.add_node().without_node().await?;
     sandbox.add_pod("web", &sandbox.add_node().name(&namesake.name).await?).await?;
