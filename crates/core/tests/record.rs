@@ -97,6 +97,54 @@ fn a_record_that_cannot_be_used_says_why() {
     assert!(error("reasons", json!(vec![&fixture()["reasons"][0]; 65])).to_string().contains("more than 64 reasons"));
 }
 
+/// The fixture, as a later release might have left it.
+fn later() -> Value {
+    let mut record = fixture();
+    record["report"] = json!({"name": "a"});
+    record["changes"]["annotation"] = json!(true);
+    record["reasons"][1]["source"] = json!("imds");
+    record["reported"].as_array_mut().unwrap().push(json!("paused"));
+    let mut retirement = record["reasons"][8].clone();
+    (retirement["reason"], retirement["stage"]) = (json!("Cheaper"), json!("ended"));
+    record["reasons"].as_array_mut().unwrap().extend([retirement, json!({"kind": "zonal-shift", "stage": "open"})]);
+    record
+}
+
+#[test]
+fn what_a_later_release_added_is_skipped_and_written_back() {
+    let record = Record::parse(&later().to_string(), Some(&instance())).unwrap();
+    assert_eq!(record.reasons, Record::parse(VERSION_1, None).unwrap().reasons);
+    assert_eq!(record.unknown_reason(), Some("zonal-shift"));
+    assert_eq!(json!(record), later());
+}
+
+#[test]
+fn an_unknown_reason_outlasts_the_known_ones_and_keeps_its_cordon() {
+    let stored = Stored::read(Some(later().to_string()), INSTANCE);
+    let node = handled(Node { stored, unschedulable: true, ..node() }, Config::default(), Vec::new());
+    let restored = patched(&Patch::restoring(&node, NOW, |_| true).unwrap());
+    let record = restored.stored.record().unwrap();
+    assert!(restored.unschedulable && !record.holds());
+    let json = json!(record);
+    assert_eq!(json["reasons"].as_array().unwrap().last(), later()["reasons"].as_array().unwrap().last());
+    assert_eq!((&json["report"], &json["reasons"][1]["source"]), (&later()["report"], &json!("imds")));
+}
+
+#[test]
+fn unknown_parts_cannot_crowd_out_the_rest() {
+    let mut record = fixture();
+    record["padding"] = json!("x".repeat(70_000));
+    assert!(Record::parse(&record.to_string(), None).unwrap_err().to_string().contains("more than 64 KiB"));
+}
+
+#[test]
+fn the_record_of_an_instance_that_took_over_is_valid_on_that_node_only() {
+    let mut record = fixture();
+    record["providerInstance"] = json!("i-0dead000");
+    let on = |provider_id| Stored::read(Some(record.to_string()), provider_id).record().is_some();
+    assert!(on("i-0dead000") && !on("i-0abc9999") && !on(INSTANCE));
+}
+
 #[test]
 fn a_forged_record_cannot_lift_an_operators_taint() {
     let taints = vec![Taint { key: "quarantine".into(), effect: "NoExecute".into(), ..Taint::default() }];

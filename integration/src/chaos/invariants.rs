@@ -111,11 +111,12 @@ pub fn owed(cast: &Cast, journal: &[Entry], leftovers: &Leftovers) -> Vec<String
         let mut siblings = cast.doomed.iter().filter(|other| other.instance == worker.instance);
         let Some(began) = cordon(journal, worker).or(siblings.find_map(|node| cordon(journal, node))) else { continue };
         let pods = leftovers.pods.get(&worker.name).map(Vec::as_slice).unwrap_or_default();
-        if has_any_from_before(journal, worker, pods, began) {
-            owed.push(format!("{} still has {}", worker.name, pods.join(" ")));
-        }
         let count = |event: Event| journal.iter().filter(|entry| entry.event == event).count();
         let uncordons = count(Event::NodeUncordoned { node: worker.name.clone() });
+        // Only a node that cannot stay is uncordoned, and whatever lands on it must go too.
+        if has_any_from_before(journal, worker, pods, began) || (uncordons > 0 && !pods.is_empty()) {
+            owed.push(format!("{} still has {}", worker.name, pods.join(" ")));
+        }
         if uncordons > 0 && count(Event::NodeCordoned { node: worker.name.clone() }) <= uncordons {
             owed.push(format!("{} is not cordoned again", worker.name));
         }

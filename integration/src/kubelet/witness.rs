@@ -87,21 +87,20 @@ impl Kubelet {
         // A lagging watch costs only the journal's order, so it must not hold up the controller's call for long.
         let _ = wait::until("the watches catch up", Duration::from_secs(2), caught_up).await;
 
-        let lost = object.is_none() || self.health(node) == Health::Unreachable;
-        Ok(pods.into_iter().filter(|pod| is_evictable(pod, lost)).collect())
+        let unreachable = self.health(node) == Health::Unreachable;
+        Ok(pods.into_iter().filter(|pod| is_evictable(pod, unreachable)).collect())
     }
 }
 
-/// `lost` says that the pod's Node is unreachable or deleted.
-fn is_evictable(pod: &Pod, lost: bool) -> bool {
+fn is_evictable(pod: &Pod, unreachable: bool) -> bool {
     let mirror = pod.annotations().contains_key("kubernetes.io/config.mirror");
     let daemon = pod.owner_references().iter().any(|owner| owner.kind == "DaemonSet");
-    let given_up = awaited_until(pod, lost).is_some_and(|limit| limit <= Timestamp::now());
+    let given_up = awaited_until(pod, unreachable).is_some_and(|limit| limit <= Timestamp::now());
     !(mirror || daemon || is_finished(pod) || given_up)
 }
 
-fn awaited_until(pod: &Pod, lost: bool) -> Option<Timestamp> {
+fn awaited_until(pod: &Pod, unreachable: bool) -> Option<Timestamp> {
     let due = pod.metadata.deletion_timestamp.as_ref()?.0;
     let began = due - SignedDuration::from_secs(pod.metadata.deletion_grace_period_seconds.unwrap_or_default());
-    Some(if lost { due.min(began + STUCK_AFTER) } else { due + STUCK_AFTER })
+    Some(if unreachable { due.min(began + STUCK_AFTER) } else { due + STUCK_AFTER })
 }

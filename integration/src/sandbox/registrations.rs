@@ -50,7 +50,7 @@ impl Sandbox {
         // EC2 and Kubernetes keep whole seconds, in which the death, the launch and the boot must differ.
         next_second().await;
         let launch_time = Timestamp::now();
-        let new = Instance { private_ip, private_dns_name, zone, tags, group, launch_time, ..Instance::default() };
+        let new = Instance { zone, launch_time, private_dns_name, private_ip, tags, group, ..Instance::default() };
         Ok(Worker { name: old.name.clone(), instance: self.aws.add_instance(new) })
     }
 

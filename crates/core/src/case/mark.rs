@@ -132,9 +132,9 @@ impl Case {
                 writer.error.take_if(|_| part.is_none());
                 // Versions are not compared here: after a restore of etcd they run backwards.
                 if *known == base {
-                    self.adopt_node(&node, now)
+                    self.adopt_node(&node, now);
                 } else {
-                    self.see_node(&node, now)
+                    self.see_node(&node, now);
                 }
                 if self.nodes.named(&base.name).is_some_and(|entry| self.patch(entry, None).is_none())
                     && let Some(Entry { writer, .. }) = self.nodes.get_mut(&base.uid)

@@ -9,7 +9,7 @@
 //! | Find its Nodes, and whether the instance is ours | `resolve`, `nodes` |
 //! | Merge notices into reasons, open and end them | `review` |
 //! | Replace and terminate the instance, as its policy directs | `retire` |
-//! | Evict the pods | `drain`, as `progress` directs |
+//! | Evict the pods | `drain`, as `progress` and `urgency` direct |
 //! | Keep hooks alive and complete them | `hooks` |
 //! | Write marks and record on the Nodes | `mark` |
 //! | Let go of the messages | `settle` |
@@ -25,6 +25,8 @@ mod retire;
 mod review;
 mod settle;
 mod turn;
+mod urgency;
+mod worker;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -36,10 +38,10 @@ use self::{
     hooks::{HookCall, Launch},
     mark::Sent,
     nodes::Nodes,
-    progress::Worker,
     resolve::{Arrival, Resolver},
     retire::Retiring,
     turn::Turn,
+    worker::Worker,
 };
 use crate::{Config, Event, Facts, Hook, InstanceId, Node, Record, Stage, TimeExt, policy::Handling};
 

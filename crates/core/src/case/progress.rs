@@ -1,66 +1,15 @@
-//! When a drain runs, how pressing it is, and what is said about how it goes.
-
-use std::time::Duration;
+//! When a drain runs, and what is said about how it goes.
 
 use jiff::Timestamp;
 
 use super::{
     Case, Effect, Lane, Priority, Report,
-    drain::{Conditions, Deadline, Drain, Purpose, Scope, Survey},
+    drain::{Drain, Purpose, Scope, Survey},
     mark::Cordon,
     turn::Turn,
+    urgency::LAST_CALL,
 };
-use crate::{Cause, Event, Heartbeats, Node, Outcome, Reason, Stage, TimeExt};
-
-/// With less time than this left, no drain can wait.
-const LAST_CALL: Duration = Duration::from_secs(120);
-/// The time that a new controller pod is given to start before a deadline.
-const HANDOVER: Duration = Duration::from_secs(60);
-
-/// The case's claim on one of the workers that bound patient drains.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub(super) enum Worker {
-    #[default]
-    None,
-    Awaited {
-        since: Timestamp,
-    },
-    Held {
-        since: Timestamp,
-        waited: Duration,
-    },
-    /// Given back early, since the case only waits.
-    Returned,
-}
-
-impl Worker {
-    pub fn granted(&mut self, now: Timestamp) {
-        if let Self::Awaited { since } = *self {
-            *self = Self::Held { since: now, waited: now.elapsed_since(since) };
-        }
-    }
-
-    /// Returns whether the drain may go ahead.
-    fn claim(&mut self, needed: bool, turn: &mut Turn) -> bool {
-        if needed != (*self != Self::None) {
-            if *self != Self::Returned {
-                turn.emit(if needed { Effect::AwaitWorker } else { Effect::FreeWorker });
-            }
-            *self = if needed { Self::Awaited { since: turn.now } } else { Self::None };
-        }
-        !matches!(self, Self::Awaited { .. })
-    }
-
-    /// A drain keeps its worker only for a while, or a few that are stuck would starve all others for good.
-    fn give_back_if_idle(&mut self, survey: &Survey, limit: Duration, turn: &mut Turn) {
-        if let Self::Held { since, .. } = *self
-            && (survey.is_drained() || turn.due(since.plus(limit)))
-        {
-            turn.emit(Effect::FreeWorker);
-            *self = Self::Returned;
-        }
-    }
-}
+use crate::{Outcome, Stage, TimeExt};
 
 impl Case {
     /// Moves the drain on. Returns whether there is nothing more to wait for before the instance goes.
@@ -91,7 +40,8 @@ impl Case {
         } else {
             !self.seeks_orphans(turn)
         };
-        let drained = survey.as_ref().map_or(without_drain, |survey| survey.is_drained() && cordon != Cordon::Slow);
+        let cordon_may_land = cordon == Cordon::Slow && self.complete_by().is_none_or(|last| !turn.due(last));
+        let drained = survey.as_ref().map_or(without_drain, |survey| survey.is_drained() && !cordon_may_land);
         let finished = (drained && survey.as_ref().is_none_or(Survey::is_finished)) || self.is_forced_out();
         let obstacle = match &survey {
             _ if !open => self.retiring.waiting_for.clone(),
@@ -124,10 +74,11 @@ impl Case {
     /// that nothing waited for are answered.
     fn is_kept_empty(&self) -> bool {
         let drained = self.record.reported.contains(&Outcome::Drained) && self.nodes.newest().is_some();
-        drained && (self.may_get_doomed_pods() || self.drain.as_ref().is_some_and(Drain::evicts_finished_pods))
+        drained && (self.endangers_pods() || self.drain.as_ref().is_some_and(Drain::evicts_finished_pods))
     }
 
-    fn may_get_doomed_pods(&self) -> bool {
+    /// Whether a pod that landed now would be lost with the instance.
+    fn endangers_pods(&self) -> bool {
         self.is_doomed() && !self.resolver.is_off() && !self.config.cordon_only
     }
 
@@ -153,8 +104,8 @@ impl Case {
         let mut survey = None;
         match purpose {
             Purpose::Empty => survey = Some(drain.advance(&conditions, turn)),
-            Purpose::KeepEmpty if self.may_get_doomed_pods() && drain.has_new_pod(&conditions, turn) => {
-                self.reopen(turn)
+            Purpose::KeepEmpty if self.endangers_pods() && drain.has_new_pod(&conditions, turn) => {
+                self.reopen(turn);
             }
             Purpose::CallOff if drain.call_off(priority, turn) => {
                 self.record.detached_pods = false;
@@ -164,43 +115,6 @@ impl Case {
         }
         self.drain = Some(drain);
         survey.inspect(|survey| self.note_progress(survey, turn.now))
-    }
-
-    fn conditions(&self, hosts_controller: bool, priority: Priority, turn: &mut Turn) -> Conditions<'_> {
-        let open = || self.record.at(Stage::Open);
-        let doomed = || open().filter(|reason| reason.event.cause.is_unavoidable());
-        let retiring = open().find(|reason| reason.event.cause.retirement().is_some());
-        let forced = retiring.filter(|_| self.retiring.is_forced()).and_then(Deadline::of);
-        let loss = doomed().filter_map(Deadline::of).chain(forced).min();
-        // Nobody needs such a node gone: its policy halts or backs out instead.
-        let voluntary = retiring.is_some() && open().count() == 1 && !self.retiring.is_forced();
-        // The controller's own pod goes after all else, or while a successor still has time to start.
-        let leave_now = hosts_controller
-            && (open().next().is_none() || loss.is_some_and(|loss| turn.due(loss.less(HANDOVER))))
-            && self.is_written();
-        let notes_detached = |node: &Node| node.stored.record().is_some_and(|stored| stored.detached_pods);
-        Conditions {
-            config: &self.config,
-            nodes: &self.nodes,
-            priority,
-            marked: self.record.marked.unwrap_or(turn.now),
-            began: priority.since,
-            queued: if let Worker::Held { waited, .. } = self.worker { waited } else { Duration::ZERO },
-            emptied: self.record.emptied,
-            deadline: open().filter_map(Deadline::of).min(),
-            loss,
-            stop_by: if self.config.stop_before_deadline { loss } else { forced },
-            protection_limit: if voluntary { Some(Duration::MAX) } else { self.config.do_not_disrupt_timeout },
-            doomed: doomed().next().is_some() || retiring.is_some(),
-            hook_owed: retiring.is_some() || open().any(|reason| self.owes_hook(reason)),
-            off: self.resolver.is_off(),
-            had_volumes: self.record.volumes,
-            // A pod of a node that is doomed is never given back, so no record is needed to find it.
-            may_detach: self.nodes.registered().all(|entry| {
-                notes_detached(&entry.node) || (entry.writer.error.is_some() && doomed().next().is_some())
-            }),
-            leave_now,
-        }
     }
 
     /// Records what a new process could not tell from the pods that are left.
@@ -216,29 +130,6 @@ impl Case {
             record.emptied = None;
         }
         record.finished.take_if(|_| survey.has_found_work());
-    }
-
-    pub(super) fn priority(&self, turn: &mut Turn) -> Priority {
-        let open = || self.record.at(Stage::Open);
-        Priority {
-            lane: if open().all(|reason| self.can_wait(reason, turn)) { Lane::Patient } else { Lane::Urgent },
-            deadline: open().filter_map(|reason| reason.event.deadline).min().unwrap_or(Timestamp::MAX),
-            since: open().map(|reason| reason.since).min().unwrap_or(turn.now),
-        }
-    }
-
-    fn can_wait(&self, reason: &Reason, turn: &mut Turn) -> bool {
-        let patient = match &reason.event.cause {
-            Cause::TerminateHook(hook) => {
-                let goes_on = |schedule: Heartbeats| !turn.due(reason.event.sent.plus(schedule.until));
-                self.is_kept_alive(hook) && self.config.heartbeats.is_some_and(goes_on)
-            }
-            // Its hook is still to begin, and will be kept alive.
-            Cause::ScaleIn => reason.event.id.starts_with(Event::SWEPT_EARLY) && self.config.heartbeats.is_some(),
-            cause => !cause.is_unavoidable(),
-        };
-        let needed = self.config.overdue_after.unwrap_or_default().max(LAST_CALL);
-        patient && reason.event.deadline.is_none_or(|deadline| !turn.due(deadline.minus(needed)))
     }
 
     fn announce_outcomes(&mut self, drained: bool, survey: Option<&Survey>, turn: &mut Turn) {

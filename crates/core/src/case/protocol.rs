@@ -15,6 +15,7 @@ pub struct Ticket(pub u64);
 
 /// Something observed.
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "each is handed over at once, and most are the large one")]
 pub enum Input {
     /// A notice, with a ticket if a message waits on it.
     Notice(Notice, Option<Ticket>),

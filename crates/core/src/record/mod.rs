@@ -2,7 +2,7 @@
 
 mod unknown;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
@@ -55,7 +55,7 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub reported: BTreeSet<Outcome>,
     #[serde(skip)]
-    unknown: Unknown,
+    unknown: Arc<Unknown>,
 }
 
 impl Serialize for Record {
@@ -133,7 +133,7 @@ impl Record {
             detached_pods: false,
             waiting_for: None,
             reported: BTreeSet::new(),
-            unknown: Unknown::default(),
+            unknown: Arc::default(),
         }
     }
 
@@ -142,7 +142,7 @@ impl Record {
         let record = Self::deserialize(&json)?;
         unknown.note_fields(&json, &record.known_part()?);
         unknown.check_size()?;
-        Ok(Self { unknown, ..record })
+        Ok(Self { unknown: Arc::new(unknown), ..record })
     }
 
     fn known_part(&self) -> serde_json::Result<Value> {
@@ -204,8 +204,8 @@ impl Record {
             Some(stored) if stored.unknown_reason().is_some() && !self.holds() => {
                 Self { reasons: self.reasons, changes: self.changes, ..stored.clone() }
             }
-            Some(stored) if stored.marked == self.marked => Self { unknown: stored.unknown.clone(), ..self },
-            Some(stored) => Self { unknown: stored.unknown.without_outcomes(), ..self },
+            Some(stored) if stored.marked == self.marked => Self { unknown: Arc::clone(&stored.unknown), ..self },
+            Some(stored) => Self { unknown: Arc::new(stored.unknown.without_outcomes()), ..self },
         }
     }
 

@@ -179,7 +179,9 @@ impl Cases {
         }
         drop(open);
         let waiting = self.backlog.lock().take(instance);
-        waiting.into_iter().for_each(|(notice, claim)| self.tell(instance, Mail::Notice(notice, Some(claim))));
+        for (notice, claim) in waiting {
+            self.tell(instance, Mail::Notice(notice, Some(claim)));
+        }
     }
 
     /// Closes a case, unless it has mail. Both happen under one lock, so no mail is lost.

@@ -69,7 +69,9 @@ impl Inventory {
     /// Asks EC2 about up to [`Instances::BATCH`] instances, with an answer for each.
     pub async fn describe(&self, ids: &[InstanceId]) -> Answer<Vec<Described>> {
         let found = self.instances.describe(ids).await?;
-        found.iter().for_each(|(instance, facts)| self.learn(instance, facts));
+        for (instance, facts) in &found {
+            self.learn(instance, facts);
+        }
         let is_gone = |id: &&InstanceId| found.get(*id).is_none_or(|facts| facts.state.is_final());
         let left: Vec<_> = ids.iter().filter(is_gone).flat_map(|id| self.index.nodes(id)).collect();
         // A policy that forbids the question must not stop every drain of a dead instance.

@@ -73,7 +73,9 @@ impl Search {
         if nodes.iter().any(is_sure) {
             nodes.retain(is_sure);
         }
-        nodes.iter().for_each(|node| self.inventory.assign(node, id));
+        for node in &nodes {
+            self.inventory.assign(node, id);
+        }
         nodes.into_iter().max_by_key(|node| node.created).cloned()
     }
 }

@@ -174,7 +174,7 @@ impl Task {
                 self.call(async move { Input::Searched(context.lookups.search.ask((instance, facts)).await) });
             }
             Effect::FindOrphans(facts) => {
-                self.call(async move { Input::Orphans(context.orphans(&instance, &facts).await) })
+                self.call(async move { Input::Orphans(context.orphans(&instance, &facts).await) });
             }
             Effect::CheckGroup(group) => {
                 self.call(async move { Input::GroupChecked(context.owns_group(&group).await) });

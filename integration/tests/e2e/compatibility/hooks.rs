@@ -105,8 +105,8 @@ async fn the_completion_delay_follows_the_drain_and_holds_no_worker() -> Result<
     vacate.terminate().await?;
     assert_eq!(sandbox.aws.calls("autoscaling:CompleteLifecycleAction"), 0);
 
-    let restarted = sandbox.journal.now();
     let _vacate = delayed("2").start().await?;
-    assert!(sandbox.wait_hook_completed(&first).await?.at >= restarted + Duration::from_secs(2));
+    let evicted = sandbox.wait_evicted("a").await?.at;
+    assert!(sandbox.wait_hook_completed(&first).await?.at >= evicted + Duration::from_secs(2));
     sandbox.expect_vacated(&second).await
 }

@@ -16,13 +16,14 @@ async fn expect_drain_without_marks(verdict: Option<Verdict>) -> Result<()> {
         Some(verdict) => sandbox.add_webhook("nodes", verdict),
         None => sandbox.add_webhook("nodes", Verdict::Allow).refuses_connections(),
     };
-    webhook.only_for_controller().timeout_seconds(30).await?;
+    webhook.only_for_controller().timeout_seconds(15).await?;
     let _vacate = sandbox.controller().start().await?;
 
     sandbox.aws.scale_in(&node.instance);
 
+    // The hook waits for the answer to a cordon that may yet land.
+    sandbox.wait_evicted("web").await?;
     sandbox.expect_hook_after_pods(&node).await?;
-    assert_eq!(sandbox.journal.evicted(), ["web"]);
     assert!(!sandbox.is_cordoned(&node).await?);
     Ok(())
 }

@@ -4,7 +4,8 @@ use kube::api::DeleteParams;
 use vacate_sandbox::{Event, Health, Result, Sandbox};
 
 #[tokio::test]
-async fn a_terminating_pod_counts_for_a_minute_after_its_grace_period_and_for_less_on_a_lost_node() -> Result<()> {
+async fn a_terminating_pod_counts_for_a_minute_after_its_grace_period_and_for_less_on_an_unreachable_node() -> Result<()>
+{
     let sandbox = Sandbox::start().await?;
     let node = sandbox.add_node().await?;
     for (pod, grace, deleted_ago) in [("fresh", 3600, 0), ("late", 1, 2), ("long", 3600, 61), ("stuck", 1, 62)] {
@@ -15,9 +16,8 @@ async fn a_terminating_pod_counts_for_a_minute_after_its_grace_period_and_for_le
     assert_eq!(sandbox.pods_left(&node).await?, ["fresh", "late", "long"]);
 
     let deleted = sandbox.delete_node(&node).await?;
-    assert_eq!(sandbox.pods_left(&node).await?, ["fresh"]);
-    deleted.register_again().await?;
     assert_eq!(sandbox.pods_left(&node).await?, ["fresh", "late", "long"]);
+    deleted.register_again().await?;
     sandbox.set_health(&node, Health::Unreachable).await?;
     assert_eq!(sandbox.pods_left(&node).await?, ["fresh"]);
     Ok(())

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// What is left over before a deadline, for calls to be made and signals delivered.
-pub(super) const MARGIN: Duration = Duration::from_secs(5);
+pub(in crate::case) const MARGIN: Duration = Duration::from_secs(5);
 /// A pod that has not stopped this long after it should have is stuck.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
 
@@ -37,6 +37,8 @@ pub(in crate::case) struct Conditions<'a> {
     pub loss: Option<Deadline>,
     /// The deadline before which pods are deleted despite their budgets, if that is allowed.
     pub stop_by: Option<Deadline>,
+    /// The last moment to be finished, if an owed hook is to be completed in time.
+    pub complete_by: Option<Timestamp>,
     /// How long protected pods are waited for, if at all.
     pub protection_limit: Option<Duration>,
     /// Nothing can prevent the instance's loss, whether or not its time is known.
@@ -97,9 +99,7 @@ impl Conditions<'_> {
         } else {
             (deletion, deletion.plus(STUCK_AFTER))
         };
-        let for_hook =
-            self.loss.filter(|_| self.hook_owed).map(|loss| loss.less(MARGIN + self.config.completion_delay));
-        for_hook.map_or(latest, |for_hook| for_hook.clamp(earliest, latest))
+        self.complete_by.map_or(latest, |complete_by| complete_by.clamp(earliest, latest))
     }
 
     /// Whether the instance is about to go, at a time that nothing tells.

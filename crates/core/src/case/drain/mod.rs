@@ -24,7 +24,7 @@ use std::{
 use jiff::Timestamp;
 
 pub(super) use self::{
-    conditions::{Conditions, Deadline},
+    conditions::{Conditions, Deadline, MARGIN},
     survey::Survey,
 };
 use self::{

@@ -1,0 +1,53 @@
+//! The bound on drains that can wait.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Effect, drain::Survey, turn::Turn};
+use crate::TimeExt;
+
+/// The case's claim on one of the workers that bound patient drains.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(super) enum Worker {
+    #[default]
+    None,
+    Awaited {
+        since: Timestamp,
+    },
+    Held {
+        since: Timestamp,
+        waited: Duration,
+    },
+    /// Given back early, since the case only waits.
+    Returned,
+}
+
+impl Worker {
+    pub fn granted(&mut self, now: Timestamp) {
+        if let Self::Awaited { since } = *self {
+            *self = Self::Held { since: now, waited: now.elapsed_since(since) };
+        }
+    }
+
+    /// Returns whether the drain may go ahead.
+    pub fn claim(&mut self, needed: bool, turn: &mut Turn) -> bool {
+        if needed != (*self != Self::None) {
+            if *self != Self::Returned {
+                turn.emit(if needed { Effect::AwaitWorker } else { Effect::FreeWorker });
+            }
+            *self = if needed { Self::Awaited { since: turn.now } } else { Self::None };
+        }
+        !matches!(self, Self::Awaited { .. })
+    }
+
+    /// A drain keeps its worker only for a while, or a few that are stuck would starve all others for good.
+    pub fn give_back_if_idle(&mut self, survey: &Survey, limit: Duration, turn: &mut Turn) {
+        if let Self::Held { since, .. } = *self
+            && (survey.is_drained() || turn.due(since.plus(limit)))
+        {
+            turn.emit(Effect::FreeWorker);
+            *self = Self::Returned;
+        }
+    }
+}
