@@ -168,7 +168,7 @@ pub struct HookFlags {
     /// Terminate hooks to complete even if their message is lost, besides those seen on the queue; comma-separated
     #[arg(long, env, value_name = "NAMES", value_delimiter = ',')]
     pub lifecycle_hook_names: Vec<String>,
-    /// How often to look for scale-ins whose message was lost; 0 for never
+    /// How often to look for scale-ins whose message has not come; 0 for never
     #[arg(long, env, value_name = "DURATION", default_value = "1m", value_parser = duration)]
     pub sweep_interval: Duration,
 }
