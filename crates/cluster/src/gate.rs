@@ -59,6 +59,7 @@ struct State {
     /// The serial number keeps equals in the order of their arrival.
     waiting: BTreeMap<(Priority, u64), (oneshot::Sender<Permit>, Neighbours)>,
     serial: u64,
+    last_lane: Lane,
     rate_limit: Option<RateLimit>,
     /// When the rate limit's budget will be whole again.
     refilled: Instant,
@@ -74,7 +75,17 @@ impl Gate {
     pub fn new(rate_limit: Option<RateLimit>) -> Self {
         let now = Instant::now();
         let (in_flight, shares, waiting, serial, alarm) = Default::default();
-        let state = State { in_flight, shares, waiting, serial, rate_limit, refilled: now, closed_until: now, alarm };
+        let state = State {
+            in_flight,
+            shares,
+            waiting,
+            serial,
+            last_lane: Lane::Mark,
+            rate_limit,
+            refilled: now,
+            closed_until: now,
+            alarm,
+        };
         Self(Arc::new(Mutex::new(state)))
     }
 
@@ -112,7 +123,7 @@ impl Gate {
 
     fn next(&self) -> Option<(oneshot::Sender<Permit>, u64)> {
         let mut state = self.0.lock();
-        let key = state.first_with_room()?;
+        let key = state.choose()?;
         let (now, opens) = (Instant::now(), state.opens_for(key.0.lane));
         if opens > now {
             if state.alarm.is_none_or(|alarm| alarm > opens) {
@@ -133,6 +144,7 @@ impl Gate {
         }
         let (waiter, neighbours) = state.waiting.remove(&key)?;
         neighbours.0.iter().for_each(|name| *state.shares.entry(*name).or_default() += 1);
+        state.last_lane = key.0.lane;
         state.serial += 1;
         let serial = state.serial;
         state.in_flight.insert(serial, (now, neighbours));
@@ -141,14 +153,22 @@ impl Gate {
 }
 
 impl State {
-    /// The most pressing waiter whose neighbours have left room for it.
-    fn first_with_room(&mut self) -> Option<(Priority, u64)> {
+    /// The waiter to go next. Retries, which have no end, take turns with patient work.
+    fn choose(&mut self) -> Option<(Priority, u64)> {
+        let first = self.first_with_room(Lane::Mark)?;
+        let gives_way = first.0.lane == Lane::Retry && self.last_lane == Lane::Retry;
+        let patient = gives_way.then(|| self.first_with_room(Lane::Patient)).flatten();
+        patient.filter(|key| key.0.lane == Lane::Patient).or(Some(first))
+    }
+
+    /// The most pressing waiter, from this lane on, whose neighbours have left room for it.
+    fn first_with_room(&mut self, lane: Lane) -> Option<(Priority, u64)> {
         let room = SHARE * (IN_FLIGHT - self.in_flight.len());
         loop {
             let taken =
                 |neighbours: &Neighbours| neighbours.0.iter().filter_map(|it| self.shares.get(it)).sum::<usize>();
-            let (&key, (waiter, _)) =
-                self.waiting.iter().find(|(_, (waiter, them))| waiter.is_closed() || taken(them) < room)?;
+            let mut waiting = self.waiting.range((Priority::from(lane), 0)..);
+            let (&key, (waiter, _)) = waiting.find(|(_, (waiter, them))| waiter.is_closed() || taken(them) < room)?;
             if !waiter.is_closed() {
                 return Some(key);
             }

@@ -35,7 +35,7 @@ pub(crate) fn read<T>(method: &Method, path: &str, code: StatusCode, body: &[u8]
     Err(Failure::new(kind, message))
 }
 
-const SEVERAL_BUDGETS: &str = "more than one PodDisruptionBudget";
+pub(crate) const SEVERAL_BUDGETS: &str = "more than one PodDisruptionBudget";
 
 /// What refused an eviction, in words that are the same for all pods behind it. None if it was not a budget.
 pub(crate) fn budget_name(refusal: &str) -> Option<&str> {

@@ -3,6 +3,8 @@
 //! Evictions under one `PodDisruptionBudget` conflict on its status, and each loser sleeps half a second in the server.
 //! So those of one controller take turns. Once a budget has refused one, all pods that are known to be behind it share
 //! a queue: only the first asks again, the others are given its answer, and the first has the earliest deadline.
+//! A budget can stop covering a pod, so now and then another asks too, just after a refusal, when there is no allowance
+//! for it to take.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -22,12 +24,17 @@ use vacate_core::{
     case::{Eviction, Lane, Priority},
 };
 
-use crate::{gate::SLOW, refusal::budget_name};
+use crate::{
+    gate::SLOW,
+    refusal::{SEVERAL_BUDGETS, budget_name},
+};
 
 /// How long a pod waits to ask for itself, before it is given its budget's last refusal.
 const PATIENCE: Duration = Duration::from_secs(1);
 /// The pause after a budget's first refusal. It doubles with each further one, a little below a drain's own.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
+/// How long pods are taken to be behind a budget without asking for themselves.
+const TRUST: Duration = Duration::from_secs(10);
 /// A queue that is not used for this long is forgotten.
 const IDLE: Duration = Duration::from_secs(30);
 
@@ -37,11 +44,17 @@ pub(crate) struct Turns(Arc<Mutex<State>>);
 #[derive(Default)]
 struct State {
     queues: HashMap<u64, Queue>,
-    /// The queue of the budget that has refused pods of each likeness, and when one last used it.
-    budgets: HashMap<u64, (u64, Instant)>,
+    /// By the likeness of the pods that it has refused.
+    budgets: HashMap<u64, Budget>,
     hasher: RandomState,
     serial: u64,
     swept: Option<Instant>,
+}
+
+struct Budget {
+    queue: u64,
+    refused: Instant,
+    used: Instant,
 }
 
 /// Less is sooner. Those that can wait come after those that cannot.
@@ -49,7 +62,10 @@ type Rank = (bool, Timestamp);
 type Place = (Rank, Timestamp, u64);
 
 struct Queue {
-    waiting: BTreeMap<Place, Arc<Notify>>,
+    /// Each with its likeness.
+    waiting: BTreeMap<Place, (u64, Arc<Notify>)>,
+    /// The one that may ask out of turn, to learn whether it is still behind this budget.
+    recheck: Option<Place>,
     /// When each turn that is still going began, by serial number.
     turns: BTreeMap<u64, Instant>,
     /// By UID: pods that were refused, and until when their place is kept.
@@ -59,6 +75,8 @@ struct Queue {
     last_turn: Instant,
     /// Since when pods have been going through without a break.
     busy_since: Instant,
+    /// How many of those had no controller.
+    ownerless: usize,
 }
 
 /// A pod's place in a queue, and then its turn. Both end when it is dropped.
@@ -66,13 +84,16 @@ pub(crate) struct Turn {
     turns: Turns,
     queue: u64,
     place: Place,
+    is_recheck: bool,
 }
 
 impl Turns {
     /// Waits until the pod's eviction is to be sent, or returns the refusal that it would get.
     pub async fn take(&self, pod: &Pod, priority: Priority) -> Result<Turn, String> {
         let (rank, woken) = ((priority.lane >= Lane::Patient, priority.deadline), Arc::new(Notify::new()));
-        let patience_ends = Instant::now() + PATIENCE;
+        // One that is due to ask for itself must be there when the next refusal comes.
+        let stays = rank.0 && self.0.lock().is_due_recheck(pod);
+        let patience_ends = Instant::now() + PATIENCE + if stays { longest_pause(rank) } else { Duration::ZERO };
         let mut turn = self.join(pod, rank, priority.since, &woken);
         loop {
             let until = {
@@ -84,7 +105,8 @@ impl Turns {
                 }
                 let queue = state.queue(turn.queue);
                 let opens = queue.opens_for(turn.place, now);
-                if opens.is_some_and(|opens| opens <= now) {
+                turn.is_recheck = queue.recheck.take_if(|place| *place == turn.place).is_some();
+                if turn.is_recheck || opens.is_some_and(|opens| opens <= now) {
                     queue.begin(turn.place, now);
                     return Ok(turn);
                 }
@@ -103,14 +125,14 @@ impl Turns {
         let (now, mut state) = (Instant::now(), self.0.lock());
         state.sweep(now);
         state.serial += 1;
-        let (key, place) = (state.queue_of(pod), (rank, since, state.serial));
+        let (key, likeness, place) = (state.queue_of(pod), state.likeness(pod), (rank, since, state.serial));
         let queue = state.queue(key);
         if queue.is_unused() {
-            queue.busy_since = now;
+            (queue.busy_since, queue.ownerless) = (now, 0);
         }
         queue.returning.remove(&pod.uid);
-        queue.waiting.insert(place, Arc::clone(woken));
-        Turn { turns: self.clone(), queue: key, place }
+        queue.waiting.insert(place, (likeness, Arc::clone(woken)));
+        Turn { turns: self.clone(), queue: key, place, is_recheck: false }
     }
 }
 
@@ -118,21 +140,36 @@ impl Turn {
     pub fn end(self, pod: &Pod, answer: &Eviction) {
         let (now, mut state) = (Instant::now(), self.turns.0.lock());
         let refused = if let Eviction::Budget(why) = answer { budget_name(why).map(|name| (name, why)) } else { None };
+        let likeness = state.likeness(pod);
         let Some((name, why)) = refused else {
+            if self.is_recheck {
+                state.budgets.remove(&likeness);
+                return;
+            }
             let queue = state.queue(self.queue);
+            // Such pods seldom share a budget, and queue only so that a refusal would reach them all.
+            queue.ownerless += usize::from(pod.owner.is_none() && *answer == Eviction::Accepted);
             if queue.refusal.take().is_some() {
-                queue.busy_since = now;
+                (queue.busy_since, queue.ownerless) = (now, 0);
             }
             return;
         };
         // A budget may let pods go that are not Ready while it holds the others.
-        let key = state.hasher.hash_one((&pod.namespace, name, pod.ready, pod.pending));
-        let likeness = state.likeness(pod);
-        state.budgets.insert(likeness, (key, now));
+        let key = state.hasher.hash_one((
+            &pod.namespace,
+            name,
+            pod.ready,
+            pod.pending,
+            (name == SEVERAL_BUDGETS).then_some(likeness),
+        ));
+        state.budgets.insert(likeness, Budget { queue: key, refused: now, used: now });
         let queue = state.queue(key);
         let in_a_row = queue.refusal.take().map_or(0, |(_, count)| count.saturating_add(1));
         queue.refusal = Some((why.clone(), in_a_row));
         queue.keep_place(pod, self.place.0, now);
+        if !self.is_recheck {
+            state.recheck(key);
+        }
     }
 }
 
@@ -157,26 +194,54 @@ impl State {
         match (self.budgets.get_mut(&likeness), &pod.owner) {
             // No budget holds these.
             _ if pod.finished || pod.pending => self.hasher.hash_one(&pod.uid),
-            (Some((queue, used)), _) => {
-                *used = Instant::now();
-                *queue
+            (Some(budget), _) => {
+                budget.used = Instant::now();
+                budget.queue
             }
             (None, Some(owner)) => self.hasher.hash_one(&owner.uid),
             (None, None) => likeness,
         }
     }
 
+    fn is_due_recheck(&self, pod: &Pod) -> bool {
+        self.budgets.get(&self.likeness(pod)).is_some_and(|budget| budget.refused.elapsed() > TRUST)
+    }
+
+    /// Lets the waiting pod ask whose likeness was refused longest ago.
+    fn recheck(&mut self, key: u64) {
+        let Some(queue) = self.queues.get_mut(&key) else { return };
+        let waiting = queue
+            .waiting
+            .iter()
+            .filter_map(|(place, (likeness, woken))| Some((self.budgets.get(likeness)?.refused, place, woken)));
+        if let Some((_, place, woken)) =
+            waiting.min_by_key(|(refused, ..)| *refused).filter(|(refused, ..)| refused.elapsed() > TRUST)
+        {
+            queue.recheck = Some(*place);
+            woken.notify_one();
+        }
+    }
+
     fn queue(&mut self, key: u64) -> &mut Queue {
         self.queues.entry(key).or_insert_with(|| {
-            let (waiting, turns, returning, refusal) = Default::default();
-            Queue { waiting, turns, returning, refusal, last_turn: Instant::now(), busy_since: Instant::now() }
+            let (waiting, recheck, turns, returning, refusal, ownerless) = Default::default();
+            Queue {
+                waiting,
+                recheck,
+                turns,
+                returning,
+                refusal,
+                ownerless,
+                last_turn: Instant::now(),
+                busy_since: Instant::now(),
+            }
         })
     }
 
     fn sweep(&mut self, now: Instant) {
         if self.swept.is_none_or(|swept| swept + PATIENCE <= now) {
             self.swept = Some(now);
-            self.budgets.retain(|_, (_, used)| *used + IDLE > now);
+            self.budgets.retain(|_, budget| budget.used + IDLE > now);
             self.queues.retain(|_, queue| {
                 queue.returning.retain(|_, (_, until)| *until > now);
                 !queue.is_unused() || !queue.returning.is_empty()
@@ -199,7 +264,7 @@ impl Queue {
             self.last_turn + pause.min(longest_pause(place.0) * 9 / 10)
         } else {
             // Twice as many go together with each second, or a slow webhook would serialise the drain.
-            let together = 1 << (now - self.busy_since).as_secs().min(8);
+            let together = (1 << (now - self.busy_since).as_secs().min(8)) + self.ownerless;
             let mut began: Vec<_> = self.turns.values().copied().collect();
             began.sort_unstable();
             began.iter().nth_back(together - 1).map_or(now, |began| *began + SLOW)
@@ -220,7 +285,7 @@ impl Queue {
     }
 
     fn wake_first(&self) {
-        self.waiting.first_key_value().into_iter().for_each(|(_, woken)| woken.notify_one());
+        self.waiting.first_key_value().into_iter().for_each(|(_, (_, woken))| woken.notify_one());
     }
 }
 

@@ -152,15 +152,17 @@ impl Node {
         self.name.split('.').next().unwrap_or(&self.name)
     }
 
-    /// Whether a live instance has taken over this Node from one that is gone.
+    /// Whether a live instance has taken over this Node from one that is gone, and of which EC2 last said `former`.
     ///
     /// A kubelet that finds a Node of its own name uses it, and the provider id cannot change. The name alone is not
-    /// enough, as the address may have gone to an instance that never joins this cluster.
-    pub fn is_taken_over_by(&self, facts: &Facts) -> bool {
-        let reported_since = |launched: Timestamp| self.heartbeat.map(|at| at.plus(CLOCK_SLACK) >= launched);
-        facts.host() == Some(self.host())
-            && facts.membership != Membership::Foreign
-            && facts.launched.and_then(reported_since).unwrap_or_else(|| self.is_ready())
+    /// enough: the address may have gone to an instance that never joins this cluster, and other VPCs have it too.
+    pub fn is_taken_over_by(&self, facts: &Facts, former: Option<&Facts>) -> bool {
+        let Some(launched) = facts.launched else { return false };
+        // A Node that was restored from a backup is younger than both instances.
+        let came_later = launched.plus(CLOCK_SLACK) >= self.created
+            || former.and_then(|former| former.launched).map_or(self.is_ready() && facts.managed, |it| launched >= it);
+        let has_reported = self.heartbeat.map_or(self.is_ready(), |at| at.plus(CLOCK_SLACK) >= launched);
+        facts.host() == Some(self.host()) && facts.membership != Membership::Foreign && came_later && has_reported
     }
 
     pub(crate) fn is_ready(&self) -> bool {
@@ -189,16 +191,23 @@ mod tests {
     #[test]
     fn a_node_is_taken_over_only_by_an_instance_whose_kubelet_can_have_reported() {
         let at = |second| Timestamp::from_second(second).ok();
-        let node = Node { name: "ip-10-0-0-1.corp.example".into(), heartbeat: at(1000), ..Node::default() };
+        let node = Node {
+            name: "ip-10-0-0-1.corp.example".into(),
+            created: at(500).unwrap(),
+            heartbeat: at(1000),
+            ..Node::default()
+        };
+        let former = Facts { launched: at(400), ..Facts::default() };
         let facts = Facts { dns_name: Some("ip-10-0-0-1.ec2.internal".into()), launched: at(900), ..Facts::default() };
-        assert!(node.is_taken_over_by(&facts));
+        assert!(node.is_taken_over_by(&facts, Some(&former)) && node.is_taken_over_by(&facts, None));
         for other in [
+            Facts { launched: at(300), ..facts.clone() },
             Facts { launched: at(1100), ..facts.clone() },
             Facts { state: InstanceState::ShuttingDown, ..facts.clone() },
             Facts { membership: Membership::Foreign, ..facts.clone() },
             Facts { dns_name: Some("ip-10-0-0-12.ec2.internal".into()), ..facts.clone() },
         ] {
-            assert!(!node.is_taken_over_by(&other), "{other:?}");
+            assert!(!node.is_taken_over_by(&other, Some(&former)) && !node.is_taken_over_by(&other, None), "{other:?}");
         }
     }
 

@@ -81,7 +81,8 @@ impl Writer {
 impl Case {
     pub(super) fn mark(&mut self, turn: &mut Turn) {
         let mut due = Vec::new();
-        for entry in self.nodes.registered() {
+        // The oldest first, since its record is the one that a new process is sure to read.
+        for entry in self.nodes.registered().rev() {
             for (part, patch) in self.patches(entry) {
                 let failures = entry.writer.attempts.get(&part).map(Attempt::failures);
                 due.push((self.patch_priority(&patch, turn), failures, self.is_marked(entry), part, patch));
@@ -201,9 +202,10 @@ impl Case {
     }
 
     fn patch(&self, Entry { node, writer, .. }: &Entry, only: Option<Part>) -> Option<Patch> {
-        // The record of an instance that may have taken over the Node is not erased for nothing.
+        // A record that was not believed may still be true, and is not erased for nothing.
         let taken_over = |stored: &Record| stored.provider_instance.as_ref() == Some(&self.record.instance);
-        if !self.record.holds() && node.stored.record().is_some_and(taken_over) {
+        let unread = self.record.reasons.is_empty() && !self.is_trusted(node);
+        if unread || (!self.record.holds() && node.stored.record().is_some_and(taken_over)) {
             return None;
         }
         let out_of_service = match self.resolver.live_state() {

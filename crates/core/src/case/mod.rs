@@ -43,7 +43,7 @@ use self::{
     turn::Turn,
     worker::Worker,
 };
-use crate::{Config, Event, Facts, Hook, InstanceId, Node, Record, Stage, TimeExt, policy::Handling};
+use crate::{Config, Event, Facts, Hook, InstanceId, Node, Reason, Record, Stage, TimeExt, policy::Handling};
 
 /// How long a doomed instance without a Node is watched for one.
 const JOIN_WINDOW: Duration = Duration::from_secs(120);
@@ -55,8 +55,8 @@ pub struct Case {
     /// The record as it should be. The Node's copy may lag.
     record: Record,
     nodes: Nodes,
-    /// The instance had a Node here, and it was deleted.
-    node_vanished: bool,
+    /// When a Node of the instance was last seen deleted.
+    node_vanished: Option<Timestamp>,
     resolver: Resolver,
     /// Notices that are not yet known to be ours.
     inbox: Vec<Arrival>,
@@ -85,7 +85,7 @@ impl Case {
             config,
             record: Record::new(instance),
             nodes: Nodes::default(),
-            node_vanished: false,
+            node_vanished: None,
             resolver: Resolver::default(),
             inbox: Vec::new(),
             held: Vec::new(),
@@ -109,8 +109,8 @@ impl Case {
             Input::NodeReassigned(name) => self.nodes.remove(&name),
             Input::Orphans(answer) => self.orphans_found(answer),
             Input::Claimed => self.resolver.resume(now),
-            Input::Remembered(facts) => self.resolver.remember(facts),
-            Input::Described(answer) => self.resolver.described(answer),
+            Input::Remembered(facts) => self.learning_name(|resolver| resolver.remember(facts)),
+            Input::Described(answer) => self.learning_name(|resolver| resolver.described(answer)),
             Input::Searched(answer) => self.searched(answer, now),
             Input::GroupChecked(answer) => self.resolver.group_checked(answer),
             Input::Patched(answer) => self.patched(answer, now),
@@ -186,9 +186,11 @@ impl Case {
         if self.nodes.newest().is_some() {
             return self.record.reasons.is_empty() && self.is_written();
         }
-        // An instance can be doomed while it still boots. If its Node turns up in time, that must be marked too.
-        let may_join = !self.node_vanished && !self.resolver.is_gone();
+        // An instance can be doomed while it still boots, and a deleted Node can register again. One that turns up in
+        // time must be marked too.
+        let may_join = !self.resolver.is_gone();
+        let since = |reason: &Reason| self.node_vanished.map_or(reason.since, |vanished| vanished.max(reason.since));
         let mut awaited = self.record.at(Stage::Settled).filter(|reason| may_join && reason.event.deadline.is_some());
-        !self.record.any_at(Stage::Open) && awaited.all(|reason| turn.due(reason.since.plus(JOIN_WINDOW)))
+        !self.record.any_at(Stage::Open) && awaited.all(|reason| turn.due(since(reason).plus(JOIN_WINDOW)))
     }
 }

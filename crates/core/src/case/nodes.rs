@@ -7,8 +7,8 @@ use std::{cmp::Reverse, sync::Arc};
 
 use jiff::Timestamp;
 
-use super::{Case, mark, mark::Writer};
-use crate::{Node, Readiness, Record, marks::Part};
+use super::{Case, mark, mark::Writer, resolve::Resolver};
+use crate::{Facts, Node, Readiness, Record, marks::Part};
 
 /// Newest first, and no name twice.
 #[derive(Debug, Default)]
@@ -28,11 +28,11 @@ impl Nodes {
         self.registered().next().map(|entry| &entry.node)
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Entry> {
+    pub fn all(&self) -> impl DoubleEndedIterator<Item = &Entry> {
         self.0.iter()
     }
 
-    pub fn registered(&self) -> impl Iterator<Item = &Entry> {
+    pub fn registered(&self) -> impl DoubleEndedIterator<Item = &Entry> {
         self.all().filter(|entry| !entry.deleted)
     }
 
@@ -92,8 +92,9 @@ impl Case {
     pub(super) fn adopt_node(&mut self, node: &Arc<Node>, now: Timestamp) {
         let before = self.nodes.put(node);
         let own = self.own_record(node);
-        if let Some(stored) = own.filter(|_| !self.config.dry_run) {
-            self.record.absorb(stored);
+        self.read_record(node);
+        if own.is_some() && !self.is_trusted(node) && self.facts().is_none() {
+            self.resolver.doubt(now);
         }
         // Marks are written in one patch with the record, so the Node's copy is the truth about them. Those that an
         // earlier instance left on a Node that this one has taken over are lifted like its own.
@@ -116,9 +117,34 @@ impl Case {
         }
     }
 
+    fn read_record(&mut self, node: &Node) {
+        match self.own_record(node).filter(|_| !self.config.dry_run) {
+            Some(stored) if self.is_trusted(node) => self.record.absorb(stored),
+            Some(stored) => self.record.absorb_endings(stored),
+            None => {}
+        }
+    }
+
+    /// Runs something that may tell the instance's name for the first time, and reads the record of a Node that has it.
+    pub(super) fn learning_name(&mut self, learn: impl FnOnce(&mut Resolver)) {
+        let unread: Vec<_> =
+            self.nodes.registered().map(|it| Arc::clone(&it.node)).filter(|it| !self.is_trusted(it)).collect();
+        learn(&mut self.resolver);
+        for node in unread {
+            self.read_record(&node);
+        }
+    }
+
+    /// Whether the Node's record speaks for the instance. A kubelet registers with any provider id it likes, and must
+    /// not get another instance drained that way. So it takes the first Node, or one that has the instance's name.
+    pub(super) fn is_trusted(&self, node: &Node) -> bool {
+        let names = [self.facts().and_then(Facts::host), Some(self.record.instance.as_str())];
+        names.contains(&Some(node.host())) || self.nodes.registered().all(|other| other.node.created >= node.created)
+    }
+
     pub(super) fn lose_node(&mut self, uid: &str, now: Timestamp) {
         if let Some(entry) = self.nodes.get_mut(uid) {
-            (entry.deleted, self.node_vanished) = (true, true);
+            (entry.deleted, self.node_vanished) = (true, Some(now));
             // Most Nodes are deleted because their instance is gone, which would end the drain.
             self.resolver.outdate(now);
         }

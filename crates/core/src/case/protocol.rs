@@ -81,6 +81,8 @@ pub enum Effect {
     FreeWorker,
     /// Watch the pods of this node. A drain has one watch for each Node of the instance.
     StartDrain(String, Priority),
+    /// These nodes are drained, and watched only in case a pod lands. The watches may be paused to bound their number.
+    Drained(Vec<String>),
     /// Make a call for the current drain.
     Drain(DrainRequest, Priority),
     /// Stop watching, and drop every call for the drain that is still unanswered.

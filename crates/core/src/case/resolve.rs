@@ -242,7 +242,7 @@ impl Case {
         if terminated && self.nodes.newest().is_some_and(at_stake) {
             self.resolver.exists_since(arrival.at, turn)?;
         }
-        let known_here = self.nodes.newest().is_some() || self.node_vanished;
+        let known_here = self.nodes.newest().is_some() || self.node_vanished.is_some();
         if known_here && (self.is_managed() || self.record.holds()) {
             return self.still_applies(arrival, turn);
         }
@@ -272,6 +272,7 @@ impl Case {
             _ => facts.group.as_ref(),
         };
         let ours = self.config.claim_nodeless
+            || self.nodes.all().next().is_some()
             || facts.membership == Membership::Ours
             || match group {
                 Some(group) => self.resolver.group.since(arrival.at, turn, || Effect::CheckGroup(group.clone()))?,
@@ -320,7 +321,8 @@ impl Case {
             self.config.out_of_service_taint && self.nodes.newest().is_some_and(|node| !node.is_ready());
         let reasons = self.record.reasons.iter().filter(|reason| {
             let expects_change = reason.event.cause.is_unavoidable() || out_of_service;
-            reason.stage == Stage::Open || (self.nodes.newest().is_some() && reason.holds() && expects_change)
+            let had_node = self.nodes.newest().is_some() || self.node_vanished.is_some();
+            reason.stage == Stage::Open || (had_node && reason.holds() && expects_change)
         });
         let began = reasons.map(|reason| reason.since).chain(self.launches.iter().map(|launch| launch.received)).min();
         let state = self.resolver.live_state();

@@ -269,6 +269,15 @@ impl Record {
         }
     }
 
+    /// Takes in only that known reasons have ended.
+    pub(crate) fn absorb_endings(&mut self, stored: &Self) {
+        for theirs in stored.at(Stage::Ended) {
+            if let Some(ours) = self.find_mut(&theirs.event).filter(|ours| theirs.since > ours.since) {
+                (ours.stage, ours.since) = (Stage::Ended, theirs.since);
+            }
+        }
+    }
+
     /// Forgets how the last drain went, so that the next starts afresh.
     pub(crate) fn clear_progress(&mut self) {
         (self.marked, self.emptied, self.finished, self.volumes) = (None, None, None, false);

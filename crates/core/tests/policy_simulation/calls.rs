@@ -40,7 +40,7 @@ impl World {
             Effect::StartDrain(..) => self.keep_listing(at),
             Effect::Drain(request, _) => self.call_for_drain(at, request),
             Effect::EndDrain => task.drain = Scope::default(),
-            Effect::Report(_) => {}
+            Effect::Drained(_) | Effect::Report(_) => {}
             Effect::Hook(..) | Effect::Settle(..) | Effect::Unhide(_) => unreachable!("there is no queue"),
         }
     }

@@ -85,7 +85,7 @@ impl World {
             Effect::Drain(request, _) => self.call_for_drain(request),
             Effect::EndDrain => (task.drain, task.watches) = Default::default(),
             Effect::Settle(ticket, disposition) => self.settle(ticket, disposition),
-            Effect::Unhide(_) | Effect::Report(_) => {}
+            Effect::Drained(_) | Effect::Unhide(_) | Effect::Report(_) => {}
         }
     }
 

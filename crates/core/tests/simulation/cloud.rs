@@ -9,6 +9,7 @@ use vacate_core::{
 };
 
 use crate::{
+    cluster::NODE,
     pods::CONTROLLER_POD,
     scenario::{Story, Whose},
     world::{START, World, secs},
@@ -237,6 +238,7 @@ impl World {
             membership: if self.scenario.whose == Whose::Foreign { Membership::Foreign } else { Membership::Unknown },
             group: Some(GROUP.into()),
             state: self.cloud.state,
+            dns_name: Some(format!("{NODE}.ec2.internal")),
             launched: Some(self.cloud.restarted.unwrap_or(START)),
             ..Facts::default()
         })

@@ -195,7 +195,7 @@ impl World {
         let process = self.process.as_mut().unwrap();
         let task = process.task.get_or_insert_with(|| {
             let mut case = Case::new(instance(), Arc::clone(&process.config));
-            for node in process.index.clone() {
+            for node in process.index.iter().rev().cloned() {
                 case.observe(Input::Node(node), self.now);
             }
             case.observe(Input::Orphans(Ok(process.deleted.iter().cloned().collect())), self.now);

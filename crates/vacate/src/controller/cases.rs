@@ -19,6 +19,10 @@ use super::{Context, backlog::Backlog, held::Claim, task::Task};
 /// How many instances without a Node are looked into at a time, and how many more are watched for one to join.
 const NODELESS: usize = 1000;
 const AWAITING_NODE: usize = 2000;
+/// How many doomed instances whose Node was deleted are watched for it to register again.
+const AWAITING_RETURN: usize = 200;
+/// How many drained instances have their pods watched at a time. Each watch takes about 25 KiB.
+const DRAINED_WATCHED: usize = 64;
 
 /// News for a case.
 pub enum Mail {
@@ -54,6 +58,8 @@ pub struct Cases {
     pub workers: Arc<Semaphore>,
     nodeless: Arc<Semaphore>,
     pub awaiting_node: Arc<Semaphore>,
+    pub awaiting_return: Arc<Semaphore>,
+    pub drained_watched: Arc<Semaphore>,
     backlog: Mutex<Backlog>,
     /// None until the planner has spoken.
     handling: Mutex<Option<HashMap<InstanceId, Handling>>>,
@@ -63,10 +69,18 @@ pub struct Cases {
 impl Cases {
     /// Opens a case for every Node that has a record.
     pub fn resume(context: Arc<Context>) -> Arc<Self> {
-        let [workers, nodeless, awaiting_node] =
-            [context.settings.workers, NODELESS, AWAITING_NODE].map(|count| Arc::new(Semaphore::new(count)));
-        let (backlog, handling, open) = Default::default();
-        let cases = Arc::new(Self { context, workers, nodeless, awaiting_node, backlog, handling, open });
+        let room = |count| Arc::new(Semaphore::new(count));
+        let cases = Arc::new(Self {
+            workers: room(context.settings.workers),
+            nodeless: room(NODELESS),
+            awaiting_node: room(AWAITING_NODE),
+            awaiting_return: room(AWAITING_RETURN),
+            drained_watched: room(DRAINED_WATCHED),
+            backlog: Mutex::default(),
+            handling: Mutex::default(),
+            open: Mutex::default(),
+            context,
+        });
         for node in cases.context.index.recorded() {
             cases.open_for_record(&node);
         }

@@ -146,7 +146,8 @@ impl Held {
             {}
 
             let receipt = |id: &Arc<str>| Some((Arc::clone(id), Arc::clone(&self.messages.lock().get(id)?.receipt)));
-            let done: Vec<_> = self.done.lock().iter().filter_map(receipt).collect();
+            let ids = self.done.lock().clone();
+            let done: Vec<_> = ids.iter().filter_map(receipt).collect();
             let answers = in_batches(&done, |receipts| async move { self.queue.delete(&receipts).await }).await;
             let mut failed = false;
             for ((id, receipt), answer) in done.iter().zip(answers) {

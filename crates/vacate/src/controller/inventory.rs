@@ -73,7 +73,11 @@ impl Inventory {
             self.learn(instance, facts);
         }
         let is_gone = |id: &&InstanceId| found.get(*id).is_none_or(|facts| facts.state.is_final());
-        let left: Vec<_> = ids.iter().filter(is_gone).flat_map(|id| self.index.nodes(id)).collect();
+        let left = ids.iter().filter(is_gone).flat_map(|id| {
+            let former = found.get(id).cloned().or_else(|| self.get(id));
+            self.index.nodes(id).into_iter().map(move |node| (node, former.clone()))
+        });
+        let left: Vec<_> = left.collect();
         // A policy that forbids the question must not stop every drain of a dead instance.
         let failure = self.find_takeovers(&left).await.err().filter(|failure| !failure.is_refusal());
         let answer = |id| match &failure {
@@ -83,13 +87,15 @@ impl Inventory {
         Ok(ids.iter().map(answer).collect())
     }
 
-    /// Files these Nodes, whose instances are gone, under those that have taken them over.
-    pub async fn find_takeovers(&self, nodes: &[Arc<Node>]) -> Answer<()> {
+    /// Files these Nodes, each with what was last said of its instance, which is gone, under those that have taken them over.
+    pub async fn find_takeovers(&self, nodes: &[(Arc<Node>, Option<Arc<Facts>>)]) -> Answer<()> {
         for nodes in nodes.chunks(Instances::BATCH) {
-            let holders = self.instances.holding(&nodes.iter().map(|node| node.host()).collect::<Vec<_>>()).await?;
-            for node in nodes {
+            let holders =
+                self.instances.holding(&nodes.iter().map(|(node, _)| node.host()).collect::<Vec<_>>()).await?;
+            for (node, former) in nodes {
                 // Addresses repeat between VPCs. The tags may tell which instance is meant, and else nothing does.
-                let mut takers: Vec<_> = holders.iter().filter(|(_, facts)| node.is_taken_over_by(facts)).collect();
+                let mut takers: Vec<_> =
+                    holders.iter().filter(|(_, facts)| node.is_taken_over_by(facts, former.as_deref())).collect();
                 if takers.len() > 1 {
                     takers.retain(|(_, facts)| facts.managed);
                 }
@@ -136,6 +142,14 @@ impl Inventory {
                 known.remove(instance);
                 set(&self.metrics.instances_known, known.len());
             }
+        }
+        if let (None, None, Some(node)) = (&change.instance, &change.before, &change.after) {
+            // A further Node of a known instance, without a provider id.
+            let owner =
+                known.iter().find(|(id, facts)| facts.host() == Some(node.host()) && node.belongs_to(id, facts));
+            let owner = owner.map(|(id, _)| id.clone());
+            drop(known);
+            return owner.into_iter().for_each(|owner| self.assign(node, &owner));
         }
         let Some((instance, after)) = change.instance.as_ref().zip(change.after.as_ref()) else { return };
         let before = change.before.as_ref();

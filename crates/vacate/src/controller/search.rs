@@ -38,7 +38,7 @@ impl Search {
         let mut suspects = HashMap::<_, Vec<_>>::new();
         for node in found {
             let Some(owner) = self.owner(node) else { continue };
-            if wanted.iter().any(|(id, facts)| *id != owner && node.is_taken_over_by(facts)) {
+            if wanted.iter().any(|(id, facts)| *id != owner && facts.host() == Some(node.host())) {
                 suspects.entry(owner).or_default().push(Arc::clone(node));
             }
         }
@@ -47,7 +47,9 @@ impl Search {
                 let mut nodes = suspects.remove(owner).unwrap_or_default();
                 // The index's copy may be from before the new kubelet's first report.
                 nodes.retain(|node| self.owner(node).as_ref() == Some(owner));
-                if answer?.is_none_or(|facts| facts.state.is_final()) {
+                let former = answer?;
+                if former.as_ref().is_none_or(|facts| facts.state.is_final()) {
+                    let nodes: Vec<_> = nodes.into_iter().map(|node| (node, former.clone())).collect();
                     self.inventory.find_takeovers(&nodes).await?;
                 }
             }

@@ -13,7 +13,7 @@ use tracing::info;
 use vacate_core::{
     Hook, InstanceId, Pod, TimeExt,
     case::{
-        Case, Disposition, DrainInput, DrainRequest, Effect, GroupRequest, Hold, HookAnswer, HookRequest, Input,
+        Case, Disposition, DrainInput, DrainRequest, Effect, GroupRequest, Hold, HookAnswer, HookRequest, Input, Lane,
         Priority, SurgeAnswer, SurgeRequest, Ticket,
     },
 };
@@ -40,13 +40,14 @@ pub struct Task {
     // Calls in flight, in the groups in which they are cancelled.
     calls: Calls<Input>,
     patch: Calls<Input>,
-    drain: SelectAll<BoxStream<'static, DrainInput>>,
+    drain: Calls<DrainInput>,
+    watches: SelectAll<BoxStream<'static, DrainInput>>,
     awaited_worker: Calls<Option<OwnedSemaphorePermit>>,
     worker: Option<OwnedSemaphorePermit>,
     place: Place,
 }
 
-/// The case's share of the bounds on those that a message opened for an instance without a Node.
+/// The case's share of the bounds on cases without a Node.
 enum Place {
     NotNeeded,
     Nodeless(#[expect(dead_code, reason = "only held")] OwnedSemaphorePermit),
@@ -62,7 +63,7 @@ impl Task {
     ) -> Self {
         let context = &cases.context;
         let mut case = Case::new(instance.clone(), Arc::clone(&context.config));
-        for node in context.index.nodes(&instance) {
+        for node in context.index.nodes(&instance).into_iter().rev() {
             case.observe(Input::Node(node), Timestamp::now());
         }
         case.observe(Input::Orphans(Ok(context.index.deleted(&instance))), Timestamp::now());
@@ -76,7 +77,8 @@ impl Task {
             tickets_issued: 0,
             calls: Calls::new(),
             patch: Calls::new(),
-            drain: SelectAll::new(),
+            drain: Calls::new(),
+            watches: SelectAll::new(),
             awaited_worker: Calls::new(),
             worker: None,
             place: place.map_or(Place::NotNeeded, Place::Nodeless),
@@ -104,8 +106,10 @@ impl Task {
     fn keep_place(&mut self) -> bool {
         if self.case.node().is_some() {
             self.move_to(Place::NotNeeded);
-        } else if matches!(self.place, Place::Nodeless(_)) && self.case.only_awaits_node() {
-            let Ok(place) = Arc::clone(&self.cases.awaiting_node).try_acquire_owned() else { return false };
+        } else if !matches!(self.place, Place::AwaitingNode(_)) && self.case.only_awaits_node() {
+            let had_node = matches!(self.place, Place::NotNeeded);
+            let room = if had_node { &self.cases.awaiting_return } else { &self.cases.awaiting_node };
+            let Ok(place) = Arc::clone(room).try_acquire_owned() else { return false };
             self.move_to(Place::AwaitingNode(place));
         }
         true
@@ -128,6 +132,7 @@ impl Task {
             Some(input) = self.patch.next() => Some(input),
             Some(input) = self.calls.next() => Some(input),
             Some(input) = self.drain.next() => Some(Input::Drain(input)),
+            Some(input) = self.watches.next() => Some(Input::Drain(input)),
             Some(permit) = self.awaited_worker.next() => {
                 self.worker = permit;
                 Some(Input::Worker)
@@ -194,18 +199,35 @@ impl Task {
                 self.awaited_worker.clear();
                 self.worker = None;
             }
-            Effect::StartDrain(node, priority) => {
-                let watch = context.cluster.watch_pods(node.clone(), priority);
-                self.drain.push(watch.map(move |input| DrainInput::Of(node.clone(), Box::new(input))).boxed());
-            }
+            Effect::StartDrain(node, priority) => self.watches.push(watch(&context, node, priority)),
+            Effect::Drained(nodes) => self.bound_watches(context, nodes),
             Effect::Drain(request, priority) => {
-                self.drain.push(call_for_drain(context, instance, request, priority).into_stream().boxed());
+                self.drain.push(call_for_drain(context, instance, request, priority).boxed());
             }
-            Effect::EndDrain => self.drain.clear(),
+            Effect::EndDrain => (self.drain, self.watches) = Default::default(),
             Effect::Unhide(ticket) => self.claims.get_mut(&ticket).into_iter().for_each(|(claim, _)| claim.unhide()),
             Effect::Settle(ticket, disposition) => self.settle(ticket, disposition),
             Effect::Report(report) => self.announcer.report(report, &self.case),
         }
+    }
+
+    /// Keeps the watches if there is room, and else starts them again once there is.
+    fn bound_watches(&mut self, context: Arc<Context>, nodes: Vec<String>) {
+        let room = Arc::clone(&self.cases.drained_watched);
+        let open = std::mem::take(&mut self.watches);
+        let kept = Arc::clone(&room).try_acquire_owned().map(|permit| (Some(permit), open)).ok();
+        let watches = async move {
+            let (permit, watches) = if let Some(kept) = kept {
+                kept
+            } else {
+                let permit = room.acquire_owned().await.ok();
+                (permit, nodes.into_iter().map(|node| watch(&context, node, Lane::Patient.into())).collect())
+            };
+            watches.inspect(move |_| {
+                let _held = &permit;
+            })
+        };
+        self.watches.push(watches.flatten_stream().boxed());
     }
 
     fn call(&mut self, call: impl Future<Output = Input> + Send + 'static) {
@@ -224,6 +246,11 @@ impl Task {
             claim.done();
         }
     }
+}
+
+fn watch(context: &Context, node: String, priority: Priority) -> BoxStream<'static, DrainInput> {
+    let watch = context.cluster.watch_pods(node.clone(), priority);
+    watch.map(move |input| DrainInput::Of(node.clone(), Box::new(input))).boxed()
 }
 
 async fn call_hook(context: Arc<Context>, instance: InstanceId, hook: Hook, request: HookRequest) -> Input {

@@ -24,11 +24,20 @@ pub async fn delete_nodes(context: &Context) -> Answer<()> {
                 context.config.ignore_managed_tag || inventory.get(instance).is_some_and(|facts| facts.managed);
             managed && matches!(answer, Ok(Some(facts)) if facts.state == InstanceState::Terminated)
         });
-        let mut nodes: Vec<_> = terminated.flat_map(|(instance, _)| index.nodes(instance)).collect();
-        nodes.retain(|node| node.readiness != Readiness::Ready);
+        let mut nodes = Vec::new();
+        for (instance, answer) in terminated {
+            let launched = answer.ok().flatten().and_then(|facts| facts.launched);
+            let dead = index.nodes(instance).into_iter().filter(|node| node.readiness != Readiness::Ready);
+            nodes.extend(dead.map(|node| (node, launched)));
+        }
         for nodes in nodes.chunks(Instances::BATCH) {
-            let holders = context.instances.holding(&nodes.iter().map(|node| node.host()).collect::<Vec<_>>()).await?;
-            for node in nodes.iter().filter(|node| holders.iter().all(|(_, facts)| facts.host() != Some(node.host()))) {
+            let holders =
+                context.instances.holding(&nodes.iter().map(|(node, _)| node.host()).collect::<Vec<_>>()).await?;
+            for (node, launched) in nodes {
+                // A later instance may be about to take it over. An earlier one has the same address in another VPC.
+                if holders.iter().any(|(_, facts)| facts.host() == Some(node.host()) && facts.launched >= *launched) {
+                    continue;
+                }
                 match context.cluster.delete_node(node).await {
                     Ok(true) => info!(node = node.name, "Deleted the Node of a terminated instance"),
                     answer => result = result.and(answer.map(drop)),

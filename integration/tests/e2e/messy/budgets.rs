@@ -7,9 +7,12 @@ use std::{
 };
 
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use kube::{Api, api::DeleteParams};
+use kube::{
+    Api,
+    api::{DeleteParams, Patch, PatchParams},
+};
 use serde_json::json;
-use vacate_sandbox::{Budget, Result, Sandbox, Worker, messages};
+use vacate_sandbox::{Budget, Result, Sandbox, Verdict, Worker, messages};
 
 use super::support::{add_pods, expect_rate_at_most};
 use crate::queue::support::{
@@ -146,4 +149,41 @@ async fn a_stale_view_neither_charges_the_budget_for_a_pods_namesake_nor_ends_th
     sandbox.grant("", "pods", &["list", "watch"]).await?;
     sandbox.expect_vacated(&node).await?;
     sandbox.expect_untouched(&elsewhere).await
+}
+
+#[tokio::test]
+async fn a_pod_that_its_budget_no_longer_covers_does_not_wait_behind_the_others() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    let (first, second) = (sandbox.add_node().await?, sandbox.add_node().await?);
+    sandbox.add_pod("primary", &first).app("db").label("role", "primary").await?;
+    sandbox.add_pod("replica", &second).app("db").label("role", "replica").await?;
+    sandbox.add_budget("db", Budget::MinAvailable(2)).await?;
+    let _vacate = sandbox.controller().start().await?;
+    sandbox.aws.scale_in(&first.instance);
+    wait_held_up(&sandbox, &first, "budget").await?;
+    sandbox.aws.send(messages::rebalance(&second.instance));
+    wait_held_up(&sandbox, &second, "budget").await?;
+
+    let narrowed = Patch::Merge(json!({"spec": {"selector": {"matchLabels": {"role": "primary"}}}}));
+    let budgets = Api::<PodDisruptionBudget>::default_namespaced(sandbox.client.clone());
+    budgets.patch("db", &PatchParams::default(), &narrowed).await?;
+
+    let evicted = async || Ok(sandbox.journal.evicted() == ["replica"]);
+    sandbox.within(Duration::from_secs(60), "only the replica is evicted", evicted).await
+}
+
+#[tokio::test]
+async fn denied_evictions_leave_some_of_the_rate_limit_to_a_drain_that_can_wait() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    let (denied, free) = (sandbox.add_node().await?, node_with_pod(&sandbox, "web").await?);
+    add_pods(&sandbox, ("db", 40), &denied, |pod| pod.app("db")).await?;
+    let webhook =
+        sandbox.add_webhook("pods/eviction", Verdict::Deny(429)).when(|it| it.name.starts_with("db-")).await?;
+    let _vacate = sandbox.controller().args(["--kube-api-qps=20"]).start().await?;
+    sandbox.aws.send(messages::spot(&denied.instance));
+    webhook.wait_count(120).await?;
+
+    sandbox.aws.send(messages::rebalance(&free.instance));
+
+    sandbox.wait_evicted("web").await.map(drop)
 }

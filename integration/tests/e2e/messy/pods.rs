@@ -167,3 +167,25 @@ async fn a_finished_pod_is_tried_once_and_holds_no_hook() -> Result<()> {
     webhook.wait_count(1).await?;
     sandbox.consistently(A_WHILE, "it is not tried again", async || Ok(webhook.count() == 1)).await
 }
+
+#[tokio::test]
+async fn the_highest_user_priority_waits_for_ordinary_pods_even_in_an_overdue_drain() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    let node = sandbox.add_node().await?;
+    let class = from_value(json!({"metadata": {"name": "highest"}, "value": 1_000_000_000}))?;
+    Api::<PriorityClass>::all(sandbox.client.clone()).create(&PostParams::default(), &class).await?;
+    let add = async || {
+        let pod = sandbox.add_pod("mountpoint", &node).spec(|spec| spec.priority_class_name = Some("highest".into()));
+        pod.await.map(|()| true)
+    };
+    sandbox.eventually("mountpoint is admitted", add).await?;
+    sandbox.add_pod("app", &node).grace_seconds(600).held().await?;
+    let vacate = sandbox.controller().args(["--node-termination-grace-period=1"]).start().await?;
+
+    sandbox.aws.send(messages::rebalance(&node.instance));
+
+    wait_log(&sandbox, &vacate, "overdue").await?;
+    expect_running(&sandbox, &["mountpoint"]).await?;
+    sandbox.release("app").await?;
+    sandbox.expect_vacated(&node).await
+}

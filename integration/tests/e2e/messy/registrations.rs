@@ -1,9 +1,15 @@
 //! An instance has two Nodes, or none for a while.
 
+use std::time::Duration;
+
+use jiff::Timestamp;
 use kube::api::DeleteParams;
+use serde_json::json;
 use vacate_sandbox::{Result, Sandbox, messages};
 
-use crate::queue::support::{expect_hook_waits, node_with_pod, node_with_protected_pod, wait_held_up};
+use crate::queue::support::{
+    A_WHILE, RECORD, expect_hook_waits, node_with_pod, node_with_protected_pod, wait_held_up, wait_instances_known,
+};
 
 #[tokio::test]
 async fn a_hook_waits_for_both_nodes_of_its_instance() -> Result<()> {
@@ -117,4 +123,68 @@ async fn the_hook_of_an_instance_without_a_node_waits_for_the_pods_bound_to_its_
     expect_hook_waits(&sandbox, &node).await?;
     sandbox.pods().delete("db", &DeleteParams::default()).await?;
     sandbox.expect_hook_after_pods(&node).await
+}
+
+#[tokio::test]
+async fn a_second_node_without_a_provider_id_is_drained_too() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    let first = sandbox.add_node().name("first").await?;
+    let vacate = sandbox.controller().start().await?;
+    wait_instances_known(&sandbox, &vacate, 1).await?;
+    let second = sandbox.join(&first.instance).provider_id("").await?;
+    sandbox.add_pod("web", &second).await?;
+
+    sandbox.aws.scale_in(&first.instance);
+
+    sandbox.expect_hook_after_pods(&second).await
+}
+
+#[tokio::test]
+async fn a_doomed_node_that_registers_again_after_its_drain_is_cordoned() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    let node = sandbox.add_node().await?;
+    sandbox.add_pod("web", &node).held().await?;
+    let _vacate = sandbox.controller().start().await?;
+    sandbox.aws.send(messages::spot(&node.instance));
+    sandbox.wait_evicted("web").await?;
+    let deleted = sandbox.delete_node(&node).await?;
+    sandbox.release("web").await?;
+    sandbox.wait_queue_empty().await?;
+
+    deleted.register_again().await?;
+
+    sandbox.eventually("it is cordoned again", async || sandbox.is_cordoned(&node).await).await
+}
+
+#[tokio::test]
+async fn a_warning_is_acted_on_while_its_groups_only_node_is_deleted() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    let node = node_with_pod(&sandbox, "web").await?;
+    let vacate = sandbox.controller().start().await?;
+    wait_instances_known(&sandbox, &vacate, 1).await?;
+    sandbox.delete_node(&node).await?;
+    wait_instances_known(&sandbox, &vacate, 0).await?;
+
+    sandbox.aws.send(messages::spot(&node.instance));
+
+    sandbox.wait_evicted("web").await.map(drop)
+}
+
+#[tokio::test]
+async fn a_record_on_a_node_that_only_claims_an_instance_drains_nothing() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    let victim = node_with_pod(&sandbox, "web").await?;
+    let _vacate = sandbox.controller().start().await?;
+    // Creation times are in whole seconds.
+    let next_second = Timestamp::now() + Duration::from_secs(1);
+    sandbox.eventually("a second has passed", async || Ok(Timestamp::now() > next_second)).await?;
+    let forger = sandbox.add_node().provider_id(&format!("aws:///us-east-1a/{}", victim.instance)).await?;
+
+    let reason = json!({"kind": "rebalance", "id": "1", "sent": next_second, "stage": "open", "since": next_second});
+    let record = json!({"version": 1, "instance": victim.instance, "reasons": [reason]});
+    sandbox.patch_node(&forger, json!({"metadata": {"annotations": {RECORD: record.to_string()}}})).await?;
+
+    sandbox
+        .consistently(A_WHILE, "the real Node is in service", async || Ok(!sandbox.is_cordoned(&victim).await?))
+        .await
 }

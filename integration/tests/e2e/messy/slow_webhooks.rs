@@ -5,7 +5,7 @@ use std::time::Duration;
 use vacate_sandbox::{Result, Sandbox, Verdict, Webhook, Worker, messages};
 
 use super::support::add_pods;
-use crate::queue::support::node_with_pod;
+use crate::{queue::support::node_with_pod, stages::support::wait_deleted};
 
 /// Adds a Node with 80 pods whose evictions hang, which is more than the controller keeps in flight.
 async fn add_hung_node(sandbox: &Sandbox, namespace: &str) -> Result<(Worker, Webhook)> {
@@ -100,4 +100,17 @@ async fn a_replica_leads_although_lease_writes_take_over_three_seconds() -> Resu
     webhook.wait_count(5).await?;
     assert!(!vacate.logs().contains("Lost the Lease"), "{}", vacate.logs());
     Ok(())
+}
+
+#[tokio::test]
+async fn a_pod_whose_eviction_is_never_answered_is_stopped_before_the_deadline() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    let node = node_with_pod(&sandbox, "web").await?;
+    let silent = || sandbox.add_webhook("pods/eviction", Verdict::Hang).only_for_controller().mutating().fails_open();
+    let _webhooks = [silent().timeout_seconds(30).await?, silent().timeout_seconds(30).await?];
+    let _vacate = sandbox.controller().args(["--stop-pods-before-deadline"]).start().await?;
+
+    sandbox.aws.send(messages::spot(&node.instance).aged(Duration::from_secs(85)));
+
+    wait_deleted(&sandbox, "web").await.map(drop)
 }

@@ -8,9 +8,13 @@ use kube::{
     api::{Patch, PatchParams},
 };
 use serde_json::json;
-use vacate_sandbox::{Result, Sandbox, Worker, aws::Transition, messages};
+use vacate_sandbox::{
+    Result, Sandbox, Worker,
+    aws::{Instance, Transition},
+    messages,
+};
 
-use crate::queue::support::{A_WHILE, node_with_pod, wait_instances_known};
+use crate::queue::support::{A_WHILE, node_with_pod, wait_instances_known, wait_log};
 
 async fn expect_in_service(sandbox: &Sandbox, node: &Worker) -> Result<()> {
     let in_service = async || {
@@ -133,4 +137,28 @@ async fn a_name_alone_does_not_make_a_node_an_instances() -> Result<()> {
     sandbox.wait_queue_empty().await?;
     sandbox.expect_untouched(&booting).await?;
     sandbox.expect_untouched(&namesake).await
+}
+
+/// Adds an instance of another VPC, which has had the same address for a month.
+fn add_namesake(sandbox: &Sandbox, of: &Worker) -> String {
+    let Instance { private_ip, private_dns_name, .. } = sandbox.aws.instance(&of.instance);
+    let (launch_time, group) = (Timestamp::now() - Duration::from_hours(30 * 24), Some("elsewhere".into()));
+    sandbox.aws.add_instance(Instance { launch_time, private_dns_name, private_ip, group, ..Instance::default() })
+}
+
+#[tokio::test]
+async fn an_older_instance_with_the_same_address_has_not_taken_over() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    let node = node_with_pod(&sandbox, "web").await?;
+    let namesake = add_namesake(&sandbox, &node);
+    sandbox.terminate_instance(&node).await?;
+    let vacate = sandbox.controller().start().await?;
+
+    sandbox.aws.scale_in(&namesake);
+    wait_log(&sandbox, &vacate, "outcome=unclaimed").await?;
+    assert!(sandbox.journal.completed_hooks(&namesake).is_empty());
+
+    let new = sandbox.take_over(&node).await?;
+    sandbox.aws.scale_in(&new.instance);
+    sandbox.expect_hook_after_pods(&new).await
 }

@@ -23,6 +23,8 @@ const PERSISTENT: u32 = 4;
 const TOO_LATE: Duration = Duration::from_secs(30);
 /// A pod that still shows as running this long after its eviction was granted is evicted again.
 const TAKES_EFFECT: Duration = Duration::from_secs(5);
+/// An eviction that has got no usable answer in this long is as good as refused.
+const STALLED: Duration = Duration::from_secs(10);
 /// The longest pause between refused evictions, while the drain can wait.
 const PATIENT_PAUSE: Duration = Duration::from_secs(10);
 
@@ -33,6 +35,7 @@ pub(super) struct Departure {
     /// Its node's watch is down.
     pub unwatched: bool,
     eviction: Attempt,
+    first_asked: Option<Timestamp>,
     /// The last answer to its eviction or deletion.
     answer: Option<Eviction>,
     /// When the answer last was that the pod is going or gone.
@@ -120,8 +123,14 @@ impl Departure {
             let request = request(Arc::clone(pod), conditions.config.pod_grace);
             turn.emit(Effect::Drain(request, Priority { lane, ..conditions.priority }));
         }
+        let first_asked = *self.first_asked.get_or_insert(turn.now);
+        let unanswered = match &self.answer {
+            Some(Eviction::Failed(failure)) => !failure.is_refusal(),
+            answer => answer.is_none(),
+        };
         // The budget is about to be broken by the instance's loss. All that can be saved is the pod's clean stop.
-        if let Some(loss) = conditions.stop_by.filter(|_| self.budgeted)
+        if let Some(loss) = conditions.stop_by
+            && (self.budgeted || (unanswered && turn.due(first_asked.plus(STALLED))))
             && conditions.is_due_by(Some(loss), pod, turn)
             && turn.now < loss.at.plus(TOO_LATE)
             && self.deletion.start(turn)

@@ -64,6 +64,7 @@ pub(super) struct Drain {
     views: Vec<View>,
     first_seen: Option<Timestamp>,
     surveyed: bool,
+    idle: bool,
     filter: Filter,
     /// By the pod's UID.
     departures: BTreeMap<String, Departure>,
@@ -99,6 +100,7 @@ impl Drain {
             views: nodes.iter().copied().map(View::of).collect(),
             first_seen: None,
             surveyed: false,
+            idle: false,
             filter: Filter::default(),
             departures: BTreeMap::new(),
             rounds: earlier.map(|earlier| earlier.rounds).unwrap_or_default(),
@@ -211,7 +213,11 @@ impl Drain {
 
     /// Whether a pod runs on the drained node that a new drain would evict.
     pub fn has_new_pod(&mut self, conditions: &Conditions<'_>, turn: &mut Turn) -> bool {
-        self.pods().into_iter().flatten().any(|pod| {
+        let Some(pods) = self.pods() else { return false };
+        if !mem::replace(&mut self.idle, true) {
+            turn.emit(Effect::Drained(self.views.iter().map(|view| view.node.name.clone()).collect()));
+        }
+        pods.into_iter().any(|pod| {
             let abandoned = self.scope.cordoned && self.last_round(&pod) >= Some(MAX_ROUNDS);
             pod.deletion.is_none()
                 && !abandoned

@@ -38,8 +38,10 @@ impl Drain {
         let daemons = tiers.split_off(&Tier::DaemonSet);
         let order_ends =
             conditions.began.plus(conditions.queued).plus(conditions.config.overdue_after.unwrap_or(ORDER_LIMIT));
-        for pods in tiers.values() {
-            let its_turn = survey.has_no_pods_to_wait_for() || turn.due(order_ends);
+        for (tier, pods) in &tiers {
+            // Without its volumes a pod cannot stop cleanly, however long that takes.
+            let has_limit = *tier != Tier::HighestPriority || conditions.may_go_any_time();
+            let its_turn = survey.has_no_pods_to_wait_for() || (has_limit && turn.due(order_ends));
             self.send_off(pods, its_turn, conditions, survey, turn);
         }
         let awaited = || tiers.values().flatten().filter(|pod| !self.given_up.contains(&pod.uid));
