@@ -204,8 +204,11 @@ impl Case {
     fn patch(&self, Entry { node, writer, .. }: &Entry, only: Option<Part>) -> Option<Patch> {
         // A record that was not believed may still be true, and is not erased for nothing.
         let taken_over = |stored: &Record| stored.provider_instance.as_ref() == Some(&self.record.instance);
-        let unread = self.record.reasons.is_empty() && !self.is_trusted(node);
-        if unread || (!self.record.holds() && node.stored.record().is_some_and(taken_over)) {
+        let unread = |stored: &Record| {
+            !self.is_trusted(node)
+                && stored.reasons.iter().any(|it| it.stage != Stage::Ended && self.record.find(&it.event).is_none())
+        };
+        if !self.record.holds() && node.stored.record().is_some_and(|stored| taken_over(stored) || unread(stored)) {
             return None;
         }
         let out_of_service = match self.resolver.live_state() {

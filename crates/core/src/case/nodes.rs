@@ -93,8 +93,8 @@ impl Case {
         let before = self.nodes.put(node);
         let own = self.own_record(node);
         self.read_record(node);
-        if own.is_some() && !self.is_trusted(node) && self.facts().is_none() {
-            self.resolver.doubt(now);
+        if self.needs_name() {
+            self.resolver.resume(now);
         }
         // Marks are written in one patch with the record, so the Node's copy is the truth about them. Those that an
         // earlier instance left on a Node that this one has taken over are lifted like its own.
@@ -125,7 +125,13 @@ impl Case {
         }
     }
 
-    /// Runs something that may tell the instance's name for the first time, and reads the record of a Node that has it.
+    /// Whether a record cannot be believed until EC2 has told the instance's name.
+    pub(super) fn needs_name(&self) -> bool {
+        let unread = |entry: &Entry| self.own_record(&entry.node).is_some() && !self.is_trusted(&entry.node);
+        self.facts().is_none() && self.nodes.registered().any(unread)
+    }
+
+    /// Takes in EC2's facts, and then the record of a Node that they show to have the instance's name.
     pub(super) fn learning_name(&mut self, learn: impl FnOnce(&mut Resolver)) {
         let unread: Vec<_> =
             self.nodes.registered().map(|it| Arc::clone(&it.node)).filter(|it| !self.is_trusted(it)).collect();

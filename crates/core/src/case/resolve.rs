@@ -209,7 +209,7 @@ impl Case {
 
     pub(super) fn resolve(&mut self, turn: &mut Turn) {
         if let Some(since) = self.resolver.resuming
-            && (self.nodes.newest().is_some() || self.find_node(since, turn).is_some())
+            && ((self.nodes.newest().is_some() && !self.needs_name()) || self.find_node(since, turn).is_some())
         {
             self.resolver.resuming = None;
         }

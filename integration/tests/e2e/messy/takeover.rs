@@ -160,5 +160,7 @@ async fn an_older_instance_with_the_same_address_has_not_taken_over() -> Result<
 
     let new = sandbox.take_over(&node).await?;
     sandbox.aws.scale_in(&new.instance);
-    sandbox.expect_hook_after_pods(&new).await
+    sandbox.wait_hook_completed(&new).await?;
+    assert_eq!(sandbox.journal.evicted(), ["web"]);
+    Ok(())
 }
