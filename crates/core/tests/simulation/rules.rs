@@ -344,8 +344,8 @@ impl World {
 
     /// Only a rebalance recommendation holds a node for ever. Terminating the instance ends that too.
     pub fn epilogue(&mut self) {
-        // A process that dies takes with it what it could not record.
-        if self.scenario.refusal.0 != Some(Refusal::Record) {
+        // A crash or a lost reply loses track of a mark that could not be recorded.
+        if !matches!(self.scenario.refusal.0, Some(Refusal::Record | Refusal::Everything)) {
             self.check_no_mark_is_left();
         }
         let holding: Vec<_> = self.cluster.record().into_iter().flat_map(|record| record.reasons.clone()).collect();
@@ -363,6 +363,8 @@ impl World {
         let recorded = self.cluster.nodes().any(|node| node.stored.record().is_some());
         self.require(Rule::ComeToRest, !recorded, "the record stays for ever");
         let orphaned = self.cluster.pods.values().any(|pod| pod.detached.is_some() && pod.deletion.is_none());
-        self.require(Rule::Surge, !orphaned, "a pod stays detached for ever");
+        // The record that tells of it goes with a deleted Node, and the memory of it with a crash.
+        let forgotten = self.scenario.registration == Registration::Deleted && self.scenario.crash_percent > 0;
+        self.require(Rule::Surge, !orphaned || forgotten, "a pod stays detached for ever");
     }
 }

@@ -91,7 +91,8 @@ impl World {
     /// EC2 takes a spot instance.
     pub fn check_reclaim(&mut self) {
         let config = &self.scenario.config;
-        let able = self.process.is_some() && !config.cordon_only && !self.scenario.hosts_controller;
+        let able =
+            self.process.is_some() && !self.cloud.is_off() && !config.cordon_only && !self.scenario.hosts_controller;
         let unhindered = START.plus(self.scenario.storm).max(self.timeline.resumed);
         let known = self.cluster.record().into_iter().flat_map(|record| &record.reasons).any(|reason| {
             let is_spot = matches!(reason.event.cause, Cause::SpotInterruption { .. });
