@@ -7,7 +7,7 @@
 //! for it to take.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, VecDeque},
     hash::{BuildHasher, RandomState},
     sync::Arc,
     time::Duration,
@@ -35,6 +35,8 @@ const PATIENCE: Duration = Duration::from_secs(1);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// How long pods are taken to be behind a budget without asking for themselves.
 const TRUST: Duration = Duration::from_secs(10);
+/// More than the gate lets through at a time.
+const MOST_TOGETHER: usize = 128;
 /// A queue that is not used for this long is forgotten.
 const IDLE: Duration = Duration::from_secs(30);
 
@@ -66,8 +68,8 @@ struct Queue {
     waiting: BTreeMap<Place, (u64, Arc<Notify>)>,
     /// The one that may ask out of turn, to learn whether it is still behind this budget.
     recheck: Option<Place>,
-    /// When each turn that is still going began, by serial number.
-    turns: BTreeMap<u64, Instant>,
+    /// The turns that are still going and not yet slow, oldest first: each one's serial number and start.
+    turns: VecDeque<(u64, Instant)>,
     /// By UID: pods that were refused, and until when their place is kept.
     returning: HashMap<String, (Rank, Instant)>,
     /// The budget's last answer, and how many such it has given in a row.
@@ -177,7 +179,7 @@ impl Drop for Turn {
     fn drop(&mut self) {
         if let Some(queue) = self.turns.0.lock().queues.get_mut(&self.queue) {
             queue.waiting.remove(&self.place);
-            queue.turns.remove(&self.place.2);
+            queue.turns.retain(|(serial, _)| *serial != self.place.2);
             queue.wake_first();
         }
     }
@@ -265,16 +267,15 @@ impl Queue {
         } else {
             // Twice as many go together with each second, or a slow webhook would serialise the drain.
             let together = (1 << (now - self.busy_since).as_secs().min(8)) + self.ownerless;
-            let mut began: Vec<_> = self.turns.values().copied().collect();
-            began.sort_unstable();
-            began.iter().nth_back(together - 1).map_or(now, |began| *began + SLOW)
+            self.turns.iter().nth_back(together.min(MOST_TOGETHER) - 1).map_or(now, |(_, began)| *began + SLOW)
         };
         Some(kept.map_or(free, |kept| kept.max(free)))
     }
 
     fn begin(&mut self, place: Place, now: Instant) {
         self.waiting.remove(&place);
-        self.turns.insert(place.2, now);
+        self.turns.retain(|(_, began)| *began + SLOW > now);
+        self.turns.push_back((place.2, now));
         self.last_turn = now;
         self.wake_first();
     }
