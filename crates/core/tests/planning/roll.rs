@@ -161,6 +161,19 @@ fn a_roll_whose_status_was_lost_still_waits_for_its_replacement() {
 }
 
 #[test]
+fn a_retirement_whose_node_is_deleted_before_standby_shows_is_seen_through() {
+    for terms in [json!({"onDrift": true}), json!({"maxAge": "1h"})] {
+        let mut bench = Bench::new(2, json!({"budgets": [{"nodes": 1}], "replacement": terms}));
+        bench.settle();
+        let instance = bench.id("a0");
+        let member = bench.member("a0");
+        (member.node, member.facts) = (None, None);
+        assert!(matches!(bench.settle().directives.get(&instance), Some(Directive::Proceed(_))));
+        assert_eq!(bench.retiring(), ["a0"]);
+    }
+}
+
+#[test]
 fn a_retirement_that_is_called_off_counts_until_it_is_undone() {
     let mut bench = Bench::new(2, rolling(1, json!({})));
     bench.replace("a0", "current");

@@ -84,7 +84,9 @@ impl Pass<'_> {
             (entry.phase, entry.since) = (Phase::Launching, self.world.now);
         }
         // Leaving Standby would raise the desired capacity, so a retirement that has entered it is seen through.
-        let committed = entry.launch_first && (standby || entry.phase >= Phase::Launching);
+        // So is one that may have: a deleted Node takes its record with it, and the group is read only now and then.
+        let node_deleted = entry.node.is_some() && seen.node.is_none();
+        let committed = entry.launch_first && (standby || entry.phase >= Phase::Launching || node_deleted);
         let grounds =
             if entry.reason.is_removal() { seen.covered } else { seen.warrants(entry.reason, self.world.now) };
         let warranted = grounds && !seen.doomed && !standby;
