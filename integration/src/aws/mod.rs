@@ -142,7 +142,7 @@ impl Aws {
     async fn pods_left(&self, instances: &[String]) -> Option<Vec<String>> {
         let witness = self.0.witness.as_ref()?;
         for pending in self.0.fleet.lock().pending.iter().filter(|pending| pending.is_about_to_expire()) {
-            witness.hook_is_expiring(&pending.action.instance);
+            witness.deadline_has_come(&pending.action.instance);
         }
         witness.pods_left(instances).await
     }

@@ -176,7 +176,10 @@ impl Run<'_> {
         let message = match notice {
             Notice::Spot => messages::spot(id),
             Notice::Rebalance => messages::rebalance(id),
-            Notice::ShuttingDown => messages::state_change(id, "shutting-down"),
+            Notice::ShuttingDown => {
+                self.sandbox.witness.deadline_has_come(id);
+                messages::state_change(id, "shutting-down")
+            }
             Notice::ScaleIn => messages::hook(&aws.start_lifecycle(id, Transition::Terminate)),
             Notice::LostScaleIn => return drop(aws.start_lifecycle(id, Transition::Terminate)),
             Notice::Launch => messages::hook(&aws.start_lifecycle(id, Transition::Launch)),

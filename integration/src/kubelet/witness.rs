@@ -26,7 +26,7 @@ pub(crate) struct Witness {
     kubelet: Arc<Kubelet>,
     /// The instance behind each Node name. A name that is used again belongs to the newer instance.
     instances: Mutex<HashMap<String, String>>,
-    /// The instances whose hook was about to expire, which ends the wait for Terminating pods.
+    /// The instances whose deadline has come, which ends the wait for pods that no kubelet is stopping.
     out_of_time: Mutex<HashSet<String>>,
 }
 
@@ -39,16 +39,15 @@ impl Witness {
         self.instances.lock().insert(node.to_owned(), instance.to_owned());
     }
 
-    pub fn hook_is_expiring(&self, instance: &str) {
+    pub fn deadline_has_come(&self, instance: &str) {
         self.out_of_time.lock().insert(instance.to_owned());
     }
 
     /// The pods still to evict from one Node, which need not exist.
     pub async fn pods_on(&self, client: &kube::Client, node: &str) -> Result<Vec<String>> {
         let out_of_time = self.instances.lock().get(node).is_some_and(|id| self.out_of_time.lock().contains(id));
-        let mut pods = self.kubelet.pods_to_evict(client, node).await?;
-        pods.retain(|pod| !out_of_time || pod.metadata.deletion_timestamp.is_none());
-        Ok(pods.iter().map(display_name).collect())
+        let patience = if out_of_time { Duration::ZERO } else { STUCK_AFTER };
+        Ok(self.kubelet.pods_to_evict(client, node, patience).await?.iter().map(display_name).collect())
     }
 
     /// The pods still to evict from these instances' Nodes, or `None` if the API server cannot say.
@@ -67,7 +66,7 @@ impl Witness {
 
 impl Kubelet {
     /// Lists a node's evictable pods live, and lets the journal catch up with what the list shows.
-    async fn pods_to_evict(&self, client: &kube::Client, node: &str) -> Result<Vec<Pod>> {
+    async fn pods_to_evict(&self, client: &kube::Client, node: &str, patience: Duration) -> Result<Vec<Pod>> {
         let mut gone: Vec<_> =
             self.pods.lock().iter().filter(|(_, seen)| seen.node == node).map(|(uid, _)| uid.clone()).collect();
         let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
@@ -88,19 +87,19 @@ impl Kubelet {
         let _ = wait::until("the watches catch up", Duration::from_secs(2), caught_up).await;
 
         let unreachable = self.health(node) == Health::Unreachable;
-        Ok(pods.into_iter().filter(|pod| is_evictable(pod, unreachable)).collect())
+        Ok(pods.into_iter().filter(|pod| is_evictable(pod, unreachable, patience)).collect())
     }
 }
 
-fn is_evictable(pod: &Pod, unreachable: bool) -> bool {
+fn is_evictable(pod: &Pod, unreachable: bool, patience: Duration) -> bool {
     let mirror = pod.annotations().contains_key("kubernetes.io/config.mirror");
     let daemon = pod.owner_references().iter().any(|owner| owner.kind == "DaemonSet");
-    let given_up = awaited_until(pod, unreachable).is_some_and(|limit| limit <= Timestamp::now());
+    let given_up = awaited_until(pod, unreachable, patience).is_some_and(|limit| limit <= Timestamp::now());
     !(mirror || daemon || is_finished(pod) || given_up)
 }
 
-fn awaited_until(pod: &Pod, unreachable: bool) -> Option<Timestamp> {
+fn awaited_until(pod: &Pod, unreachable: bool, patience: Duration) -> Option<Timestamp> {
     let due = pod.metadata.deletion_timestamp.as_ref()?.0;
     let began = due - SignedDuration::from_secs(pod.metadata.deletion_grace_period_seconds.unwrap_or_default());
-    Some(if unreachable { due.min(began + STUCK_AFTER) } else { due + STUCK_AFTER })
+    Some(if unreachable { due.min(began + patience) } else { due + patience })
 }

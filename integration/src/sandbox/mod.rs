@@ -73,7 +73,7 @@ pub struct Sandbox {
     /// How much of the audit log is from earlier tests.
     audit_offset: u64,
     kubelet: Arc<Kubelet>,
-    witness: Arc<Witness>,
+    pub(crate) witness: Arc<Witness>,
     /// Starts the [`Cloud`], which would only slow a sandbox without live groups.
     cloud_needed: Arc<Notify>,
     // Dropped in this order, so that nothing touches the control plane once it is back in the pool.
