@@ -109,6 +109,21 @@ fn drifted_nodes_go_after_empty_ones_and_before_underused_ones() {
 }
 
 #[test]
+fn underused_nodes_stay_through_a_rolls_pause_however_much_else_waits() {
+    let others: Vec<_> = (0..12).map(|at| format!("other-{at}")).collect();
+    let mut spec = shrinking(1);
+    spec["groups"] = json!({"names": others.iter().map(String::as_str).chain(["a"]).collect::<Vec<_>>()});
+    spec["replacement"] = json!({"onDrift": true, "pause": "10m"});
+    let mut cluster = Cluster::new(&[5, 1, 3], spec);
+    // The scaling policies of these cannot be read, which is noted before all else.
+    others.iter().for_each(|name| cluster.bench.add_group(name, 0));
+    assert_eq!(cluster.wait(0), ["a0 Drifted"]);
+    cluster.bench.replace("a0", "new");
+    assert_eq!(cluster.wait(1), [""; 0]);
+    assert_eq!(cluster.wait(10), ["a1 Drifted"]);
+}
+
+#[test]
 fn the_cheapest_go_together_as_far_as_they_fit_and_the_budget_allows() {
     for (pods, budget, expected) in [
         ([4, 2, 6, 1, 3], 5, &["a3", "a1", "a4"][..]),

@@ -1,6 +1,6 @@
 //! From a pass's findings to a policy's status.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use jiff::Timestamp;
 
@@ -15,6 +15,7 @@ use crate::{
 };
 
 const MAX_KEPT: usize = 100;
+const MAX_WAITS: usize = 10;
 /// How long the roll of a group that is no longer selected is remembered.
 const GROUP_MEMORY: Duration = Duration::from_hours(24);
 
@@ -40,9 +41,7 @@ pub(super) struct Notes {
 
 impl Notes {
     pub fn wait(&mut self, note: Note) {
-        if self.waits.len() < 10 && !self.waits.contains(&note) {
-            self.waits.push(note);
-        }
+        self.waits.push(note);
     }
 
     pub fn is_between_batches(&self) -> bool {
@@ -169,7 +168,9 @@ impl Pass<'_> {
             self.world.stale.map(str::to_owned).or_else(of_ec2).map(|why| ("Stale", why))
         };
         let left_to_others = || self.groups.iter().find(|it| it.group.manager().is_some())?.obstacle();
-        match gather(&self.notes.waits).or_else(|| stopped.cloned()).or_else(stale).or_else(left_to_others) {
+        let mut told = HashSet::new();
+        let waits: Vec<_> = self.notes.waits.iter().filter(|it| told.insert(*it)).take(MAX_WAITS).cloned().collect();
+        match gather(&waits).or_else(|| stopped.cloned()).or_else(stale).or_else(left_to_others) {
             _ if self.mode == Mode::Observe && !self.entries.is_empty() => {
                 ("Observing", format!("would retire {retiring}"))
             }
