@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use aws_sdk_autoscaling::types::{AutoScalingGroup, Filter, InstanceRefreshStatus, LaunchTemplateSpecification};
 use vacate_core::{
-    Answer, Failure, FailureKind, InstanceId,
-    policy::{Group, GroupSelector, Launch, Lifecycle, Member, TypeOverride},
+    CallResult, Failure, FailureKind, Group, InstanceId, Launch, Lifecycle, Member, TypeOverride, policy::GroupSelector,
 };
 
 use crate::{Aws, instances::CLUSTER_TAG, session::TIMEOUT};
@@ -15,7 +14,7 @@ type Templates = BTreeMap<String, Option<(String, Option<u64>, Option<u64>)>>;
 
 impl Aws {
     /// The groups that any of the selectors may match. Members come without their Nodes and facts.
-    pub async fn groups(&self, selectors: &[GroupSelector], cluster_name: Option<&str>) -> Answer<Vec<Group>> {
+    pub async fn groups(&self, selectors: &[GroupSelector], cluster_name: Option<&str>) -> CallResult<Vec<Group>> {
         let mut found = BTreeMap::new();
         let names: Vec<_> = selectors.iter().flat_map(|selector| selector.names.clone()).collect();
         for names in names.chunks(50) {
@@ -38,7 +37,7 @@ impl Aws {
     }
 
     /// Whether an instance refresh is under way.
-    pub async fn is_refreshing(&self, group: &str) -> Answer<bool> {
+    pub async fn is_refreshing(&self, group: &str) -> CallResult<bool> {
         use InstanceRefreshStatus::{Baking, Cancelling, InProgress, Pending, RollbackInProgress};
         let output = self.call("autoscaling:DescribeInstanceRefreshes", TIMEOUT, |clients| {
             clients.autoscaling.describe_instance_refreshes().auto_scaling_group_name(group).max_records(1).send()
@@ -49,7 +48,7 @@ impl Aws {
     }
 
     /// Whether a group has a scaling policy that is enabled.
-    pub async fn has_scaling_policy(&self, group: &str) -> Answer<bool> {
+    pub async fn has_scaling_policy(&self, group: &str) -> CallResult<bool> {
         // A group can have 50, which is one page.
         let output = self.call("autoscaling:DescribePolicies", TIMEOUT, |clients| {
             clients.autoscaling.describe_policies().auto_scaling_group_name(group).max_records(50).send()
@@ -58,7 +57,7 @@ impl Aws {
     }
 
     /// Puts an instance in Standby, so that its group launches another. Returns whether this call did it.
-    pub async fn enter_standby(&self, instance: &InstanceId, group: &str) -> Answer<bool> {
+    pub async fn enter_standby(&self, instance: &InstanceId, group: &str) -> CallResult<bool> {
         if self.lifecycle(instance, Some(group)).await?.0 != Lifecycle::InService {
             return Ok(false);
         }
@@ -71,7 +70,7 @@ impl Aws {
     }
 
     /// Terminates an instance of `group`, which then replaces it or shrinks. Returns whether this call did it.
-    pub async fn terminate(&self, instance: &InstanceId, group: &str, shrink: bool) -> Answer<bool> {
+    pub async fn terminate(&self, instance: &InstanceId, group: &str, shrink: bool) -> CallResult<bool> {
         // The call has no idempotency token, and an earlier one may have worked although its answer was lost.
         match self.lifecycle(instance, Some(group)).await?.0 {
             // One that is retained waits for a person.
@@ -87,7 +86,7 @@ impl Aws {
     }
 
     /// Returns whether the instance stays, after taking it out of Standby if asked. That raises the desired capacity.
-    pub async fn release(&self, instance: &InstanceId, from_standby: bool) -> Answer<bool> {
+    pub async fn release(&self, instance: &InstanceId, from_standby: bool) -> CallResult<bool> {
         let (lifecycle, group) = self.lifecycle(instance, None).await?;
         if from_standby && lifecycle == Lifecycle::EnteringStandby {
             return Err(busy());
@@ -101,7 +100,7 @@ impl Aws {
         Ok(!lifecycle.is_leaving())
     }
 
-    async fn lifecycle(&self, instance: &InstanceId, expected: Option<&str>) -> Answer<(Lifecycle, String)> {
+    async fn lifecycle(&self, instance: &InstanceId, expected: Option<&str>) -> CallResult<(Lifecycle, String)> {
         match self.group_members(std::slice::from_ref(instance)).await?.pop() {
             Some(member) if expected.is_some_and(|group| group != member.group) => {
                 Err(Failure::new(FailureKind::Rejected, &format!("the instance has moved to group {}", member.group)))
@@ -116,7 +115,7 @@ impl Aws {
         names: Option<Vec<String>>,
         filters: Option<Vec<Filter>>,
         found: &mut BTreeMap<String, AutoScalingGroup>,
-    ) -> Answer<()> {
+    ) -> CallResult<()> {
         let mut token = None;
         loop {
             let page = self.call("autoscaling:DescribeAutoScalingGroups", TIMEOUT * 4, |clients| {
@@ -139,7 +138,7 @@ impl Aws {
         group: &AutoScalingGroup,
         cluster_name: Option<&str>,
         templates: &mut Templates,
-    ) -> Answer<Group> {
+    ) -> CallResult<Group> {
         let mixed = group.mixed_instances_policy().and_then(|policy| policy.launch_template());
         let template = group.launch_template().or_else(|| mixed?.launch_template_specification());
         let launch = self.resolve(template, templates).await?;
@@ -186,7 +185,7 @@ impl Aws {
         &self,
         template: Option<&LaunchTemplateSpecification>,
         known: &mut Templates,
-    ) -> Answer<Option<Launch>> {
+    ) -> CallResult<Option<Launch>> {
         let Some(template) = template else { return Ok(None) };
         let version = template.version().unwrap_or("$Default");
         if let (Some(id), Ok(number)) = (template.launch_template_id(), version.parse()) {

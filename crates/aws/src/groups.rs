@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use aws_sdk_autoscaling::types::Filter;
-use vacate_core::{Answer, Hook, InstanceId, case::HookTimeouts};
+use vacate_core::{CallResult, Hook, InstanceId, case::HookTimeouts};
 
 use crate::{Aws, error::is_finished_action, instances::CLUSTER_TAG, session::TIMEOUT};
 
@@ -33,7 +33,7 @@ impl Aws {
     /// Lets the group go on. Returns whether it was still waiting.
     ///
     /// The instance is always named, so that no token can reach another instance's action.
-    pub async fn complete_hook(&self, instance: &InstanceId, hook: &Hook, token: Option<String>) -> Answer<bool> {
+    pub async fn complete_hook(&self, instance: &InstanceId, hook: &Hook, token: Option<String>) -> CallResult<bool> {
         let output = self.call("autoscaling:CompleteLifecycleAction", TIMEOUT, |clients| {
             (clients.autoscaling.complete_lifecycle_action())
                 .auto_scaling_group_name(&hook.group)
@@ -48,7 +48,7 @@ impl Aws {
     }
 
     /// Restarts a hook's timeout. Returns whether the group was still waiting.
-    pub async fn heartbeat(&self, instance: &InstanceId, hook: &Hook, token: Option<String>) -> Answer<bool> {
+    pub async fn heartbeat(&self, instance: &InstanceId, hook: &Hook, token: Option<String>) -> CallResult<bool> {
         let output = self.call("autoscaling:RecordLifecycleActionHeartbeat", TIMEOUT, |clients| {
             (clients.autoscaling.record_lifecycle_action_heartbeat())
                 .auto_scaling_group_name(&hook.group)
@@ -61,13 +61,13 @@ impl Aws {
     }
 
     /// A group's terminate hooks, by name.
-    pub async fn terminate_hooks(&self, group: &str) -> Answer<Vec<(String, HookTimeouts)>> {
+    pub async fn terminate_hooks(&self, group: &str) -> CallResult<Vec<(String, HookTimeouts)>> {
         let hooks = self.hooks(group).await?.into_iter().filter(|hook| !hook.on_launch);
         Ok(hooks.map(|hook| (hook.name, hook.timeouts)).collect())
     }
 
     /// All of a group's hooks.
-    pub async fn hooks(&self, group: &str) -> Answer<Vec<GroupHook>> {
+    pub async fn hooks(&self, group: &str) -> CallResult<Vec<GroupHook>> {
         let output = self.call("autoscaling:DescribeLifecycleHooks", TIMEOUT, |clients| {
             clients.autoscaling.describe_lifecycle_hooks().auto_scaling_group_name(group).send()
         });
@@ -83,7 +83,7 @@ impl Aws {
     }
 
     /// Whether a group carries this cluster's tag.
-    pub async fn group_is_tagged_for(&self, group: &str, cluster_name: &str) -> Answer<bool> {
+    pub async fn group_is_tagged_for(&self, group: &str, cluster_name: &str) -> CallResult<bool> {
         let key = format!("{CLUSTER_TAG}{cluster_name}");
         let output = self.call("autoscaling:DescribeTags", TIMEOUT, |clients| {
             (clients.autoscaling.describe_tags())
@@ -95,7 +95,7 @@ impl Aws {
     }
 
     /// Those of the instances that are in a group.
-    pub async fn group_members(&self, ids: &[InstanceId]) -> Answer<Vec<GroupMember>> {
+    pub async fn group_members(&self, ids: &[InstanceId]) -> CallResult<Vec<GroupMember>> {
         let mut members = Vec::new();
         for ids in ids.chunks(50) {
             let mut token = None;
@@ -124,7 +124,7 @@ impl Aws {
     }
 }
 
-fn was_waiting<T>(answer: Answer<T>) -> Answer<bool> {
+fn was_waiting<T>(answer: CallResult<T>) -> CallResult<bool> {
     match answer {
         Ok(_) => Ok(true),
         Err(failure) if is_finished_action(&failure) => Ok(false),

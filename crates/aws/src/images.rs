@@ -1,21 +1,18 @@
 //! The AMIs that launch templates name by an SSM parameter, and which so change under one version.
 
 use jiff::Timestamp;
-use vacate_core::{
-    Answer,
-    policy::{Group, Image, Launch},
-};
+use vacate_core::{CallResult, Group, Image, Launch};
 
 use crate::{Aws, session::TIMEOUT};
 
 impl Aws {
     /// Whether any of a group's templates names its AMI by a parameter.
-    pub async fn has_image_alias(&self, group: &Group) -> Answer<bool> {
+    pub async fn has_image_alias(&self, group: &Group) -> CallResult<bool> {
         Ok(!self.with_alias(group).await?.is_empty())
     }
 
     /// What those templates come to now.
-    pub async fn images(&self, group: &Group) -> Answer<Vec<Image>> {
+    pub async fn images(&self, group: &Group) -> CallResult<Vec<Image>> {
         let mut images = Vec::new();
         for launch in self.with_alias(group).await? {
             // Launch times are cut to whole seconds.
@@ -26,7 +23,7 @@ impl Aws {
         Ok(images)
     }
 
-    async fn with_alias<'a>(&self, group: &'a Group) -> Answer<Vec<&'a Launch>> {
+    async fn with_alias<'a>(&self, group: &'a Group) -> CallResult<Vec<&'a Launch>> {
         let (mut seen, mut found) = (Vec::new(), Vec::new());
         for launch in group.launch.iter().chain(group.overrides.iter().filter_map(|choice| choice.launch.as_ref())) {
             if !seen.contains(&launch)
@@ -39,7 +36,7 @@ impl Aws {
         Ok(found)
     }
 
-    async fn image_id(&self, launch: &Launch, resolve: bool) -> Answer<Option<String>> {
+    async fn image_id(&self, launch: &Launch, resolve: bool) -> CallResult<Option<String>> {
         let Launch::Template { id, version: Some(version) } = launch else { return Ok(None) };
         let output = self.call("ec2:DescribeLaunchTemplateVersions", TIMEOUT, |clients| {
             let request = clients.ec2.describe_launch_template_versions().launch_template_id(id);

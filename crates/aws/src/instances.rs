@@ -12,7 +12,7 @@ use aws_sdk_ec2::{
     types::{EventCode, Filter, Instance, InstanceStatusEvent, Reservation},
 };
 use jiff::Timestamp;
-use vacate_core::{Answer, Facts, Failure, FailureKind, InstanceId, InstanceState, Manager, Membership};
+use vacate_core::{CallResult, Failure, FailureKind, InstanceId, InstanceInfo, InstanceState, Manager, Membership};
 
 use crate::{Aws, session::TIMEOUT};
 
@@ -36,7 +36,7 @@ pub struct Instances {
 }
 
 /// What EC2 says about one instance; none if it says that there is no such instance.
-pub type Described = Answer<Option<Arc<Facts>>>;
+pub type Described = CallResult<Option<Arc<InstanceInfo>>>;
 
 /// Maintenance that EC2 lists for an instance.
 #[derive(Debug)]
@@ -65,7 +65,7 @@ impl Instances {
     pub const BATCH: usize = PAGE as usize;
 
     /// Describes those of up to [`Self::BATCH`] instances that EC2 tells of.
-    pub async fn describe(&self, ids: &[InstanceId]) -> Answer<HashMap<InstanceId, Arc<Facts>>> {
+    pub async fn describe(&self, ids: &[InstanceId]) -> CallResult<HashMap<InstanceId, Arc<InstanceInfo>>> {
         let answers = ids.iter().zip(self.describe_each(ids).await?);
         Ok(answers.filter_map(|(id, answer)| Some((id.clone(), answer.ok()??))).collect())
     }
@@ -74,7 +74,7 @@ impl Instances {
     ///
     /// While a zone is impaired, EC2 answers only a call that names ids, and none from that zone. It may also just
     /// leave that zone's instances out, so an instance is unknown only if an error names it.
-    pub async fn describe_each(&self, ids: &[InstanceId]) -> Answer<Vec<Described>> {
+    pub async fn describe_each(&self, ids: &[InstanceId]) -> CallResult<Vec<Described>> {
         let (mut found, mut unknown) = (HashMap::new(), HashSet::new());
         let mut wanted: HashSet<_> = ids.iter().collect();
         // With no ids, the call would describe every instance.
@@ -115,7 +115,7 @@ impl Instances {
     }
 
     /// The instances that hold any of up to [`Self::BATCH`] host names, whatever the domain.
-    pub async fn holding(&self, hosts: &[&str]) -> Answer<Vec<(InstanceId, Arc<Facts>)>> {
+    pub async fn holding(&self, hosts: &[&str]) -> CallResult<Vec<(InstanceId, Arc<InstanceInfo>)>> {
         let mut found = Vec::new();
         if !hosts.is_empty() {
             let patterns: Vec<_> = hosts.iter().map(|host| format!("{host}.*")).collect();
@@ -127,14 +127,14 @@ impl Instances {
     }
 
     /// All instances with the managed tag, in any state.
-    pub async fn managed(&self) -> Answer<Vec<InstanceId>> {
+    pub async fn managed(&self) -> CallResult<Vec<InstanceId>> {
         let mut found = Vec::new();
         self.each(filter("tag-key", [self.managed_tag.as_str()]), Self::BATCH, |id, _| found.push(id)).await?;
         Ok(found)
     }
 
     /// All scheduled events in the account and region.
-    pub async fn scheduled_events(&self) -> Answer<Vec<ScheduledEvent>> {
+    pub async fn scheduled_events(&self) -> CallResult<Vec<ScheduledEvent>> {
         let (mut events, mut token) = (Vec::new(), None);
         loop {
             let page = self.aws.call("ec2:DescribeInstanceStatus", limit(Self::BATCH), |clients| {
@@ -154,7 +154,12 @@ impl Instances {
         }
     }
 
-    async fn each(&self, filter: Filter, expected: usize, mut found: impl FnMut(InstanceId, Facts)) -> Answer<()> {
+    async fn each(
+        &self,
+        filter: Filter,
+        expected: usize,
+        mut found: impl FnMut(InstanceId, InstanceInfo),
+    ) -> CallResult<()> {
         let mut token = None;
         loop {
             let page = self.aws.call("ec2:DescribeInstances", limit(expected), |clients| {
@@ -170,12 +175,12 @@ impl Instances {
         }
     }
 
-    fn read(&self, reservations: &[Reservation]) -> impl Iterator<Item = (InstanceId, Facts)> {
+    fn read(&self, reservations: &[Reservation]) -> impl Iterator<Item = (InstanceId, InstanceInfo)> {
         let all = reservations.iter().flat_map(|it| it.instances().iter().map(|instance| (instance, it.owner_id())));
         all.filter_map(|(it, account)| Some((InstanceId::parse(it.instance_id()?)?, self.facts(it, account))))
     }
 
-    fn facts(&self, instance: &Instance, account: Option<&str>) -> Facts {
+    fn facts(&self, instance: &Instance, account: Option<&str>) -> InstanceInfo {
         let tags: BTreeMap<_, _> = instance
             .tags()
             .iter()
@@ -189,7 +194,7 @@ impl Instances {
         let consents =
             manager.is_none() || !self.managed_tag.starts_with(CLUSTER_TAG) || Manager::is_overruled_by(&tags);
         let state = instance.state().and_then(|state| InstanceState::parse(state.name()?.as_str()));
-        Facts {
+        InstanceInfo {
             managed: tags.contains_key(&self.managed_tag) && consents,
             manager,
             membership: match self.cluster_name.as_deref() {

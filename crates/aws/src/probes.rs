@@ -3,7 +3,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use aws_sdk_sqs::types::QueueAttributeName;
-use vacate_core::{Answer, InstanceId};
+use vacate_core::{CallResult, InstanceId};
 
 use crate::{Aws, session::TIMEOUT};
 
@@ -24,7 +24,7 @@ pub struct QueueAttributes {
 
 impl Aws {
     /// Describes a queue.
-    pub async fn queue_attributes(&self, url: &str) -> Answer<QueueAttributes> {
+    pub async fn queue_attributes(&self, url: &str) -> CallResult<QueueAttributes> {
         let output = self.call("sqs:GetQueueAttributes", TIMEOUT, |clients| {
             clients.sqs.get_queue_attributes().queue_url(url).attribute_names(QueueAttributeName::All).send()
         });
@@ -42,7 +42,7 @@ impl Aws {
 
     /// Asks for more messages and a longer wait than SQS allows. It receives nothing, and how it fails tells whether
     /// the queue exists and may be read.
-    pub async fn probe_receive(&self, url: &str) -> Answer<()> {
+    pub async fn probe_receive(&self, url: &str) -> CallResult<()> {
         let output = self.call("sqs:ReceiveMessage", TIMEOUT, |clients| {
             let request = clients.sqs.receive_message().queue_url(url).visibility_timeout(0);
             request.max_number_of_messages(11).wait_time_seconds(21).send()
@@ -51,7 +51,7 @@ impl Aws {
     }
 
     /// Asks about a target group in use. Without one, asks about one that does not exist, which can only show a denial.
-    pub async fn probe_target_health(&self) -> Answer<()> {
+    pub async fn probe_target_health(&self) -> CallResult<()> {
         let real = self.target_groups().await.ok().and_then(|groups| groups.into_iter().next());
         let output = self.call("elasticloadbalancing:DescribeTargetHealth", TIMEOUT, |clients| {
             let arn = real.as_ref().map_or("vacate-check", |group| &group.arn);
@@ -61,7 +61,7 @@ impl Aws {
     }
 
     /// Succeeds if EC2 says that launch templates may be described.
-    pub async fn probe_launch_templates(&self) -> Answer<()> {
+    pub async fn probe_launch_templates(&self) -> CallResult<()> {
         let output = self.call("ec2:DescribeLaunchTemplates", TIMEOUT, |clients| {
             clients.ec2.describe_launch_templates().dry_run(true).send()
         });
@@ -69,7 +69,7 @@ impl Aws {
     }
 
     /// The same for their versions.
-    pub async fn probe_launch_template_versions(&self) -> Answer<()> {
+    pub async fn probe_launch_template_versions(&self) -> CallResult<()> {
         let output = self.call("ec2:DescribeLaunchTemplateVersions", TIMEOUT, |clients| {
             clients.ec2.describe_launch_template_versions().versions("$Latest").dry_run(true).send()
         });
@@ -77,14 +77,14 @@ impl Aws {
     }
 
     /// The same for instances.
-    pub async fn probe_instances(&self) -> Answer<()> {
+    pub async fn probe_instances(&self) -> CallResult<()> {
         let output = self
             .call("ec2:DescribeInstances", TIMEOUT, |clients| clients.ec2.describe_instances().dry_run(true).send());
         dry_run(output.await)
     }
 
     /// Asks for an instance that does not exist to enter Standby.
-    pub async fn probe_enter_standby(&self, made_up: &InstanceId, group: &str) -> Answer<()> {
+    pub async fn probe_enter_standby(&self, made_up: &InstanceId, group: &str) -> CallResult<()> {
         let output = self.call("autoscaling:EnterStandby", TIMEOUT, |clients| {
             let request = clients.autoscaling.enter_standby().auto_scaling_group_name(group);
             request.instance_ids(made_up.as_str()).should_decrement_desired_capacity(false).send()
@@ -93,7 +93,7 @@ impl Aws {
     }
 
     /// Asks for an instance that does not exist to leave Standby.
-    pub async fn probe_exit_standby(&self, made_up: &InstanceId, group: &str) -> Answer<()> {
+    pub async fn probe_exit_standby(&self, made_up: &InstanceId, group: &str) -> CallResult<()> {
         let output = self.call("autoscaling:ExitStandby", TIMEOUT, |clients| {
             clients.autoscaling.exit_standby().auto_scaling_group_name(group).instance_ids(made_up.as_str()).send()
         });
@@ -101,7 +101,7 @@ impl Aws {
     }
 
     /// Puts a message on a queue.
-    pub async fn send_message(&self, url: &str, body: &str) -> Answer<()> {
+    pub async fn send_message(&self, url: &str, body: &str) -> CallResult<()> {
         let output = self.call("sqs:SendMessage", TIMEOUT, |clients| {
             clients.sqs.send_message().queue_url(url).message_body(body).send()
         });
@@ -110,7 +110,7 @@ impl Aws {
 }
 
 /// EC2 answers a dry run that is allowed with an error.
-fn dry_run<T>(answer: Answer<T>) -> Answer<()> {
+fn dry_run<T>(answer: CallResult<T>) -> CallResult<()> {
     answer
         .map(drop)
         .or_else(|failure| if failure.message.contains(": DryRunOperation: ") { Ok(()) } else { Err(failure) })

@@ -7,7 +7,7 @@ use aws_sdk_sqs::types::{
     MessageSystemAttributeName,
 };
 use jiff::Timestamp;
-use vacate_core::{Answer, Failure};
+use vacate_core::{CallResult, Failure};
 
 use crate::{Aws, error::kind_of, session::TIMEOUT};
 
@@ -43,7 +43,7 @@ impl Aws {
 
 impl Queue {
     /// Waits up to `wait` for messages, and hides them for `hide`.
-    pub async fn receive(&self, wait: Duration, hide: Duration) -> Answer<Vec<Message>> {
+    pub async fn receive(&self, wait: Duration, hide: Duration) -> CallResult<Vec<Message>> {
         let output = self.aws.call("sqs:ReceiveMessage", wait + TIMEOUT, |clients| {
             (clients.sqs.receive_message().queue_url(&self.url))
                 .max_number_of_messages(10)
@@ -62,7 +62,7 @@ impl Queue {
     }
 
     /// Deletes up to [`BATCH`] messages, with an answer for each.
-    pub async fn delete(&self, receipts: &[String]) -> Vec<Answer<()>> {
+    pub async fn delete(&self, receipts: &[String]) -> Vec<CallResult<()>> {
         let entries = receipts.iter().enumerate().filter_map(|(at, receipt)| {
             DeleteMessageBatchRequestEntry::builder().id(at.to_string()).receipt_handle(receipt).build().ok()
         });
@@ -73,7 +73,7 @@ impl Queue {
     }
 
     /// Hides up to [`BATCH`] messages for `hide` from now, with an answer for each. Zero hands them back.
-    pub async fn hide(&self, receipts: &[String], hide: Duration) -> Vec<Answer<()>> {
+    pub async fn hide(&self, receipts: &[String], hide: Duration) -> Vec<CallResult<()>> {
         let entries = receipts.iter().enumerate().filter_map(|(at, receipt)| {
             let entry = ChangeMessageVisibilityBatchRequestEntry::builder().id(at.to_string());
             entry.receipt_handle(receipt).visibility_timeout(seconds(hide)).build().ok()
@@ -87,7 +87,7 @@ impl Queue {
 }
 
 /// A batch call can succeed while some of its entries fail.
-fn each(count: usize, failed: &Answer<Vec<BatchResultErrorEntry>>) -> Vec<Answer<()>> {
+fn each(count: usize, failed: &CallResult<Vec<BatchResultErrorEntry>>) -> Vec<CallResult<()>> {
     let answer =
         |at: usize| match failed.as_ref().map_err(Failure::clone)?.iter().find(|entry| entry.id.parse() == Ok(at)) {
             None => Ok(()),

@@ -9,7 +9,7 @@ use aws_config::{BehaviorVersion, Region, SdkConfig, retry::RetryConfig, timeout
 use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
-use vacate_core::{Answer, CallObserver, Failure, FailureKind};
+use vacate_core::{CallObserver, CallResult, Failure, FailureKind};
 
 use crate::error;
 
@@ -113,7 +113,7 @@ impl Aws {
         action: &'static str,
         limit: Duration,
         send: impl FnOnce(&Clients) -> F,
-    ) -> Answer<T>
+    ) -> CallResult<T>
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
         F: Future<Output = Result<T, SdkError<E>>>,

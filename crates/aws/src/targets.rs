@@ -1,7 +1,7 @@
 //! Target groups of Application, Network and Gateway Load Balancers.
 
 use aws_sdk_elasticloadbalancingv2::types::{TargetHealthStateEnum, TargetTypeEnum};
-use vacate_core::{Answer, InstanceId};
+use vacate_core::{CallResult, InstanceId};
 
 use crate::{Aws, error::is_deleted_target_group, session::TIMEOUT};
 
@@ -15,7 +15,7 @@ pub struct TargetGroup {
 
 impl Aws {
     /// All target groups of instances that a load balancer uses. No call lists those of one instance.
-    pub async fn target_groups(&self) -> Answer<Vec<TargetGroup>> {
+    pub async fn target_groups(&self) -> CallResult<Vec<TargetGroup>> {
         let (mut groups, mut marker) = (Vec::new(), None);
         loop {
             let page = self.call("elasticloadbalancing:DescribeTargetGroups", TIMEOUT * 3, |clients| {
@@ -36,7 +36,7 @@ impl Aws {
     }
 
     /// The instances that may still have connections through a target group.
-    pub async fn targets_in_use(&self, group: &TargetGroup) -> Answer<Vec<InstanceId>> {
+    pub async fn targets_in_use(&self, group: &TargetGroup) -> CallResult<Vec<InstanceId>> {
         let output = self.call("elasticloadbalancing:DescribeTargetHealth", TIMEOUT, |clients| {
             clients.elb.describe_target_health().target_group_arn(&group.arn).send()
         });

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio_util::task::TaskTracker;
-use vacate_core::{Answer, CallObserver, Failure, FailureKind, case::Priority};
+use vacate_core::{CallObserver, CallResult, Failure, FailureKind, case::Priority};
 
 use crate::{
     ConnectError, Connection, RateLimit,
@@ -92,7 +92,7 @@ impl<T> Reply<T> {
     }
 
     /// For calls that have no other answer.
-    pub fn required(self) -> Answer<T> {
+    pub fn required(self) -> CallResult<T> {
         self.found().ok_or_else(|| Failure::new(FailureKind::Rejected, "the API server did not find what it must have"))
     }
 }
@@ -123,7 +123,7 @@ impl Cluster {
     }
 
     /// Makes a call when it is its turn.
-    pub(crate) async fn call<T: DeserializeOwned>(&self, priority: Priority, call: Call<'_>) -> Answer<Reply<T>> {
+    pub(crate) async fn call<T: DeserializeOwned>(&self, priority: Priority, call: Call<'_>) -> CallResult<Reply<T>> {
         // A webhook that hangs on one kind of write must not hold up the others.
         let (limit, neighbours) = if call.method == Method::GET {
             (TIMEOUT, Neighbours::default())
@@ -136,7 +136,7 @@ impl Cluster {
     }
 
     /// Makes a call past the gate.
-    pub(crate) async fn call_now<T: DeserializeOwned>(&self, call: Call<'_>, limit: Duration) -> Answer<Reply<T>> {
+    pub(crate) async fn call_now<T: DeserializeOwned>(&self, call: Call<'_>, limit: Duration) -> CallResult<Reply<T>> {
         let action = call.action;
         let answer = tokio::time::timeout(limit, self.exchange(call)).await.unwrap_or_else(|_elapsed| {
             Err(Failure::new(FailureKind::Unavailable, &format!("no answer in {} s", limit.as_secs())))
@@ -144,13 +144,13 @@ impl Cluster {
         self.observe(action, answer)
     }
 
-    pub(crate) fn observe<T>(&self, action: &'static str, answer: Answer<T>) -> Answer<T> {
+    pub(crate) fn observe<T>(&self, action: &'static str, answer: CallResult<T>) -> CallResult<T> {
         let answer = answer.map_err(|failure| Failure::new(failure.kind, &format!("{action}: {failure}")));
         (self.0.observer)(action, answer.as_ref().err());
         answer
     }
 
-    async fn exchange<T: DeserializeOwned>(&self, call: Call<'_>) -> Answer<Reply<T>> {
+    async fn exchange<T: DeserializeOwned>(&self, call: Call<'_>) -> CallResult<Reply<T>> {
         let request = (Request::builder().method(&call.method).uri(call.path))
             .header(header::CONTENT_TYPE, call.content_type)
             .header(header::USER_AGENT, concat!("vacate/", env!("CARGO_PKG_VERSION")))

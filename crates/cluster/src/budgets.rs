@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use vacate_core::{
-    Answer,
+    CallResult,
     case::Lane,
     policy::{DisruptionBudget, LabelSelector},
 };
@@ -43,7 +43,7 @@ struct BudgetStatus {
 
 impl Cluster {
     /// All `PodDisruptionBudgets`, from the server's cache.
-    pub async fn disruption_budgets(&self) -> Answer<Vec<DisruptionBudget>> {
+    pub async fn disruption_budgets(&self) -> CallResult<Vec<DisruptionBudget>> {
         let call = Call::get("list poddisruptionbudgets", "/apis/policy/v1/poddisruptionbudgets?resourceVersion=0");
         let list: List<Budget> = self.call(Lane::Patient.into(), call).await?.required()?;
         let budget = |Budget { metadata, spec, status }| DisruptionBudget {

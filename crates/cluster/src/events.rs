@@ -6,7 +6,7 @@ use http::Method;
 use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde_json::json;
-use vacate_core::{Answer, case::Lane, excerpt};
+use vacate_core::{CallResult, case::Lane, excerpt};
 
 use crate::{Cluster, api::Call};
 
@@ -45,7 +45,7 @@ pub struct Event {
 
 impl Cluster {
     /// Creates an Event, behind all other work. `host` is the node that the controller runs on.
-    pub async fn emit(&self, event: &Event, host: &str) -> Answer<()> {
+    pub async fn emit(&self, event: &Event, host: &str) -> CallResult<()> {
         let Subject { kind: (api_version, kind), namespace: own_namespace, name, uid } = &event.subject;
         let namespace = own_namespace.as_deref().unwrap_or("default");
         let time = Timestamp::from_second(event.time.as_second()).unwrap_or(event.time);

@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use http::Method;
 use kube::api::ListParams;
 use serde_json::{Value, json};
-use vacate_core::{Answer, Pod, case::Lane};
+use vacate_core::{CallResult, Pod, case::Lane};
 
 use crate::{
     Cluster,
@@ -57,14 +57,14 @@ impl fmt::Display for ServiceAccount {
 
 impl Cluster {
     /// The user that the API server takes this process for.
-    pub async fn user(&self) -> Answer<String> {
+    pub async fn user(&self) -> CallResult<String> {
         let path = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
         let status = self.review("create selfsubjectreviews", path, json!({})).await?;
         Ok(status["userInfo"]["username"].as_str().unwrap_or_default().to_owned())
     }
 
     /// Whether an account, or else this process, has some access.
-    pub async fn allows(&self, account: Option<&ServiceAccount>, access: Access<'_>) -> Answer<bool> {
+    pub async fn allows(&self, account: Option<&ServiceAccount>, access: Access<'_>) -> CallResult<bool> {
         let Access { verb, resource, namespace, name } = access;
         let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
         let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
@@ -84,7 +84,7 @@ impl Cluster {
     }
 
     /// A node's pods from the API server's cache, which is cheap however often it is asked, and may lag a little.
-    pub async fn cached_pods(&self, node: &str) -> Answer<Vec<Pod>> {
+    pub async fn cached_pods(&self, node: &str) -> CallResult<Vec<Pod>> {
         let params = ListParams::default().fields(&format!("spec.nodeName={node}")).match_any();
         let path = list_path("/api/v1/pods", &params)?;
         let list: List<Slim<Pod>> = self.call(Lane::Urgent.into(), Call::get("list pods", &path)).await?.required()?;
@@ -92,7 +92,7 @@ impl Cluster {
     }
 
     /// Submits a review, and returns its status.
-    async fn review(&self, action: &'static str, path: &str, body: Value) -> Answer<Value> {
+    async fn review(&self, action: &'static str, path: &str, body: Value) -> CallResult<Value> {
         let reply = self.call::<Value>(Lane::Urgent.into(), Call::write(action, Method::POST, path, body)).await?;
         Ok(reply.required()?.get("status").cloned().unwrap_or_default())
     }

@@ -14,7 +14,7 @@ use k8s_openapi::{
 };
 use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
-use vacate_core::Answer;
+use vacate_core::CallResult;
 
 use crate::{Cluster, api::Call};
 
@@ -69,7 +69,7 @@ impl Election {
     }
 
     /// Gives the Lease up, so that a standby need not wait for it to expire.
-    pub async fn release(&self) -> Answer<()> {
+    pub async fn release(&self) -> CallResult<()> {
         if let Some(mut lease) = self.read().await?
             && let Some(spec) = lease.spec.as_mut().filter(|spec| spec.holder_identity.as_ref() == Some(&self.identity))
         {
@@ -80,7 +80,7 @@ impl Election {
     }
 
     /// Takes or renews the Lease if that is allowed. Returns whether this process holds it.
-    async fn claim(&mut self) -> Answer<bool> {
+    async fn claim(&mut self) -> CallResult<bool> {
         let started = Instant::now();
         let metadata = ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() };
         let mut lease = self.read().await?.unwrap_or(Lease { metadata, spec: None });
@@ -116,13 +116,13 @@ impl Election {
         format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", self.namespace)
     }
 
-    async fn read(&self) -> Answer<Option<Lease>> {
+    async fn read(&self) -> CallResult<Option<Lease>> {
         let path = format!("{}/{}", self.collection(), self.name);
         Ok(self.cluster.call_now(Call::get("get leases", &path), READ_TIMEOUT).await?.found())
     }
 
     /// Returns false if someone else wrote first.
-    async fn write(&self, lease: &Lease) -> Answer<bool> {
+    async fn write(&self, lease: &Lease) -> CallResult<bool> {
         let (action, method, path) = match lease.metadata.resource_version {
             Some(_) => ("update leases", Method::PUT, format!("{}/{}", self.collection(), self.name)),
             None => ("create leases", Method::POST, self.collection()),

@@ -7,7 +7,7 @@ use kube::{api::ListParams, core::Request};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use vacate_core::{
-    Answer, Failure, LOAD_BALANCER_LABEL, LOAD_BALANCER_LABEL_VALUE, Node, Patch, RECORD_ANNOTATION,
+    CallResult, Failure, LOAD_BALANCER_LABEL, LOAD_BALANCER_LABEL_VALUE, Node, Patch, RECORD_ANNOTATION,
     SCALE_DOWN_DISABLED_ANNOTATION, Stored,
     case::{Lane, Priority},
 };
@@ -26,7 +26,7 @@ const UNREADABLE_RECORD_ANNOTATION: &str = "vacate.dev/unreadable-record";
 impl Cluster {
     /// Applies a patch, unless the Node has changed since. Either way, returns the Node as it is now; none if it is
     /// gone, or another has taken its name.
-    pub async fn patch_node(&self, patch: &Patch, priority: Priority) -> Answer<Option<Arc<Node>>> {
+    pub async fn patch_node(&self, patch: &Patch, priority: Priority) -> CallResult<Option<Arc<Node>>> {
         let url = format!("/api/v1/nodes/{}", patch.base.name);
         let call = Call::write("patch nodes", Method::PATCH, &url, merge_patch(patch));
         let node = match self.call::<Slim<Node>>(priority, call).await? {
@@ -37,7 +37,7 @@ impl Cluster {
     }
 
     /// Deletes this very Node, unless it has changed since. Returns whether it did.
-    pub async fn delete_node(&self, node: &Node) -> Answer<bool> {
+    pub async fn delete_node(&self, node: &Node) -> CallResult<bool> {
         let path = format!("/api/v1/nodes/{}", node.name);
         let body = json!({"preconditions": {"uid": node.uid, "resourceVersion": node.version.to_string()}});
         let call = Call::write("delete nodes", Method::DELETE, &path, body);
@@ -45,13 +45,13 @@ impl Cluster {
     }
 
     /// The Node of this name.
-    pub async fn node(&self, name: &str, priority: Priority) -> Answer<Option<Arc<Node>>> {
+    pub async fn node(&self, name: &str, priority: Priority) -> CallResult<Option<Arc<Node>>> {
         let reply = self.call::<Slim<Node>>(priority, Call::get("get nodes", &format!("/api/v1/nodes/{name}"))).await?;
         Ok(reply.found().map(|node| Arc::new(node.object)))
     }
 
     /// Goes through all Nodes as they are now, and returns those that are `wanted`.
-    pub async fn find_nodes(&self, mut wanted: impl FnMut(&Node) -> bool) -> Answer<Vec<Arc<Node>>> {
+    pub async fn find_nodes(&self, mut wanted: impl FnMut(&Node) -> bool) -> CallResult<Vec<Arc<Node>>> {
         let (mut found, mut params) = (Vec::new(), ListParams::default().limit(PAGE));
         loop {
             let path = list_path("/api/v1/nodes", &params)?;
@@ -66,7 +66,7 @@ impl Cluster {
     }
 }
 
-pub(crate) fn list_path(collection: &str, params: &ListParams) -> Answer<String> {
+pub(crate) fn list_path(collection: &str, params: &ListParams) -> CallResult<String> {
     Ok(Request::new(collection).list(params).map_err(|error| Failure::unavailable(&error))?.uri().to_string())
 }
 

@@ -15,7 +15,7 @@ use kube::{
 use serde::de::IgnoredAny;
 use serde_json::json;
 use vacate_core::{
-    Answer, Failure, FailureKind, Pod,
+    CallResult, Failure, FailureKind, Pod,
     case::{DrainInput, Eviction, Lane, Priority},
 };
 
@@ -97,7 +97,7 @@ impl Cluster {
     }
 
     /// The node's pods as they are now, and the resource version of that moment.
-    pub async fn list_pods(&self, node: &str, priority: Priority) -> Answer<(Vec<Pod>, u64)> {
+    pub async fn list_pods(&self, node: &str, priority: Priority) -> CallResult<(Vec<Pod>, u64)> {
         let path = list_path("/api/v1/pods", &ListParams::default().fields(&on_node(node)))?;
         self.call(priority, Call::get("list pods", &path)).await?.required().map(pods_and_version)
     }
@@ -106,7 +106,7 @@ impl Cluster {
     ///
     /// Before Kubernetes 1.31, or with an old etcd, a consistent list scans every pod in the cluster. On just those
     /// servers the cache advances only when some pod changes, and a list waits 3 s for that before it fails.
-    pub async fn list_pods_since(&self, node: &str, fence: u64, priority: Priority) -> Answer<(Vec<Pod>, u64)> {
+    pub async fn list_pods_since(&self, node: &str, fence: u64, priority: Priority) -> CallResult<(Vec<Pod>, u64)> {
         if self.0.cache_lagged.lock().is_none_or(|lagged| lagged.elapsed() > CACHE_DISTRUST) {
             let params = ListParams::default().fields(&on_node(node)).at(&fence.to_string());
             let path = list_path("/api/v1/pods", &params.matching(VersionMatch::NotOlderThan))?;
@@ -122,7 +122,7 @@ impl Cluster {
     }
 
     /// The current resource version of pods, from a consistent list that reads a single key.
-    pub async fn pods_version(&self) -> Answer<u64> {
+    pub async fn pods_version(&self) -> CallResult<u64> {
         let call = Call::get("list pods", "/api/v1/namespaces/default/pods?fieldSelector=metadata.name%3Dvacate-fence");
         let list: List<IgnoredAny> = self.call(Lane::Mark.into(), call).await?.required()?;
         let version = Some(version(list.metadata.resource_version.as_deref())).filter(|version| *version > 0);
@@ -188,7 +188,7 @@ impl Cluster {
     }
 
     /// Whether a `DaemonSet` exists.
-    pub async fn daemon_set_exists(&self, namespace: &str, name: &str) -> Answer<bool> {
+    pub async fn daemon_set_exists(&self, namespace: &str, name: &str) -> CallResult<bool> {
         if !is_name(name) {
             return Ok(false);
         }
@@ -202,7 +202,7 @@ fn pods_and_version(list: List<Slim<Pod>>) -> (Vec<Pod>, u64) {
     (list.items.into_iter().map(|pod| pod.object).collect(), version(list.metadata.resource_version.as_deref()))
 }
 
-fn removal(reply: Answer<Reply<IgnoredAny>>) -> Eviction {
+fn removal(reply: CallResult<Reply<IgnoredAny>>) -> Eviction {
     match reply {
         Ok(Reply::Ok(_)) => Eviction::Accepted,
         Ok(Reply::NotFound) => Eviction::Gone,

@@ -17,7 +17,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
 use vacate_core::{
-    Answer,
+    CallResult,
     case::Lane,
     policy::{Policy, PolicySpec, PolicyStatus, REPLACE_BEFORE_ANNOTATION},
 };
@@ -110,7 +110,7 @@ impl Cluster {
     }
 
     /// The policy of this name.
-    pub async fn policy(&self, name: &str) -> Answer<Option<Policy>> {
+    pub async fn policy(&self, name: &str) -> CallResult<Option<Policy>> {
         if !is_name(name) {
             return Ok(None);
         }
@@ -121,7 +121,7 @@ impl Cluster {
     }
 
     /// All policies; none if the resource is not installed.
-    pub async fn policies(&self) -> Answer<Option<Vec<Policy>>> {
+    pub async fn policies(&self) -> CallResult<Option<Vec<Policy>>> {
         if self.call::<Value>(Lane::Patient.into(), Call::get("get /apis", "/apis")).await?.required()?["groups"]
             .as_array()
             .is_none_or(|groups| groups.iter().all(|group| group["name"] != "vacate.dev"))
@@ -134,14 +134,14 @@ impl Cluster {
     }
 
     /// Replaces a policy's status.
-    pub async fn write_status(&self, policy: &Policy, status: &PolicyStatus) -> Answer<()> {
+    pub async fn write_status(&self, policy: &Policy, status: &PolicyStatus) -> CallResult<()> {
         let path = format!("{COLLECTION}/{}/status", policy.name);
         let call = Call::write("patch disruptionpolicies/status", Method::PATCH, &path, json!({"status": status}));
         self.call::<IgnoredAny>(Lane::Patient.into(), call).await.map(drop)
     }
 
     /// Asks for all of a policy's nodes that are older than `time` to be replaced.
-    pub async fn request_roll(&self, policy: &Policy, time: Timestamp) -> Answer<()> {
+    pub async fn request_roll(&self, policy: &Policy, time: Timestamp) -> CallResult<()> {
         let path = format!("{COLLECTION}/{}", policy.name);
         let body = json!({"metadata": {"annotations": {REPLACE_BEFORE_ANNOTATION: time}}});
         let reply = self.call::<IgnoredAny>(

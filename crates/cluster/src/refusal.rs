@@ -2,11 +2,11 @@
 
 use http::{Method, StatusCode};
 use kube::core::Status;
-use vacate_core::{Answer, Failure, FailureKind};
+use vacate_core::{CallResult, Failure, FailureKind};
 
 use crate::api::Reply;
 
-pub(crate) fn read<T>(method: &Method, path: &str, code: StatusCode, body: &[u8]) -> Answer<Reply<T>> {
+pub(crate) fn read<T>(method: &Method, path: &str, code: StatusCode, body: &[u8]) -> CallResult<Reply<T>> {
     // What is not a Status, such as a proxy's 404 or the 429 of an overload, says nothing about the object.
     let status = serde_json::from_slice::<Status>(body).ok().filter(Status::is_failure);
     let Some(status) = status else {
@@ -79,12 +79,12 @@ mod tests {
     const EVICTION: (Method, &str) = (Method::POST, "/api/v1/namespaces/shop/pods/web-0/eviction");
     const CORDON: (Method, &str) = (Method::PATCH, "/api/v1/nodes/a");
 
-    fn status((method, path): (Method, &str), code: u16, message: &str, details: &Value) -> Answer<Reply<()>> {
+    fn status((method, path): (Method, &str), code: u16, message: &str, details: &Value) -> CallResult<Reply<()>> {
         let body = json!({"kind": "Status", "status": "Failure", "code": code, "message": message, "details": details});
         read(&method, path, StatusCode::from_u16(code).unwrap(), body.to_string().as_bytes())
     }
 
-    fn plain(code: StatusCode, body: &str) -> Answer<Reply<()>> {
+    fn plain(code: StatusCode, body: &str) -> CallResult<Reply<()>> {
         read(&EVICTION.0, EVICTION.1, code, body.as_bytes())
     }
 

@@ -7,7 +7,7 @@ use kube::api::ListParams;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 use vacate_core::{
-    Answer, Detached, Failure, FailureKind, Owner, Pod, TEMPLATE_HASH_LABEL,
+    CallResult, Detached, Failure, FailureKind, Owner, Pod, TEMPLATE_HASH_LABEL,
     case::{Lane, Priority, SurgeVerdict},
 };
 
@@ -75,7 +75,7 @@ fn allows_overlap(deployment: &Workload) -> bool {
 
 impl Cluster {
     /// Whether the Deployment of a `ReplicaSet` asks for replacements first, and allows them.
-    pub async fn surge_verdict(&self, namespace: &str, replica_set: &str) -> Answer<SurgeVerdict> {
+    pub async fn surge_verdict(&self, namespace: &str, replica_set: &str) -> CallResult<SurgeVerdict> {
         let urgent = Lane::Urgent.into();
         // A Deployment copies its annotations to its ReplicaSet, so most are answered by one call.
         let replica_set =
@@ -94,7 +94,7 @@ impl Cluster {
     }
 
     /// Every Deployment that asks for replacements first, as `namespace/name`, and whether its strategy allows them.
-    pub async fn surging_deployments(&self) -> Answer<Vec<(String, bool)>> {
+    pub async fn surging_deployments(&self) -> CallResult<Vec<(String, bool)>> {
         let (mut found, mut params) = (Vec::new(), ListParams::default().limit(PAGE));
         loop {
             let path = list_path("/apis/apps/v1/deployments", &params)?;
@@ -112,7 +112,7 @@ impl Cluster {
     }
 
     /// Makes the pod's `ReplicaSet` let go of it, and notes on the pod how to undo that.
-    pub async fn detach(&self, pod: &Pod, priority: Priority) -> Answer<()> {
+    pub async fn detach(&self, pod: &Pod, priority: Priority) -> CallResult<()> {
         let Some((owner, hash)) = pod.replica_set() else { return Ok(()) };
         let replica_set =
             self.workload("get replicasets", &pod.namespace, "replicasets", &owner.name, priority).await?;
@@ -133,19 +133,19 @@ impl Cluster {
     }
 
     /// Undoes [`Self::detach`]. The `ReplicaSet` then has a pod too many, and removes one.
-    pub async fn reattach(&self, pod: &Pod, priority: Priority) -> Answer<()> {
+    pub async fn reattach(&self, pod: &Pod, priority: Priority) -> CallResult<()> {
         let Some(Detached { hash, deployment, .. }) = &pod.detached else { return Ok(()) };
         let reference = deployment.as_ref().map(|uid| json!({"$patch": "delete", "uid": uid}));
         self.relabel(pod, Some(hash), None, reference, priority).await
     }
 
     /// Whether a detached pod's `ReplicaSet` has all its pods Ready without it.
-    pub async fn is_replaced(&self, pod: &Pod, priority: Priority) -> Answer<bool> {
+    pub async fn is_replaced(&self, pod: &Pod, priority: Priority) -> CallResult<bool> {
         Ok(self.replicas(pod, priority).await?.replace(pod))
     }
 
     /// The pods of a detached pod's `ReplicaSet`. One answer does for all that were detached from it.
-    pub async fn replicas(&self, pod: &Pod, priority: Priority) -> Answer<Replicas> {
+    pub async fn replicas(&self, pod: &Pod, priority: Priority) -> CallResult<Replicas> {
         let Some(detached) = &pod.detached else { return Ok(Replicas::default()) };
         let replica_set =
             self.workload("get replicasets", &pod.namespace, "replicasets", &detached.replica_set, priority).await?;
@@ -168,7 +168,7 @@ impl Cluster {
         resource: &str,
         name: &str,
         priority: Priority,
-    ) -> Answer<Option<Workload>> {
+    ) -> CallResult<Option<Workload>> {
         if !is_name(name) {
             return Ok(None);
         }
@@ -183,7 +183,7 @@ impl Cluster {
         note: Option<String>,
         owner: Option<Value>,
         priority: Priority,
-    ) -> Answer<()> {
+    ) -> CallResult<()> {
         let path = format!("/api/v1/namespaces/{}/pods/{}", pod.namespace, pod.name);
         // The UID cannot be changed, so naming it makes the patch fail on a later pod of the same name.
         let mut body = json!({

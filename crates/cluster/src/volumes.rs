@@ -1,7 +1,7 @@
 //! Persistent volumes, and the nodes that they are attached to.
 
 use serde::Deserialize;
-use vacate_core::{Answer, case::Lane};
+use vacate_core::{CallResult, case::Lane};
 
 use crate::{Cluster, api::Call, wire::List};
 
@@ -50,7 +50,7 @@ struct Source {
 
 impl Cluster {
     /// All `VolumeAttachments`; no selector picks those of one node.
-    pub async fn attachments(&self) -> Answer<Vec<Attachment>> {
+    pub async fn attachments(&self) -> CallResult<Vec<Attachment>> {
         // The server's cache will do: one that lags shows a volume for too long, not too short.
         let call = Call::get("list volumeattachments", "/apis/storage.k8s.io/v1/volumeattachments?resourceVersion=0");
         let list: List<WithSpec<AttachmentSpec>> = self.call(Lane::Retry.into(), call).await?.required()?;
@@ -62,7 +62,7 @@ impl Cluster {
     }
 
     /// A `PersistentVolumeClaim`, if it exists.
-    pub async fn claim(&self, namespace: &str, name: &str) -> Answer<Option<Claim>> {
+    pub async fn claim(&self, namespace: &str, name: &str) -> CallResult<Option<Claim>> {
         if !crate::api::is_name(name) {
             return Ok(None);
         }

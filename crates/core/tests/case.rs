@@ -4,8 +4,8 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use vacate_core::{
-    Cause, Config, Event, Facts, Failure, FailureKind, Heartbeats, Hook, InstanceId, InstanceState, Maintenance, Node,
-    Notice, Outcome, Owner, Pod, Readiness, SpotAction, Stored, TEMPLATE_HASH_LABEL, TimeExt,
+    Cause, Config, Failure, FailureKind, Heartbeats, Hook, InstanceEvent, InstanceId, InstanceInfo, InstanceState,
+    Maintenance, Node, Notice, Outcome, Owner, Pod, Readiness, SpotAction, Stored, TEMPLATE_HASH_LABEL, TimeExt,
     case::{
         Case, DrainInput, DrainRequest, Effect, Eviction, HookAnswer, HookRequest, HookTimeouts, Input, Report,
         SurgeAnswer, SurgeRequest, SurgeVerdict,
@@ -39,7 +39,7 @@ struct Rig {
     now: Timestamp,
     node: Node,
     pods: Vec<Pod>,
-    facts: Option<Arc<Facts>>,
+    facts: Option<Arc<InstanceInfo>>,
     hook_timeouts: Option<HookTimeouts>,
     /// Heartbeats are throttled, and `ReplicaSets` cannot be read.
     overloaded: bool,
@@ -49,7 +49,7 @@ struct Rig {
 
 impl Rig {
     fn new(config: Config, pods: Vec<Pod>) -> Self {
-        let facts = Arc::new(Facts { managed: true, launched: Some(at(0)), ..Facts::default() });
+        let facts = Arc::new(InstanceInfo { managed: true, launched: Some(at(0)), ..InstanceInfo::default() });
         let mut rig = Self {
             case: Case::new(InstanceId::parse(INSTANCE).unwrap(), Arc::new(config)),
             now: at(0),
@@ -73,10 +73,10 @@ impl Rig {
     }
 
     fn tell(&mut self, cause: Cause, deadline: Option<Timestamp>) {
-        self.tell_event(Event { id: cause.kind().into(), cause, sent: self.now, deadline });
+        self.tell_event(InstanceEvent { id: cause.kind().into(), cause, sent: self.now, deadline });
     }
 
-    fn tell_event(&mut self, event: Event) {
+    fn tell_event(&mut self, event: InstanceEvent) {
         self.case.observe(Input::Notice(Notice::new(InstanceId::parse(INSTANCE).unwrap(), event), None), self.now);
     }
 
@@ -193,7 +193,12 @@ fn a_hooks_message_corrects_the_time_that_the_sweep_estimated() {
     let mut rig = Rig::new(Config::default(), vec![pod("db")]);
     rig.hook_timeouts = Some(HookTimeouts { heartbeat: secs(300), global: secs(30_000) });
     rig.run_until(60);
-    rig.tell_event(Event { cause: hook(), id: format!("{}60", Event::SWEPT), sent: at(0), deadline: None });
+    rig.tell_event(InstanceEvent {
+        cause: hook(),
+        id: format!("{}60", InstanceEvent::SWEPT),
+        sent: at(0),
+        deadline: None,
+    });
     rig.tell(hook(), None);
     rig.run_until(61);
     assert_eq!(rig.case.record().reasons[0].event.deadline, Some(at(360)));

@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use proptest::{option, prelude::*, sample::select};
 use serde_json::{Value, json};
 use vacate_core::{
-    Cause, Config, Event, Facts, Heartbeats, InstanceId, LOAD_BALANCER_LABEL_VALUE, Node, Notice, Patch, Readiness,
-    Record, RecordError, Stage, Stored, Taint,
+    Cause, Config, Heartbeats, InstanceEvent, InstanceId, InstanceInfo, LOAD_BALANCER_LABEL_VALUE, Node, Notice, Patch,
+    Readiness, Record, RecordError, Stage, Stored, Taint,
     case::{Case, DrainInput, Effect, Input},
 };
 
@@ -48,10 +48,10 @@ fn patched(patch: &Patch) -> Arc<Node> {
 fn handled(node: Node, config: Config, causes: Vec<Cause>) -> Arc<Node> {
     let (mut case, mut node) = (Case::new(instance(), Arc::new(config)), Arc::new(node));
     case.observe(Input::Node(Arc::clone(&node)), NOW);
-    let facts = Arc::new(Facts { managed: true, ..Facts::default() });
+    let facts = Arc::new(InstanceInfo { managed: true, ..InstanceInfo::default() });
     case.observe(Input::Remembered(Arc::clone(&facts)), NOW);
     for cause in causes {
-        let event = Event { cause, id: "event".into(), sent: NOW, deadline: None };
+        let event = InstanceEvent { cause, id: "event".into(), sent: NOW, deadline: None };
         case.observe(Input::Notice(Notice::new(instance(), event), None), NOW);
     }
     for _ in 0..20 {
@@ -132,7 +132,7 @@ fn an_unknown_reason_outlasts_the_known_ones_and_keeps_its_cordon() {
     let node = handled(Node { stored, unschedulable: true, ..node() }, Config::default(), Vec::new());
     let restored = patched(&Patch::restoring(&node, NOW, |_| true).unwrap());
     let record = restored.stored.record().unwrap();
-    assert!(restored.unschedulable && !record.holds());
+    assert!(restored.unschedulable && !record.keeps_cordoned());
     let json = json!(record);
     assert_eq!(json["reasons"].as_array().unwrap().last(), later()["reasons"].as_array().unwrap().last());
     assert_eq!((&json["report"], &json["reasons"][1]["source"]), (&later()["report"], &json!("imds")));
@@ -217,7 +217,7 @@ proptest! {
     ) {
         let node = Node { stored: Stored::read(Some(text), INSTANCE), ..node() };
         let node = handled(node, config, vec![Cause::Rebalance]);
-        prop_assert!(node.unschedulable && node.stored.record().is_some_and(Record::holds));
+        prop_assert!(node.unschedulable && node.stored.record().is_some_and(Record::keeps_cordoned));
     }
 
     #[test]

@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 use vacate_cluster::LayoutReader;
 use vacate_core::{
     InstanceId,
-    policy::{Candidate, DisruptionBudget, Finding, Inquiry, Occupancy, consolidate},
+    planner::{Candidate, ConsolidationRequest, ConsolidationResult, Finding, consolidate},
+    policy::DisruptionBudget,
 };
 
 use super::table::{Figure, Table};
@@ -38,8 +39,13 @@ pub fn run(table: &Table, nodes: usize) -> Result<()> {
         {
             fleet.size_nodes(is_full)?;
             let (inquiry, start) = (inquiry(nodes, leaving)?, Instant::now());
-            let answer =
-                consolidate(&fleet.reader.layout(), &fleet.budgets, &inquiry, &Occupancy::default(), Timestamp::now());
+            let answer = consolidate(
+                &fleet.reader.layout(),
+                &fleet.budgets,
+                &inquiry,
+                &ConsolidationResult::default(),
+                Timestamp::now(),
+            );
             let time = start.elapsed();
             let removable = answer.findings.values().filter(|finding| matches!(finding, Finding::Spare { .. })).count();
             ensure!(if is_full { removable == 0 } else { removable > nodes / 2 }, "{removable} {state} nodes can go");
@@ -53,14 +59,19 @@ pub fn run(table: &Table, nodes: usize) -> Result<()> {
 }
 
 /// Asks about every node, and about 100 together.
-fn inquiry(nodes: usize, leaving: &[usize]) -> Result<Inquiry> {
+fn inquiry(nodes: usize, leaving: &[usize]) -> Result<ConsolidationRequest> {
     let candidate = |node| {
         let instance = InstanceId::parse(&format!("i-{node:017x}")).context("the instance id is malformed")?;
         Ok(Candidate { instance, node: name(node), may_move_pods: true })
     };
     let candidates = (0..nodes).filter(|node| !leaving.contains(node)).map(candidate).collect::<Result<Vec<_>>>()?;
     let lineups = [("all".to_owned(), candidates.iter().take(100).cloned().collect())].into();
-    Ok(Inquiry { candidates, lineups, leaving: leaving.iter().copied().map(name).collect(), ..Inquiry::default() })
+    Ok(ConsolidationRequest {
+        candidates,
+        lineups,
+        leaving: leaving.iter().copied().map(name).collect(),
+        ..ConsolidationRequest::default()
+    })
 }
 
 fn peak_memory() -> Result<u64> {

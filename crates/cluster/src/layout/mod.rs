@@ -15,11 +15,8 @@ use kube::{
 };
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use vacate_core::{
-    Answer,
-    case::Lane,
-    fit::{AttachLimits, Claim, Labels, Layout, Machine, Volume},
-};
+use vacate_core::{CallResult, case::Lane};
+use vacate_scheduling::{AttachLimits, Claim, Labels, NodeInfo, Snapshot, Volume};
 
 pub(crate) use self::pod::Manager;
 pub use self::store::LayoutReader;
@@ -68,7 +65,7 @@ impl LayoutCache {
     pub async fn follow(&self, cluster: &Cluster) {
         let _following = Following(self);
         tokio::join!(
-            self.watch::<Named<Machine>>(cluster, "watch nodes", None),
+            self.watch::<Named<NodeInfo>>(cluster, "watch nodes", None),
             self.watch::<Listed>(cluster, "watch pods", Some(UNFINISHED)),
             self.watch::<Named<Claim>>(cluster, "watch persistentvolumeclaims", None),
             self.watch::<Named<Volume>>(cluster, "watch persistentvolumes", None),
@@ -122,14 +119,14 @@ impl LayoutCache {
     }
 
     /// The cluster as it is now; none until all of it has been listed, and while a watch is broken.
-    pub fn snapshot(&self) -> Option<Layout> {
+    pub fn snapshot(&self) -> Option<Snapshot> {
         let state = self.0.lock();
         let is_current = state.synced.len() == WATCHES && state.failed.is_none_or(|at| at.elapsed() > RECOVERED_AFTER);
         is_current.then(|| state.store.layout.clone())
     }
 
     /// A snapshot in which these nodes and their pods are from a consistent read made now.
-    pub async fn fresh(&self, cluster: &Cluster, nodes: &[String]) -> Answer<Option<Layout>> {
+    pub async fn fresh(&self, cluster: &Cluster, nodes: &[String]) -> CallResult<Option<Snapshot>> {
         let reads: Vec<_> = nodes.iter().map(|node| read(cluster, node)).collect();
         let reads: Vec<_> = stream::iter(reads).buffered(FRESH_READS_AT_ONCE).try_collect().await?;
         Ok(self.snapshot().map(|layout| {
@@ -148,7 +145,7 @@ impl LayoutCache {
     }
 }
 
-async fn read(cluster: &Cluster, node: &str) -> Answer<(Option<Slim<Named<Machine>>>, Vec<Slim<Listed>>)> {
+async fn read(cluster: &Cluster, node: &str) -> CallResult<(Option<Slim<Named<NodeInfo>>>, Vec<Slim<Listed>>)> {
     let (priority, path) = (Lane::Patient.into(), format!("/api/v1/nodes/{node}"));
     let machine = cluster.call(priority, Call::get("get nodes", &path)).await?.found();
     let path = list_path("/api/v1/pods", &ListParams::default().fields(&on_node(node)))?;

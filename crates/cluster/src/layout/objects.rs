@@ -8,10 +8,8 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use serde::{Deserialize, de::IgnoredAny};
-use vacate_core::{
-    Taint,
-    fit::{AttachLimits, Claim, Labels, Machine, NodeSelector, Volume},
-};
+use vacate_core::Taint;
+use vacate_scheduling::{AttachLimits, Claim, Labels, NodeInfo, NodeSelector, Volume};
 
 use super::quantity::{Quantities, amount};
 use crate::wire::{Condition, Object, Slim, resource};
@@ -26,7 +24,7 @@ pub(super) struct Named<T> {
     pub value: T,
 }
 
-resource!(Named<Machine>, v1::Node, ClusterResourceScope, machine);
+resource!(Named<NodeInfo>, v1::Node, ClusterResourceScope, machine);
 resource!(Named<Claim>, v1::PersistentVolumeClaim, NamespaceResourceScope, claim);
 resource!(Named<Volume>, v1::PersistentVolume, ClusterResourceScope, volume);
 resource!(Named<AttachLimits>, storage::v1::CSINode, ClusterResourceScope, attach_limits);
@@ -46,11 +44,11 @@ struct NodeStatus {
     allocatable: Quantities,
 }
 
-fn machine(Object { metadata, spec, status }: Object<NodeSpec, NodeStatus>) -> Named<Machine> {
+fn machine(Object { metadata, spec, status }: Object<NodeSpec, NodeStatus>) -> Named<NodeInfo> {
     let is_ready = status.conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True");
     let allocatable =
         status.allocatable.into_iter().filter_map(|(name, text)| amount(&name, &text).map(|it| (name, it)));
-    let value = Machine {
+    let value = NodeInfo {
         labels: metadata.labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),
         taints: spec.taints,
         allocatable: allocatable.collect(),

@@ -5,13 +5,10 @@ use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use k8s_openapi::{NamespaceResourceScope, api::core::v1, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde::{Deserialize, de::IgnoredAny};
-use vacate_core::{
-    Owner,
-    fit::{
-        Amounts, Identity, Labels, Needs, NodeSelector, Placement, PodSelector, Progress, Role, Spread, Tenant, Term,
-        Toleration,
-    },
-    policy::LabelSelector,
+use vacate_core::{Owner, policy::LabelSelector};
+use vacate_scheduling::{
+    Amounts, Identity, Labels, Needs, NodeSelector, Placement, PodInfo, PodSelector, Progress, Role, Spread, Term,
+    Toleration,
 };
 
 use super::{
@@ -30,7 +27,7 @@ pub(super) struct Listed {
     /// As `namespace/name`.
     pub name: String,
     /// None once it has finished.
-    pub tenant: Option<Tenant>,
+    pub tenant: Option<PodInfo>,
 }
 
 resource!(Listed, v1::Pod, NamespaceResourceScope, listed);
@@ -195,7 +192,7 @@ fn listed(Object { metadata, mut spec, status }: Object<Spec, Status>) -> Listed
     };
     let has = |kind: &str, value: &str| status.conditions.iter().any(|it| it.r#type == kind && it.status == value);
     let waiting = is_waiting(&status.phase, status.container_statuses.iter().map(|it| &it.state));
-    let tenant = Tenant {
+    let tenant = PodInfo {
         role,
         progress: match node.is_empty() {
             _ if metadata.deletion_timestamp.is_some() => Progress::Terminating,

@@ -1,16 +1,16 @@
-//! Keeps a [`Layout`] up to date, with one copy of whatever its objects have in common.
+//! Keeps a [`Snapshot`] up to date, with one copy of whatever its objects have in common.
 
 use std::{collections::HashSet, hash::Hash, sync::Arc};
 
 use serde::{Deserialize, de::DeserializeOwned};
-use vacate_core::fit::{AttachLimits, Claim, Identity, Labels, Layout, Machine, Needs, Table, Volume};
+use vacate_scheduling::{AttachLimits, Claim, Identity, Labels, Needs, NodeInfo, Snapshot, Table, Volume};
 
 use super::{objects::Named, pod::Listed};
 use crate::wire::Slim;
 
 #[derive(Default)]
 pub(super) struct Store {
-    pub layout: Layout,
+    pub layout: Snapshot,
     identities: Pool<Identity>,
     needs: Pool<Needs>,
     volumes: Pool<Volume>,
@@ -44,8 +44,8 @@ impl<T: ?Sized + Hash + Eq> Pool<T> {
     }
 }
 
-impl From<Layout> for Store {
-    fn from(layout: Layout) -> Self {
+impl From<Snapshot> for Store {
+    fn from(layout: Snapshot) -> Self {
         Self { layout, ..Self::default() }
     }
 }
@@ -77,7 +77,7 @@ pub(super) trait Part {
 
 impl Part for Listed {
     fn put(self, store: &mut Store) {
-        store.remove_pod(Layout::PENDING, &self.name);
+        store.remove_pod(Snapshot::PENDING, &self.name);
         let Some(mut pod) = self.tenant else { return store.remove_pod(&self.node, &self.name) };
         store.identities.share(&mut pod.identity);
         store.needs.share(&mut pod.needs);
@@ -96,7 +96,7 @@ impl Part for Listed {
 
 /// What has a table to itself.
 trait Row: Sized {
-    fn table(layout: &mut Layout) -> &mut Table<Self>;
+    fn table(layout: &mut Snapshot) -> &mut Table<Self>;
 
     fn shared(self, _store: &mut Store) -> Arc<Self> {
         Arc::new(self)
@@ -118,8 +118,8 @@ impl<T: Row> Part for Named<T> {
     }
 }
 
-impl Row for Machine {
-    fn table(layout: &mut Layout) -> &mut Table<Self> {
+impl Row for NodeInfo {
+    fn table(layout: &mut Snapshot) -> &mut Table<Self> {
         &mut layout.nodes
     }
 
@@ -130,7 +130,7 @@ impl Row for Machine {
 }
 
 impl Row for Volume {
-    fn table(layout: &mut Layout) -> &mut Table<Self> {
+    fn table(layout: &mut Snapshot) -> &mut Table<Self> {
         &mut layout.volumes
     }
 
@@ -142,24 +142,24 @@ impl Row for Volume {
 }
 
 impl Row for Claim {
-    fn table(layout: &mut Layout) -> &mut Table<Self> {
+    fn table(layout: &mut Snapshot) -> &mut Table<Self> {
         &mut layout.claims
     }
 }
 
 impl Row for AttachLimits {
-    fn table(layout: &mut Layout) -> &mut Table<Self> {
+    fn table(layout: &mut Snapshot) -> &mut Table<Self> {
         &mut layout.attach_limits
     }
 }
 
 impl Row for Labels {
-    fn table(layout: &mut Layout) -> &mut Table<Self> {
+    fn table(layout: &mut Snapshot) -> &mut Table<Self> {
         &mut layout.namespaces
     }
 }
 
-/// Builds a [`Layout`] from objects in JSON, just as the cache does from the API server's.
+/// Builds a [`Snapshot`] from objects in JSON, just as the cache does from the API server's.
 #[derive(Default)]
 pub struct LayoutReader(Store);
 
@@ -171,7 +171,7 @@ impl LayoutReader {
             kind: String,
         }
         match serde_json::from_str::<Typed>(json)?.kind.as_str() {
-            "Node" => self.put::<Named<Machine>>(json),
+            "Node" => self.put::<Named<NodeInfo>>(json),
             "Pod" => self.put::<Listed>(json),
             "PersistentVolumeClaim" => self.put::<Named<Claim>>(json),
             "PersistentVolume" => self.put::<Named<Volume>>(json),
@@ -189,7 +189,7 @@ impl LayoutReader {
     }
 
     /// A snapshot of what has been read.
-    pub fn layout(&self) -> Layout {
+    pub fn layout(&self) -> Snapshot {
         self.0.layout.clone()
     }
 }

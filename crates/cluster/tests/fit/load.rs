@@ -2,10 +2,8 @@
 
 use jiff::Timestamp;
 use serde_json::json;
-use vacate_core::{
-    fit::{Budgets, Load},
-    policy::DisruptionBudget,
-};
+use vacate_core::policy::DisruptionBudget;
+use vacate_scheduling::{Budgets, Load};
 
 use crate::{Object, fits, layout, node, pod, stays};
 

@@ -8,7 +8,7 @@ mod room;
 
 use serde_json::{Value, json};
 use vacate_cluster::LayoutReader;
-use vacate_core::fit::Layout;
+use vacate_scheduling::Snapshot;
 
 const ZONE: &str = "topology.kubernetes.io/zone";
 const HOST: &str = "kubernetes.io/hostname";
@@ -76,7 +76,7 @@ fn pod(name: &str, node: &str) -> Object {
         .with("status conditions", json!([{"type": "Ready", "status": "True"}]))
 }
 
-fn layout(objects: &[Object]) -> Layout {
+fn layout(objects: &[Object]) -> Snapshot {
     let mut reader = LayoutReader::default();
     for object in objects {
         reader.read(&object.0.to_string()).unwrap();

@@ -6,10 +6,7 @@
 use std::time::Duration;
 
 use super::Case;
-use crate::{
-    Cause, Reason, Stage,
-    policy::{Action, Handling},
-};
+use crate::{Action, Cause, Handling, Reason, Stage};
 
 impl Case {
     pub(super) fn remember_handling(&mut self) {
@@ -40,7 +37,7 @@ impl Case {
     pub(super) fn lead_time(&self, reason: &Reason) -> Option<Duration> {
         let of = |handling: Handling| handling.lead_time.or(self.config.maintenance_lead_time);
         // A policy that no longer acts starts no drain before the settings would.
-        let later = self.handling.filter(|_| !reason.holds()).and_then(of);
+        let later = self.handling.filter(|_| !reason.keeps_cordoned()).and_then(of);
         of(self.handling().unwrap_or_default()).into_iter().chain(later).min()
     }
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     Case, Effect, HookAnswer, HookRequest, HookTimeouts, Report, Step,
-    turn::{Attempt, Turn},
+    effects::{Effects, Retry},
 };
 use crate::{Cause, Heartbeats, Hook, Reason, Stage, TimeExt};
 
@@ -23,9 +23,9 @@ const DENIED_PAUSE: Duration = Duration::from_secs(4);
 pub(super) struct HookCall {
     pub token: Option<String>,
     /// Made once: it stays in flight after its answer.
-    describe: Attempt,
+    describe: Retry,
     timeouts: Option<HookTimeouts>,
-    heartbeat: Attempt,
+    heartbeat: Retry,
     last_heartbeat: Option<Timestamp>,
     /// When this process first sent one. An earlier process will have sent its last within an interval of that.
     first_attempt: Option<Timestamp>,
@@ -33,7 +33,7 @@ pub(super) struct HookCall {
     heartbeats_denied: bool,
     /// Auto Scaling has stopped waiting.
     lapsed: bool,
-    complete: Attempt,
+    complete: Retry,
     pub answered: bool,
     /// Auto Scaling will not take the answer, as opposed to being out of reach.
     pub answer_refused: bool,
@@ -46,16 +46,16 @@ pub(super) fn key(hook: &Hook) -> Hook {
 
 impl HookCall {
     /// Its timeouts, once they are known. Until then, asks for them.
-    pub fn timeouts(&mut self, hook: &Hook, turn: &mut Turn) -> Option<HookTimeouts> {
-        if self.describe.start(turn) {
-            turn.emit(Effect::Hook(key(hook), HookRequest::Describe));
+    pub fn timeouts(&mut self, hook: &Hook, out: &mut Effects) -> Option<HookTimeouts> {
+        if self.describe.start(out) {
+            out.emit(Effect::Hook(key(hook), HookRequest::Describe));
         }
         self.timeouts
     }
 
-    pub fn complete(&mut self, hook: &Hook, ready: Option<Timestamp>, delay: Duration, turn: &mut Turn) {
-        if !self.answered && ready.is_some_and(|ready| turn.due(ready.plus(delay))) && self.complete.start(turn) {
-            turn.emit(Effect::Hook(key(hook), HookRequest::Complete(self.token.clone())));
+    pub fn complete(&mut self, hook: &Hook, ready: Option<Timestamp>, delay: Duration, out: &mut Effects) {
+        if !self.answered && ready.is_some_and(|ready| out.due(ready.plus(delay))) && self.complete.start(out) {
+            out.emit(Effect::Hook(key(hook), HookRequest::Complete(self.token.clone())));
         }
     }
 
@@ -64,12 +64,12 @@ impl HookCall {
         self.timeouts.map_or(schedule.interval, |timeouts| schedule.interval.min(timeouts.heartbeat / 2))
     }
 
-    fn keep_alive(&mut self, hook: &Hook, started: Timestamp, schedule: Heartbeats, turn: &mut Turn) {
+    fn keep_alive(&mut self, hook: &Hook, started: Timestamp, schedule: Heartbeats, out: &mut Effects) {
         let next = self.last_heartbeat.unwrap_or(started).plus(self.interval(schedule));
-        let wanted = !self.lapsed && !self.answered && !turn.due(started.plus(schedule.until));
-        if wanted && turn.due(next) && self.heartbeat.start(turn) {
-            self.first_attempt.get_or_insert(turn.now);
-            turn.emit(Effect::Hook(key(hook), HookRequest::Heartbeat(self.token.clone())));
+        let wanted = !self.lapsed && !self.answered && !out.due(started.plus(schedule.until));
+        if wanted && out.due(next) && self.heartbeat.start(out) {
+            self.first_attempt.get_or_insert(out.now);
+            out.emit(Effect::Hook(key(hook), HookRequest::Heartbeat(self.token.clone())));
         }
     }
 
@@ -84,7 +84,7 @@ impl HookCall {
     }
 
     /// When the hook will expire, allowing for the heartbeats that can be expected to work.
-    fn expiry(&self, started: Timestamp, schedule: Option<Heartbeats>, turn: &mut Turn) -> Option<Timestamp> {
+    fn expiry(&self, started: Timestamp, schedule: Option<Heartbeats>, out: &mut Effects) -> Option<Timestamp> {
         let timeouts = self.timeouts?;
         let last_heartbeat = match schedule {
             Some(schedule) if !self.heartbeats_denied => {
@@ -93,7 +93,7 @@ impl HookCall {
                 let last = self.last_heartbeat.or(inherited).unwrap_or(started);
                 // One throttled heartbeat must not void a budget, so retries get half of the time to spare.
                 let patience = interval + timeouts.heartbeat.saturating_sub(interval) / 2;
-                let failing = self.heartbeat.failures() > 0 && turn.due(last.plus(patience));
+                let failing = self.heartbeat.failures() > 0 && out.due(last.plus(patience));
                 if failing { last } else { started.plus(schedule.until.saturating_sub(interval)) }
             }
             _ => self.last_heartbeat.unwrap_or(started),
@@ -130,31 +130,31 @@ impl Case {
             .is_some_and(|hook| self.hooks.get(&key(hook)).is_none_or(|call| !call.answered))
     }
 
-    pub(super) fn answer_hooks(&mut self, drained: bool, turn: &mut Turn) {
+    pub(super) fn answer_hooks(&mut self, drained: bool, out: &mut Effects) {
         // On the record, so that neither a drain that starts over nor a new process serves the delay again.
         let delayed =
             !self.config.completion_delay.is_zero() && self.record.at(Stage::Open).any(|it| self.owes_hook(it));
-        self.record.finished = self.record.finished.or(drained.then_some(turn.now)).filter(|_| delayed);
-        let finished = drained.then(|| self.record.finished.unwrap_or(turn.now));
+        self.record.finished = self.record.finished.or(drained.then_some(out.now)).filter(|_| delayed);
+        let finished = drained.then(|| self.record.finished.unwrap_or(out.now));
         for reason in self.record.reasons.iter_mut().filter(|reason| reason.stage == Stage::Open) {
             let Cause::TerminateHook(hook) = &reason.event.cause else { continue };
             let (call, started) = (self.hooks.entry(key(hook)).or_default(), reason.event.sent);
             if self.nodes.newest().is_some() {
-                call.timeouts(hook, turn);
+                call.timeouts(hook, out);
             }
             if let Some(schedule) = self.config.heartbeats {
-                call.keep_alive(hook, started, schedule, turn);
+                call.keep_alive(hook, started, schedule, out);
             }
             // A record may be forged, and its made-up hooks must not use up the account's rate limit.
             let own_group = self.resolver.facts().and_then(|facts| facts.group.as_ref());
             call.answered |= call.answer_refused && own_group.is_some_and(|group| *group != hook.group);
             // A refusal may be put right, but is not worth waiting on for longer than the instance.
-            call.answered |= call.answer_refused && (self.resolver.is_gone() || turn.due(started.plus(LONGEST_LIFE)));
-            let ready = finished.map(|finished| finished.max(reason.since).min(turn.now));
-            call.complete(hook, ready, self.config.completion_delay, turn);
-            let expiry = call.expiry(started, self.config.heartbeats, turn).or(reason.event.deadline);
+            call.answered |= call.answer_refused && (self.resolver.is_gone() || out.due(started.plus(LONGEST_LIFE)));
+            let ready = finished.map(|finished| finished.max(reason.since).min(out.now));
+            call.complete(hook, ready, self.config.completion_delay, out);
+            let expiry = call.expiry(started, self.config.heartbeats, out).or(reason.event.deadline);
             if mem::replace(&mut reason.event.deadline, expiry) != expiry {
-                turn.again();
+                out.again();
             }
         }
     }

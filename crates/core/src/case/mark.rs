@@ -13,12 +13,15 @@ use jiff::Timestamp;
 use super::{
     Case, Effect, Lane, Priority, Report, Step,
     drain::Drain,
+    effects::{Effects, Retry},
     nodes::Entry,
-    turn::{Attempt, Turn},
 };
 use crate::{
-    Answer, Node, Outcome, Patch, Record, Stage, TimeExt,
-    marks::{Changes, Marks, Part},
+    CallResult, Node, Outcome, Patch, Record, Stage, TimeExt,
+    model::{
+        marks::{Marks, Part},
+        record::Changes,
+    },
 };
 
 const BOOKKEEPING_INTERVAL: Duration = Duration::from_secs(1);
@@ -33,7 +36,7 @@ pub(super) struct Writer {
     /// The marks that are vacate's.
     pub changes: Changes,
     /// By part; none for the whole patch.
-    attempts: BTreeMap<Option<Part>, Attempt>,
+    attempts: BTreeMap<Option<Part>, Retry>,
     /// Those of them whose last answer was a refusal. Once the whole is, the parts go singly.
     refused: BTreeSet<Option<Part>>,
     /// When the Node was first sent a cordon or a record that it still lacks.
@@ -65,7 +68,8 @@ pub(super) enum Cordon {
 
 /// What a change to the Node's record means to people, whoever wrote it.
 pub(super) fn news(before: &Node, after: &Node) -> Option<Report> {
-    let marked = |node: &Node| node.stored.record().filter(|record| record.holds()).map(|record| record.marked);
+    let marked =
+        |node: &Node| node.stored.record().filter(|record| record.keeps_cordoned()).map(|record| record.marked);
     match (marked(before), marked(after)) {
         (Some(_), None) => Some(Report::Outcome(Outcome::Restored, None)),
         (before, after) => (after > before).then_some(Report::Marked),
@@ -79,13 +83,13 @@ impl Writer {
 }
 
 impl Case {
-    pub(super) fn mark(&mut self, turn: &mut Turn) {
+    pub(super) fn mark(&mut self, out: &mut Effects) {
         let mut due = Vec::new();
         // The oldest first, since its record is the one that a new process is sure to read.
         for entry in self.nodes.registered().rev() {
             for (part, patch) in self.patches(entry) {
-                let failures = entry.writer.attempts.get(&part).map(Attempt::failures);
-                due.push((self.patch_priority(&patch, turn), failures, self.is_marked(entry), part, patch));
+                let failures = entry.writer.attempts.get(&part).map(Retry::failures);
+                due.push((self.patch_priority(&patch, out), failures, self.is_marked(entry), part, patch));
             }
         }
         // One that keeps failing must not keep the others from being tried.
@@ -102,23 +106,23 @@ impl Case {
             let stored = patch.base.stored.record();
             let bookkeeping = priority.lane == Lane::Background
                 && stored.is_none_or(|stored| stored.reported == self.record.reported);
-            if (bookkeeping && !turn.due(writer.last_bookkeeping.plus(BOOKKEEPING_INTERVAL)))
-                || !writer.attempts.entry(part).or_default().restart(turn)
+            if (bookkeeping && !out.due(writer.last_bookkeeping.plus(BOOKKEEPING_INTERVAL)))
+                || !writer.attempts.entry(part).or_default().restart(out)
             {
                 continue;
             }
-            writer.last_bookkeeping = if bookkeeping { turn.now } else { writer.last_bookkeeping };
-            writer.unmarked_since = writer.unmarked_since.or(Some(turn.now)).filter(|_| !marked);
+            writer.last_bookkeeping = if bookkeeping { out.now } else { writer.last_bookkeeping };
+            writer.unmarked_since = writer.unmarked_since.or(Some(out.now)).filter(|_| !marked);
             // No later process can lift a mark that is not recorded, which only a doomed node can afford.
             let without_record = doomed && part != Some(Part::Record) && writer.is_refused(Part::Record);
             let record = without_record.then(|| std::mem::replace(&mut patch.record, stored.cloned())).flatten();
             let (base, unrecorded) = (Arc::clone(&patch.base), record.map(|record| record.changes));
             self.sent = Some(Sent { lane: priority.lane, base, part, unrecorded });
-            turn.emit(Effect::Patch(patch, priority));
+            out.emit(Effect::Patch(patch, priority));
         }
     }
 
-    pub(super) fn patched(&mut self, answer: Answer<Option<Arc<Node>>>, now: Timestamp) {
+    pub(super) fn patched(&mut self, answer: CallResult<Option<Arc<Node>>>, now: Timestamp) {
         let Some(Sent { base, part, unrecorded, .. }) = self.sent.take() else { return };
         let Some(Entry { node: known, writer, .. }) = self.nodes.get_mut(&base.uid) else { return };
         match answer {
@@ -162,13 +166,13 @@ impl Case {
     }
 
     /// The state of the cordon on the Node where it is worst.
-    pub(super) fn cordon(&self, turn: &mut Turn) -> Cordon {
+    pub(super) fn cordon(&self, out: &mut Effects) -> Cordon {
         let unmarked = self.nodes.registered().filter(|entry| !self.config.dry_run && !self.is_marked(entry));
         let states = unmarked.map(|Entry { node, writer, .. }| {
             let failed = writer.error.is_some();
             match () {
                 () if !self.is_doomed() => Cordon::Awaited,
-                () if !failed && !writer.unmarked_since.is_some_and(|since| turn.due(since.plus(SLOW))) => {
+                () if !failed && !writer.unmarked_since.is_some_and(|since| out.due(since.plus(SLOW))) => {
                     Cordon::Awaited
                 }
                 () if node.unschedulable => Cordon::Done,
@@ -181,7 +185,7 @@ impl Case {
 
     /// Whether the Node is cordoned, with a record from which a new process would carry on.
     fn is_marked(&self, Entry { node, .. }: &Entry) -> bool {
-        node.unschedulable && self.own_record(node).is_some_and(Record::holds)
+        node.unschedulable && self.own_record(node).is_some_and(Record::keeps_cordoned)
     }
 
     /// Whether the Nodes have all that they should, but for refused marks that nothing waits for.
@@ -208,7 +212,9 @@ impl Case {
             !self.is_trusted(node)
                 && stored.reasons.iter().any(|it| it.stage != Stage::Ended && self.record.find(&it.event).is_none())
         };
-        if !self.record.holds() && node.stored.record().is_some_and(|stored| taken_over(stored) || unread(stored)) {
+        if !self.record.keeps_cordoned()
+            && node.stored.record().is_some_and(|stored| taken_over(stored) || unread(stored))
+        {
             return None;
         }
         let out_of_service = match self.resolver.live_state() {
@@ -225,13 +231,13 @@ impl Case {
         Patch::towards(node, only.into_iter().fold(marks, Marks::only), record)
     }
 
-    fn patch_priority(&self, patch: &Patch, turn: &mut Turn) -> Priority {
+    fn patch_priority(&self, patch: &Patch, out: &mut Effects) -> Priority {
         let stored = patch.base.stored.record();
         let unrecorded = self.record.at(Stage::Open).any(|reason| {
             stored.and_then(|stored| stored.find(&reason.event)).is_none_or(|stored| stored.stage != Stage::Open)
         });
         let detaching = self.record.detached_pods && stored.is_none_or(|stored| !stored.detached_pods);
-        match self.priority(turn) {
+        match self.priority(out) {
             // The controller leaves only once its successor can read all this, and a storm leaves no idle moment.
             _ if self.drain.as_ref().is_some_and(Drain::hosts_controller) => Lane::Mark.into(),
             // A retirement's next step waits for its record.

@@ -15,6 +15,7 @@
 //! | Let go of the messages | `settle` |
 
 mod drain;
+mod effects;
 mod handling;
 mod hooks;
 mod launch;
@@ -26,7 +27,6 @@ mod resolve;
 mod retire;
 mod review;
 mod settle;
-mod turn;
 mod urgency;
 mod worker;
 
@@ -37,16 +37,17 @@ use jiff::Timestamp;
 pub use self::protocol::*;
 use self::{
     drain::Drain,
+    effects::Effects,
     hooks::HookCall,
     launch::Launch,
     mark::Sent,
     nodes::Nodes,
     resolve::{Arrival, Resolver},
     retire::Retiring,
-    turn::Turn,
     worker::Worker,
 };
-use crate::{Config, Event, Facts, Hook, InstanceId, Node, Reason, Record, Stage, TimeExt, policy::Handling};
+pub use crate::compat::case::*;
+use crate::{Config, Handling, Hook, InstanceEvent, InstanceId, InstanceInfo, Node, Reason, Record, Stage, TimeExt};
 
 /// How long a doomed instance without a Node is watched for one.
 const JOIN_WINDOW: Duration = Duration::from_secs(120);
@@ -64,7 +65,7 @@ pub struct Case {
     /// Notices that are not yet known to be ours.
     inbox: Vec<Arrival>,
     /// Messages that wait for their reason to be dealt with.
-    held: Vec<(Ticket, Event)>,
+    held: Vec<(Ticket, InstanceEvent)>,
     launches: Vec<Launch>,
     hooks: BTreeMap<Hook, HookCall>,
     retiring: Retiring,
@@ -132,29 +133,29 @@ impl Case {
 
     /// Works out what to do now. Call it after observing, and again at [`Decision::wake`].
     pub fn decide(&mut self, now: Timestamp) -> Decision {
-        let mut turn = Turn::new(now);
-        self.reports.drain(..).for_each(|report| turn.report(report));
-        self.resolve(&mut turn);
-        if self.resolver.is_in_doubt(&mut turn) {
-            return turn.finish(false);
+        let mut out = Effects::new(now);
+        self.reports.drain(..).for_each(|report| out.report(report));
+        self.resolve(&mut out);
+        if self.resolver.is_in_doubt(&mut out) {
+            return out.finish(false);
         }
-        self.review(&mut turn);
+        self.review(&mut out);
         if !self.config.dry_run {
-            self.retire(&mut turn);
+            self.retire(&mut out);
         }
-        let drained = self.advance(&mut turn);
+        let drained = self.advance(&mut out);
         if !self.config.dry_run {
-            self.answer_hooks(drained, &mut turn);
+            self.answer_hooks(drained, &mut out);
         }
-        self.answer_launches(&mut turn);
-        self.settle_reasons(drained, &mut turn);
+        self.answer_launches(&mut out);
+        self.settle_reasons(drained, &mut out);
         if !self.config.dry_run {
-            self.mark(&mut turn);
+            self.mark(&mut out);
         }
-        self.settle_messages(&mut turn);
-        self.follow_instance(&mut turn);
-        let closed = self.is_closed(&mut turn);
-        turn.finish(closed)
+        self.settle_messages(&mut out);
+        self.follow_instance(&mut out);
+        let closed = self.is_closed(&mut out);
+        out.finish(closed)
     }
 
     /// The record as it should be, which the Node's copy may not show yet.
@@ -174,11 +175,11 @@ impl Case {
     }
 
     /// What EC2 last said about the instance.
-    pub fn facts(&self) -> Option<&Facts> {
+    pub fn facts(&self) -> Option<&InstanceInfo> {
         self.resolver.facts()
     }
 
-    fn is_closed(&self, turn: &mut Turn) -> bool {
+    fn is_closed(&self, out: &mut Effects) -> bool {
         let busy = !(self.inbox.is_empty() && self.held.is_empty() && self.launches.is_empty())
             || self.drain.is_some()
             || self.resolver.is_resuming()
@@ -194,6 +195,6 @@ impl Case {
         let may_join = !self.resolver.is_gone();
         let since = |reason: &Reason| self.node_vanished.map_or(reason.since, |vanished| vanished.max(reason.since));
         let mut awaited = self.record.at(Stage::Settled).filter(|reason| may_join && reason.event.deadline.is_some());
-        !self.record.any_at(Stage::Open) && awaited.all(|reason| turn.due(since(reason).plus(JOIN_WINDOW)))
+        !self.record.any_at(Stage::Open) && awaited.all(|reason| out.due(since(reason).plus(JOIN_WINDOW)))
     }
 }

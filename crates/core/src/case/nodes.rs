@@ -7,8 +7,12 @@ use std::{cmp::Reverse, sync::Arc};
 
 use jiff::Timestamp;
 
-use super::{Case, mark, mark::Writer, resolve::Resolver};
-use crate::{Facts, Node, Readiness, Record, marks::Part};
+use super::{
+    Case,
+    mark::{self, Writer},
+    resolve::Resolver,
+};
+use crate::{InstanceInfo, Node, Readiness, Record, model::marks::Part};
 
 /// Newest first, and no name twice.
 #[derive(Debug, Default)]
@@ -63,7 +67,7 @@ impl Nodes {
     /// Returns what the Node was, unless it is new.
     fn put(&mut self, node: &Arc<Node>) -> Option<Arc<Node>> {
         if let Some(entry) = self.get_mut(&node.uid) {
-            entry.writer.changes.forget_lifted(node);
+            node.forget_lifted(&mut entry.writer.changes);
             return Some(std::mem::replace(&mut entry.node, Arc::clone(node)));
         }
         self.remove(&node.name);
@@ -106,7 +110,7 @@ impl Case {
             entry.writer.changes.clone_from(&stored.changes);
         }
         if before.as_ref().is_none_or(|before| before.boot_id != node.boot_id)
-            && self.record.reasons.iter().any(|reason| reason.holds() && !self.has_boot_of(reason))
+            && self.record.reasons.iter().any(|reason| reason.keeps_cordoned() && !self.has_boot_of(reason))
         {
             self.resolver.doubt(now);
         }
@@ -144,7 +148,7 @@ impl Case {
     /// Whether the Node's record speaks for the instance. A kubelet registers with any provider id it likes, and must
     /// not get another instance drained that way. So it takes the first Node, or one that has the instance's name.
     pub(super) fn is_trusted(&self, node: &Node) -> bool {
-        let names = [self.facts().and_then(Facts::host), Some(self.record.instance.as_str())];
+        let names = [self.facts().and_then(InstanceInfo::host), Some(self.record.instance.as_str())];
         names.contains(&Some(node.host())) || self.nodes.registered().all(|other| other.node.created >= node.created)
     }
 

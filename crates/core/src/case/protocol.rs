@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 
 use crate::{
-    Answer, Event, Facts, Failure, Hook, Node, Notice, Outcome, Patch, Pod,
-    policy::{Directive, GateCall, Handling},
+    CallResult, Failure, Handling, Hook, InstanceEvent, InstanceInfo, Node, Notice, Outcome, Patch, Pod,
+    policy::{Directive, GateCall},
 };
 
 /// Stands for one delivery of a notice. Each gets exactly one [`Effect::Settle`].
@@ -29,19 +29,19 @@ pub enum Input {
     /// The Node of this name, deleted or not, is now another instance's.
     NodeReassigned(String),
     /// The names of deleted Nodes of the instance, to which pods may still be bound. Answers [`Effect::FindOrphans`].
-    Orphans(Answer<Vec<String>>),
+    Orphans(CallResult<Vec<String>>),
     /// A Node whose provider id does not name this instance seems to be its Node all the same.
     Claimed,
     /// What EC2 said about the instance some time ago.
-    Remembered(Arc<Facts>),
+    Remembered(Arc<InstanceInfo>),
     /// Answers [`Effect::Describe`]; none if EC2 knows no such instance.
-    Described(Answer<Option<Arc<Facts>>>),
+    Described(CallResult<Option<Arc<InstanceInfo>>>),
     /// Answers [`Effect::Search`].
-    Searched(Answer<Option<Arc<Node>>>),
+    Searched(CallResult<Option<Arc<Node>>>),
     /// Answers [`Effect::CheckGroup`].
-    GroupChecked(Answer<bool>),
+    GroupChecked(CallResult<bool>),
     /// Answers [`Effect::Patch`] with the Node as it is now, whether or not the patch applied; none if it is gone.
-    Patched(Answer<Option<Arc<Node>>>),
+    Patched(CallResult<Option<Arc<Node>>>),
     /// Answers [`Effect::Hook`].
     Hook(Hook, HookAnswer),
     /// What the instance's policy wants done about its retirement.
@@ -49,7 +49,7 @@ pub enum Input {
     /// How its policy, or the lack of one, has the notices that can wait handled.
     Handling(Handling),
     /// Answers [`Effect::Group`] as its request says, or [`Effect::Gate`] with true.
-    Retired(Answer<bool>),
+    Retired(CallResult<bool>),
     /// Answers [`Effect::AwaitWorker`].
     Worker,
     /// Something observed for the current drain.
@@ -62,9 +62,9 @@ pub enum Effect {
     /// Ask EC2 about the instance.
     Describe,
     /// Ask the API server, not a cache, for the instance's Node.
-    Search(Arc<Facts>),
+    Search(Arc<InstanceInfo>),
     /// Find the instance's names to which pods are bound, although no Node has them.
-    FindOrphans(Arc<Facts>),
+    FindOrphans(Arc<InstanceInfo>),
     /// Find out whether this Auto Scaling group is provably this cluster's.
     CheckGroup(String),
     /// Write to a Node. An earlier patch that is still unanswered is dropped.
@@ -137,9 +137,9 @@ pub enum GroupRequest {
 #[derive(Debug)]
 #[expect(missing_docs, reason = "one for each request")]
 pub enum HookAnswer {
-    Described(Answer<Option<HookTimeouts>>),
-    Heartbeat(Answer<bool>),
-    Completed(Answer<bool>),
+    Described(CallResult<Option<HookTimeouts>>),
+    Heartbeat(CallResult<bool>),
+    Completed(CallResult<bool>),
 }
 
 /// How long a hook waits.
@@ -191,10 +191,10 @@ pub enum SurgeRequest {
 #[derive(Debug)]
 #[expect(missing_docs, reason = "one for each request")]
 pub enum SurgeAnswer {
-    Inspected(Answer<SurgeVerdict>),
-    Detached(Answer<()>),
-    Replaced(Answer<bool>),
-    Reattached(Answer<()>),
+    Inspected(CallResult<SurgeVerdict>),
+    Detached(CallResult<()>),
+    Replaced(CallResult<bool>),
+    Reattached(CallResult<()>),
 }
 
 /// Whether a pod is to be replaced first.
@@ -210,7 +210,7 @@ pub enum SurgeVerdict {
 
 /// What a hook may wait for after the pods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Hold {
+pub enum PostDrainWait {
     /// Volumes to detach.
     Volumes,
     /// Load balancers to drain their connections.
@@ -233,19 +233,19 @@ pub enum DrainInput {
     /// The watch cannot be started, and will be tried again.
     Interrupted(Failure),
     /// Answers [`DrainRequest::Fence`].
-    Fenced(Answer<u64>),
+    Fenced(CallResult<u64>),
     /// Answers [`DrainRequest::List`], with the list's resource version.
-    Listed(Answer<(Vec<Pod>, u64)>),
+    Listed(CallResult<(Vec<Pod>, u64)>),
     /// Answers [`DrainRequest::Evict`] or [`DrainRequest::ReadAndEvict`].
     Evicted(Arc<Pod>, Eviction),
     /// Answers [`DrainRequest::FindDaemonSet`].
-    DaemonSetFound(Arc<Pod>, Answer<bool>),
+    DaemonSetFound(Arc<Pod>, CallResult<bool>),
     /// Answers [`DrainRequest::Stop`].
     Stopped(Arc<Pod>, Eviction),
     /// Answers [`DrainRequest::Surge`].
     Surge(Arc<Pod>, SurgeAnswer),
     /// Answers [`DrainRequest::Volumes`] or [`DrainRequest::Targets`] with the name of what was found.
-    Held(Hold, Answer<Option<String>>),
+    Held(PostDrainWait, CallResult<Option<String>>),
 }
 
 /// The API server's answer to an eviction or a deletion.
@@ -352,7 +352,7 @@ impl Disposition {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Report {
     /// An event was accepted for the instance; its repeats are not reported.
-    Accepted(Event),
+    Accepted(InstanceEvent),
     /// The instance was put in Standby, so that its replacement is launched.
     InStandby,
     /// The Node was marked.

@@ -9,11 +9,11 @@ use jiff::Timestamp;
 
 use super::{
     Case, Disposition, Effect, Ticket,
-    turn::{Attempt, Turn},
+    effects::{Effects, Retry},
 };
 use crate::{
-    Answer, Cause, Event, Facts, FailureKind, InstanceState, Membership, Node, Notice, Reason, Stage, TimeExt,
-    time::CLOCK_SLACK,
+    CallResult, Cause, FailureKind, InstanceEvent, InstanceInfo, InstanceState, Membership, Node, Notice, Reason,
+    Stage, TimeExt, model::instance::CLOCK_SLACK,
 };
 
 /// How long EC2, which is eventually consistent, may deny that a new instance exists.
@@ -37,18 +37,18 @@ pub(super) struct Arrival {
 /// A question whose answer is only as good as the time at which it was asked.
 #[derive(Debug, Default)]
 struct Question<T> {
-    attempt: Attempt,
+    attempt: Retry,
     asked: Timestamp,
     answer: Option<(Timestamp, T)>,
 }
 
 impl<T: Copy> Question<T> {
     /// The answer to a question asked no earlier than `since`. Without one, asks.
-    fn since(&mut self, since: Timestamp, turn: &mut Turn, ask: impl FnOnce() -> Effect) -> Option<T> {
+    fn since(&mut self, since: Timestamp, out: &mut Effects, ask: impl FnOnce() -> Effect) -> Option<T> {
         let answer = self.answer.filter(|(asked, _)| *asked >= since).map(|(_, answer)| answer);
-        if answer.is_none() && turn.due(since) && self.attempt.start(turn) {
-            self.asked = turn.now;
-            turn.emit(ask());
+        if answer.is_none() && out.due(since) && self.attempt.start(out) {
+            self.asked = out.now;
+            out.emit(ask());
         }
         answer
     }
@@ -65,7 +65,7 @@ impl<T: Copy> Question<T> {
 
 #[derive(Debug, Default)]
 pub(super) struct Resolver {
-    facts: Option<Arc<Facts>>,
+    facts: Option<Arc<InstanceInfo>>,
     /// Does EC2 know the instance?
     exists: Question<bool>,
     /// When EC2 was last asked, if its answer left the instance out.
@@ -85,21 +85,22 @@ pub(super) struct Resolver {
 }
 
 impl Resolver {
-    pub fn facts(&self) -> Option<&Facts> {
+    pub fn facts(&self) -> Option<&InstanceInfo> {
         self.facts.as_deref()
     }
 
-    pub fn remember(&mut self, facts: Arc<Facts>) {
+    pub fn remember(&mut self, facts: Arc<InstanceInfo>) {
         if self.exists.answer.is_none() {
             self.facts = Some(facts);
         }
     }
 
-    pub fn described(&mut self, answer: Answer<Option<Arc<Facts>>>) {
+    pub fn described(&mut self, answer: CallResult<Option<Arc<InstanceInfo>>>) {
         self.omitted = answer.as_ref().is_err_and(|it| it.kind == FailureKind::Omitted).then_some(self.exists.asked);
         // A terminated instance stays listed for about an hour, so a new one that goes missing is only EC2 lagging.
-        let is_new =
-            |facts: &Facts| facts.launched.is_some_and(|launched| self.exists.asked < launched.plus(CONSISTENCY * 5));
+        let is_new = |facts: &InstanceInfo| {
+            facts.launched.is_some_and(|launched| self.exists.asked < launched.plus(CONSISTENCY * 5))
+        };
         if matches!(answer, Ok(None)) && self.facts().is_some_and(|facts| is_new(facts) && !facts.state.is_final()) {
             return self.exists.answered(None);
         }
@@ -109,7 +110,7 @@ impl Resolver {
         self.exists.answered(answer.ok().map(|facts| facts.is_some()));
     }
 
-    pub fn group_checked(&mut self, answer: Answer<bool>) {
+    pub fn group_checked(&mut self, answer: CallResult<bool>) {
         self.group.answered(answer.ok());
     }
 
@@ -130,9 +131,9 @@ impl Resolver {
     }
 
     /// Whether EC2 is being asked if the Node is still this instance's. An outage of EC2 must not stop a drain.
-    pub fn is_in_doubt(&mut self, turn: &mut Turn) -> bool {
+    pub fn is_in_doubt(&mut self, out: &mut Effects) -> bool {
         let doubted = self.doubted.filter(|_| self.exists.attempt.failures() == 0);
-        self.doubted = doubted.filter(|since| self.exists_since(*since, turn).is_none());
+        self.doubted = doubted.filter(|since| self.exists_since(*since, out).is_none());
         self.doubted.is_some()
     }
 
@@ -156,14 +157,14 @@ impl Resolver {
     }
 
     /// Whether the instance is running again after `event` stopped it.
-    pub fn restarted_after(&self, event: &Event) -> bool {
+    pub fn restarted_after(&self, event: &InstanceEvent) -> bool {
         let launched =
             self.facts().filter(|facts| facts.state == InstanceState::Running).and_then(|facts| facts.launched);
         launched.is_some_and(|launched| launched > event.horizon().plus(CLOCK_SLACK))
     }
 
-    fn exists_since(&mut self, since: Timestamp, turn: &mut Turn) -> Option<bool> {
-        self.exists.since(since, turn, || Effect::Describe)
+    fn exists_since(&mut self, since: Timestamp, out: &mut Effects) -> Option<bool> {
+        self.exists.since(since, out, || Effect::Describe)
     }
 }
 
@@ -187,20 +188,20 @@ impl Case {
         }
     }
 
-    pub(super) fn searched(&mut self, answer: Answer<Option<Arc<Node>>>, now: Timestamp) {
+    pub(super) fn searched(&mut self, answer: CallResult<Option<Arc<Node>>>, now: Timestamp) {
         if let Ok(Some(node)) = &answer {
             self.see_node(node, now);
         }
         self.resolver.search.answered(answer.ok().map(|node| node.is_some()));
     }
 
-    pub(super) fn orphans_found(&mut self, answer: Answer<Vec<String>>) {
+    pub(super) fn orphans_found(&mut self, answer: CallResult<Vec<String>>) {
         self.resolver.orphans.answered(answer.is_ok().then_some(()));
         answer.into_iter().flatten().for_each(|name| self.nodes.add_deleted(name));
     }
 
     /// Whether it is still unknown if the instance had a Node, deleted before this process could see it.
-    pub(super) fn seeks_orphans(&mut self, turn: &mut Turn) -> bool {
+    pub(super) fn seeks_orphans(&mut self, out: &mut Effects) -> bool {
         // Where every instance counts as ours, other clusters' notices must not become load on this one's server.
         let worth_it =
             |reason: &Reason| self.evicts_for(reason) && (self.owes_hook(reason) || !self.config.claim_nodeless);
@@ -208,29 +209,29 @@ impl Case {
         let facts =
             self.resolver.facts.clone().filter(|_| self.nodes.all().next().is_none() && !self.resolver.is_gone());
         let Some((since, facts)) = since.zip(facts) else { return false };
-        self.resolver.orphans.since(since, turn, || Effect::FindOrphans(facts)).is_none()
+        self.resolver.orphans.since(since, out, || Effect::FindOrphans(facts)).is_none()
     }
 
-    pub(super) fn resolve(&mut self, turn: &mut Turn) {
+    pub(super) fn resolve(&mut self, out: &mut Effects) {
         if let Some(since) = self.resolver.resuming
-            && ((self.nodes.newest().is_some() && !self.needs_name()) || self.find_node(since, turn).is_some())
+            && ((self.nodes.newest().is_some() && !self.needs_name()) || self.find_node(since, out).is_some())
         {
             self.resolver.resuming = None;
         }
         for arrival in mem::take(&mut self.inbox) {
             let launch = matches!(arrival.notice.event.cause, Cause::LaunchHook(_));
-            match self.verdict(&arrival, turn) {
+            match self.verdict(&arrival, out) {
                 None => self.inbox.push(arrival),
-                Some(Ok(())) => self.accept(arrival.notice, arrival.ticket, true, turn),
+                Some(Ok(())) => self.accept(arrival.notice, arrival.ticket, true, out),
                 // The first Node of a group is nobody's until it joins.
-                Some(Err(Disposition::Unclaimed)) if launch => self.accept(arrival.notice, arrival.ticket, false, turn),
-                Some(Err(disposition)) => self.settle(arrival.ticket, disposition, turn),
+                Some(Err(Disposition::Unclaimed)) if launch => self.accept(arrival.notice, arrival.ticket, false, out),
+                Some(Err(disposition)) => self.settle(arrival.ticket, disposition, out),
             }
         }
     }
 
     /// Whether to act on a notice, and if not, why; none while that is being found out.
-    fn verdict(&mut self, arrival: &Arrival, turn: &mut Turn) -> Option<Result<(), Disposition>> {
+    fn verdict(&mut self, arrival: &Arrival, out: &mut Effects) -> Option<Result<(), Disposition>> {
         let Notice { event, withdrawn, .. } = &arrival.notice;
         if *withdrawn {
             return Some(self.nodes.newest().map(drop).ok_or(Disposition::Over));
@@ -244,23 +245,23 @@ impl Case {
             || self.facts().is_some_and(|facts| facts.state == InstanceState::Terminated);
         let at_stake = |node: &Arc<Node>| node.is_ready() || self.resolver.exists.attempt.failures() == 0;
         if terminated && self.nodes.newest().is_some_and(at_stake) {
-            self.resolver.exists_since(arrival.at, turn)?;
+            self.resolver.exists_since(arrival.at, out)?;
         }
         let known_here = self.nodes.newest().is_some() || self.node_vanished.is_some();
-        if known_here && (self.is_managed() || self.record.holds()) {
-            return self.still_applies(arrival, turn);
+        if known_here && (self.is_managed() || self.record.keeps_cordoned()) {
+            return self.still_applies(arrival, out);
         }
 
         // Its zone may be impaired, or it is long gone or another account's. Asking on might never end.
         if !known_here && self.resolver.omitted.is_some_and(|asked| asked >= arrival.at) {
             return Some(Err(if terminated { Disposition::Gone } else { Disposition::Unclaimed }));
         }
-        if !self.resolver.exists_since(arrival.at, turn)? {
+        if !self.resolver.exists_since(arrival.at, out)? {
             let may_be_new = self.nodes.newest().is_some() || matches!(event.cause, Cause::LaunchHook(_));
-            if !may_be_new || turn.due(arrival.at.plus(CONSISTENCY)) {
+            if !may_be_new || out.due(arrival.at.plus(CONSISTENCY)) {
                 return Some(Err(Disposition::Gone));
             }
-            self.resolver.exists_since(self.resolver.exists.asked.plus(CONSISTENCY_RETRY), turn);
+            self.resolver.exists_since(self.resolver.exists.asked.plus(CONSISTENCY_RETRY), out);
             return None;
         }
         if !self.is_managed() {
@@ -272,7 +273,7 @@ impl Case {
         }
         // A terminated instance has no pods to save, and is not worth a list of all Nodes.
         if facts.state != InstanceState::Terminated {
-            self.find_node(arrival.at, turn)?;
+            self.find_node(arrival.at, out)?;
         }
 
         let group = match &event.cause {
@@ -283,7 +284,7 @@ impl Case {
             || self.nodes.all().next().is_some()
             || facts.membership == Membership::Ours
             || match group {
-                Some(group) => self.resolver.group.since(arrival.at, turn, || Effect::CheckGroup(group.clone()))?,
+                Some(group) => self.resolver.group.since(arrival.at, out, || Effect::CheckGroup(group.clone()))?,
                 None => false,
             };
         Some(match facts.state {
@@ -298,16 +299,16 @@ impl Case {
     }
 
     /// Returns once a live search has been made. What it found is in `self.nodes`.
-    fn find_node(&mut self, since: Timestamp, turn: &mut Turn) -> Option<()> {
-        if self.resolver.exists_since(since, turn)? {
+    fn find_node(&mut self, since: Timestamp, out: &mut Effects) -> Option<()> {
+        if self.resolver.exists_since(since, out)? {
             let facts = self.resolver.facts.clone()?;
-            self.resolver.search.since(since, turn, || Effect::Search(facts))?;
+            self.resolver.search.since(since, out, || Effect::Search(facts))?;
         }
         Some(())
     }
 
     /// Screens out notices from an earlier life of the instance, or of the Node's name.
-    fn still_applies(&mut self, arrival: &Arrival, turn: &mut Turn) -> Option<Result<(), Disposition>> {
+    fn still_applies(&mut self, arrival: &Arrival, out: &mut Effects) -> Option<Result<(), Disposition>> {
         let event = &arrival.notice.event;
         let late = arrival.at > event.horizon().plus(LATE);
         if !late || event.cause.is_planned() || matches!(event.cause, Cause::ScheduledChange(_) | Cause::LaunchHook(_))
@@ -316,7 +317,7 @@ impl Case {
         }
         // It is late already, so one call is affordable. An outage of EC2 is not.
         if self.resolver.exists.attempt.failures() == 0 {
-            self.resolver.exists_since(arrival.at, turn)?;
+            self.resolver.exists_since(arrival.at, out)?;
         }
         let reused_name = |node: &Arc<Node>| node.instance().is_none() && node.created > event.horizon().plus(LATE);
         let over = self.resolver.restarted_after(event) || self.nodes.newest().is_some_and(reused_name);
@@ -324,13 +325,13 @@ impl Case {
     }
 
     /// Keeps asking EC2 about an instance for as long as its going off, or coming back, would change anything.
-    pub(super) fn follow_instance(&mut self, turn: &mut Turn) {
+    pub(super) fn follow_instance(&mut self, out: &mut Effects) {
         let out_of_service =
             self.config.out_of_service_taint && self.nodes.newest().is_some_and(|node| !node.is_ready());
         let reasons = self.record.reasons.iter().filter(|reason| {
             let expects_change = reason.event.cause.is_unavoidable() || out_of_service;
             let had_node = self.nodes.newest().is_some() || self.node_vanished.is_some();
-            reason.stage == Stage::Open || (had_node && reason.holds() && expects_change)
+            reason.stage == Stage::Open || (had_node && reason.keeps_cordoned() && expects_change)
         });
         let began = reasons.map(|reason| reason.since).chain(self.launches.iter().map(|launch| launch.received)).min();
         let state = self.resolver.live_state();
@@ -340,6 +341,6 @@ impl Case {
         let next = self.resolver.outdated.filter(|outdated| asked.is_none_or(|asked| asked < *outdated));
         // All cases ask at the same ticks of the clock, so that one call answers them all.
         let tick = (asked.unwrap_or(began).as_second() + 5) / FOLLOW_SECONDS * FOLLOW_SECONDS + FOLLOW_SECONDS;
-        self.resolver.exists_since(next.unwrap_or(Timestamp::from_second(tick).unwrap_or(Timestamp::MAX)), turn);
+        self.resolver.exists_since(next.unwrap_or(Timestamp::from_second(tick).unwrap_or(Timestamp::MAX)), out);
     }
 }

@@ -13,11 +13,11 @@ use jiff::Timestamp;
 
 use super::{
     Case, Effect, GroupRequest, Report, Step,
-    turn::{Attempt, Turn},
+    effects::{Effects, Retry},
 };
 use crate::{
-    Answer, Cause, Failure, FailureKind, Outcome, Reason, Stage, TimeExt, Why,
-    policy::{Directive, Gate, GateCall, GateStage, Mandate, Phase},
+    CallResult, Cause, DisruptionReason, Failure, FailureKind, Outcome, Phase, Reason, Stage, TimeExt,
+    policy::{Directive, Gate, GateCall, GateStage, RetirementSpec},
 };
 
 /// The pause after a gate's refusal, or Auto Scaling's.
@@ -35,7 +35,7 @@ pub(super) struct Retiring {
     pub directive: Option<Directive>,
     /// The call that the current step takes. Only one is ever in flight.
     call: Option<Call>,
-    attempt: Attempt,
+    attempt: Retry,
     /// The last call that succeeded, and what it said.
     done: Option<(Call, bool)>,
     /// When the last call began.
@@ -56,24 +56,24 @@ enum Call {
 
 impl Retiring {
     /// The answer to a call, once there is one. Until then, makes the call.
-    fn outcome(&mut self, call: Call, turn: &mut Turn, effect: impl FnOnce() -> Effect) -> Option<bool> {
+    fn outcome(&mut self, call: Call, out: &mut Effects, effect: impl FnOnce() -> Effect) -> Option<bool> {
         if let Some((_, answer)) = self.done.filter(|(done, _)| *done == call) {
             return Some(answer);
         }
         if self.call != Some(call) && !self.attempt.is_in_flight() {
-            (self.call, self.attempt, self.error) = (Some(call), Attempt::default(), None);
+            (self.call, self.attempt, self.error) = (Some(call), Retry::default(), None);
         }
-        if self.attempt.start(turn) {
-            self.called = turn.now;
-            turn.emit(effect());
+        if self.attempt.start(out) {
+            self.called = out.now;
+            out.emit(effect());
         }
         None
     }
 
     /// Has the call for Standby made again now and then. The instance may have been in no state to enter it, or have
     /// been taken out since.
-    fn doubt_standby(&mut self, turn: &mut Turn) {
-        self.done.take_if(|(call, _)| *call == Call::Standby && turn.due(self.called.plus(STANDBY_TRUST)));
+    fn doubt_standby(&mut self, out: &mut Effects) {
+        self.done.take_if(|(call, _)| *call == Call::Standby && out.due(self.called.plus(STANDBY_TRUST)));
     }
 
     fn wait(&mut self, what: &str) {
@@ -81,7 +81,7 @@ impl Retiring {
             Some(self.error.as_ref().map_or_else(|| what.to_owned(), |error| format!("{what}: {error}")));
     }
 
-    fn mandate(&self) -> Option<&Mandate> {
+    fn mandate(&self) -> Option<&RetirementSpec> {
         match &self.directive {
             Some(Directive::Proceed(mandate)) => Some(mandate),
             _ => None,
@@ -100,7 +100,7 @@ impl Retiring {
 }
 
 impl Case {
-    pub(super) fn retirement_answered(&mut self, answer: Answer<bool>, now: Timestamp) {
+    pub(super) fn retirement_answered(&mut self, answer: CallResult<bool>, now: Timestamp) {
         let retiring = &mut self.retiring;
         let Some(call) = retiring.call.filter(|_| retiring.attempt.is_in_flight()) else { return };
         match answer {
@@ -156,7 +156,7 @@ impl Case {
     }
 
     /// Takes the next step of the retirement, if there is one.
-    pub(super) fn retire(&mut self, turn: &mut Turn) {
+    pub(super) fn retire(&mut self, out: &mut Effects) {
         self.retiring.waiting_for = None;
         let Some(at) = self.retirement() else {
             self.retiring.done = None;
@@ -164,26 +164,26 @@ impl Case {
         };
         let mut reason = self.record.reasons[at].clone();
         match self.retiring.directive.clone() {
-            _ if !self.config.policies => self.withdraw_retirement(&mut reason, turn),
+            _ if !self.config.policies => self.withdraw_retirement(&mut reason, out),
             None => {}
             Some(Directive::Queue) if phase(&reason) == Phase::Queued => {}
             // One that is sent back to the queue starts over.
-            Some(Directive::Queue | Directive::Withdraw) => self.withdraw_retirement(&mut reason, turn),
+            Some(Directive::Queue | Directive::Withdraw) => self.withdraw_retirement(&mut reason, out),
             Some(Directive::Suspend(until)) => {
                 if matches!(phase(&reason), Phase::Draining | Phase::AfterDrain) {
-                    enter(&mut reason, Phase::BeforeDrain, turn.now);
+                    enter(&mut reason, Phase::BeforeDrain, out.now);
                 }
                 self.retiring.waiting_for = Some(until);
             }
-            Some(Directive::Proceed(mandate)) => self.proceed(&mut reason, &mandate, turn),
+            Some(Directive::Proceed(mandate)) => self.proceed(&mut reason, &mandate, out),
         }
         if reason != self.record.reasons[at] {
             self.record.reasons[at] = reason;
-            turn.again();
+            out.again();
         }
     }
 
-    fn proceed(&mut self, reason: &mut Reason, mandate: &Mandate, turn: &mut Turn) {
+    fn proceed(&mut self, reason: &mut Reason, mandate: &RetirementSpec, out: &mut Effects) {
         let recorded = self.is_recorded(reason);
         let group = |request: fn(String) -> GroupRequest| move || Effect::Group(request(mandate.group.clone()));
         let uncordoned = self.nodes.registered().any(|entry| !entry.node.unschedulable);
@@ -192,11 +192,11 @@ impl Case {
                 if let Cause::Retirement(retirement) = &mut reason.event.cause {
                     (retirement.why, retirement.launch_first) = (mandate.why, mandate.launch_first);
                 }
-                turn.report(Report::Accepted(reason.event.clone()));
+                out.report(Report::Accepted(reason.event.clone()));
                 Phase::Admitted
             }
             // The planner has yet to see that it has joined after all.
-            _ if mandate.why == Why::NeverJoined && self.nodes.newest().is_some() => return,
+            _ if mandate.why == DisruptionReason::NeverJoined && self.nodes.newest().is_some() => return,
             Phase::Admitted if mandate.why.is_removal() => Phase::Settling,
             Phase::Settling if mandate.confirmed => Phase::BeforeDrain,
             Phase::Settling => return self.retiring.wait("a second look at the tainted node"),
@@ -204,10 +204,10 @@ impl Case {
             Phase::Launching if mandate.launch_first && !self.is_lost() => {
                 let lacks = mandate.replacement_lacks.as_deref();
                 if lacks.is_some() {
-                    self.retiring.doubt_standby(turn);
+                    self.retiring.doubt_standby(out);
                 }
                 let entered =
-                    recorded && self.retiring.outcome(Call::Standby, turn, group(GroupRequest::EnterStandby)).is_some();
+                    recorded && self.retiring.outcome(Call::Standby, out, group(GroupRequest::EnterStandby)).is_some();
                 if !entered || lacks.is_some() {
                     return self.retiring.wait(lacks.unwrap_or("the instance to enter Standby"));
                 }
@@ -215,31 +215,31 @@ impl Case {
             }
             Phase::Admitted | Phase::Launching => Phase::BeforeDrain,
             Phase::BeforeDrain
-                if self.passes(GateStage::BeforeDrain, mandate.before_drain.as_ref(), reason, mandate, turn) =>
+                if self.passes(GateStage::BeforeDrain, mandate.before_drain.as_ref(), reason, mandate, out) =>
             {
                 Phase::Draining
             }
             Phase::Draining if reason.stage == Stage::Settled => Phase::AfterDrain,
             Phase::Draining => {
                 reason.event.deadline = mandate.force_after.map(|limit| reason.since.plus(limit));
-                if !reason.event.deadline.is_some_and(|deadline| turn.due(deadline)) {
+                if !reason.event.deadline.is_some_and(|deadline| out.due(deadline)) {
                     return;
                 }
-                turn.report(Report::StoppedWaiting("the drain".to_owned()));
+                out.report(Report::StoppedWaiting("the drain".to_owned()));
                 Phase::AfterDrain
             }
             // Pods may have landed since.
             Phase::AfterDrain | Phase::Terminating if uncordoned && !self.retiring.is_done() => Phase::Draining,
             Phase::AfterDrain
-                if self.passes(GateStage::AfterDrain, mandate.after_drain.as_ref(), reason, mandate, turn) =>
+                if self.passes(GateStage::AfterDrain, mandate.after_drain.as_ref(), reason, mandate, out) =>
             {
                 Phase::Terminating
             }
             // The controller's own pod goes first, and its successor terminates the instance.
             Phase::Terminating if recorded && self.drain.as_ref().is_none_or(|drain| !drain.hosts_controller()) => {
                 let request = if mandate.why.is_removal() { GroupRequest::Remove } else { GroupRequest::Terminate };
-                if (!mandate.why.is_removal() || self.can_trust_reads(reason, turn))
-                    && self.retiring.outcome(Call::Terminate, turn, group(request)).is_none()
+                if (!mandate.why.is_removal() || self.can_trust_reads(reason, out))
+                    && self.retiring.outcome(Call::Terminate, out, group(request)).is_none()
                     && self.retiring.error.is_some()
                 {
                     self.retiring.wait("the instance's termination");
@@ -248,7 +248,7 @@ impl Case {
             }
             _ => return,
         };
-        enter(reason, next, turn.now);
+        enter(reason, next, out.now);
     }
 
     fn passes(
@@ -256,13 +256,13 @@ impl Case {
         stage: GateStage,
         gate: Option<&Gate>,
         reason: &Reason,
-        mandate: &Mandate,
-        turn: &mut Turn,
+        mandate: &RetirementSpec,
+        out: &mut Effects,
     ) -> bool {
         let (Some(gate), Some(retirement)) = (gate, reason.event.cause.retirement()) else { return true };
         let name = if stage == GateStage::BeforeDrain { "the beforeDrain gate" } else { "the afterDrain gate" };
-        if gate.patience().is_some_and(|patience| turn.due(reason.since.plus(patience))) {
-            turn.report(Report::StoppedWaiting(name.to_owned()));
+        if gate.patience().is_some_and(|patience| out.due(reason.since.plus(patience))) {
+            out.report(Report::StoppedWaiting(name.to_owned()));
             return true;
         }
         let ask = || {
@@ -276,7 +276,7 @@ impl Case {
                 reason: mandate.why,
             }))
         };
-        let passed = self.retiring.outcome(Call::Gate(stage), turn, ask).is_some();
+        let passed = self.retiring.outcome(Call::Gate(stage), out, ask).is_some();
         if !passed {
             self.retiring.wait(name);
         }
@@ -284,19 +284,19 @@ impl Case {
     }
 
     /// Ends the retirement, once the instance is known to be back in service. One that is leaving stays marked.
-    fn withdraw_retirement(&mut self, reason: &mut Reason, turn: &mut Turn) {
+    fn withdraw_retirement(&mut self, reason: &mut Reason, out: &mut Effects) {
         let Some(retirement) = reason.event.cause.retirement() else { return };
         let standby = retirement.launch_first && retirement.phase >= Phase::Launching;
         if self.retiring.is_done() {
             return;
         }
         if standby || retirement.phase == Phase::Terminating {
-            if self.retiring.call != Some(Call::Release) && !self.can_trust_reads(reason, turn) {
+            if self.retiring.call != Some(Call::Release) && !self.can_trust_reads(reason, out) {
                 return;
             }
             match self
                 .retiring
-                .outcome(Call::Release, turn, || Effect::Group(GroupRequest::Release { from_standby: standby }))
+                .outcome(Call::Release, out, || Effect::Group(GroupRequest::Release { from_standby: standby }))
             {
                 Some(true) => {}
                 Some(false) => return,
@@ -305,13 +305,13 @@ impl Case {
                     let is_refused = self.retiring.error.as_ref().is_some_and(|it| it.kind == FailureKind::Rejected);
                     let stays = standby && is_refused && retirement.phase == Phase::Terminating;
                     if stays || matches!(retirement.phase, Phase::Draining | Phase::AfterDrain) {
-                        enter(reason, Phase::Launching, turn.now);
+                        enter(reason, Phase::Launching, out.now);
                     }
                     return self.retiring.wait("the instance to return to service");
                 }
             }
         }
-        reason.enter(Stage::Ended, turn.now);
+        reason.enter(Stage::Ended, out.now);
     }
 
     /// Whether the policy has had the instance terminated with its drain unfinished. The hooks that this fires must
@@ -325,14 +325,15 @@ impl Case {
     /// Whether the instance has died and its Node is gone, with the record from which the planner would learn that.
     /// Waiting then serves nobody, and no health check takes an instance out of Standby.
     fn is_lost(&self) -> bool {
-        let doomed = || self.record.reasons.iter().any(|reason| reason.holds() && reason.event.cause.is_unavoidable());
+        let doomed =
+            || self.record.reasons.iter().any(|reason| reason.keeps_cordoned() && reason.event.cause.is_unavoidable());
         self.nodes.newest().is_none() && (self.resolver.is_off() || doomed())
     }
 
     /// Whether Auto Scaling has had time to show a call that an earlier process made, or whose answer was lost.
-    fn can_trust_reads(&self, reason: &Reason, turn: &mut Turn) -> bool {
+    fn can_trust_reads(&self, reason: &Reason, out: &mut Effects) -> bool {
         let inherited = self.opened.filter(|opened| reason.since < *opened);
-        inherited.max(self.retiring.unanswered).is_none_or(|since| turn.due(since.plus(CONSISTENCY)))
+        inherited.max(self.retiring.unanswered).is_none_or(|since| out.due(since.plus(CONSISTENCY)))
     }
 
     fn is_recorded(&self, reason: &Reason) -> bool {

@@ -4,11 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Case, Report, Ticket, turn::Turn};
-use crate::{
-    Cause, Event, InstanceState, Node, Notice, Outcome, Reason, Stage, TimeExt,
-    policy::{Action, Phase},
-};
+use super::{Case, Report, Ticket, effects::Effects};
+use crate::{Action, Cause, InstanceEvent, InstanceState, Node, Notice, Outcome, Phase, Reason, Stage, TimeExt};
 
 /// An instance that still runs this long after its deadline is not going away.
 const FALSE_ALARM: Duration = Duration::from_mins(10);
@@ -21,35 +18,35 @@ const DRY_RUN_MEMORY: Duration = Duration::from_hours(1);
 
 impl Case {
     /// Takes on a notice. `ours` is false only for a launch hook that no Node has claimed yet.
-    pub(super) fn accept(&mut self, notice: Notice, ticket: Option<Ticket>, ours: bool, turn: &mut Turn) {
+    pub(super) fn accept(&mut self, notice: Notice, ticket: Option<Ticket>, ours: bool, out: &mut Effects) {
         let Notice { event, withdrawn, token, .. } = notice;
         if let Cause::LaunchHook(hook) = &event.cause {
             if !hook.to_warm_pool {
-                self.back_in_service(event.sent, |reason| launch_follows(reason, event.sent), turn.now);
+                self.back_in_service(event.sent, |reason| launch_follows(reason, event.sent), out.now);
             }
-            return self.await_launch(event, token, ticket, ours, turn);
+            return self.await_launch(event, token, ticket, ours, out);
         }
         self.held.extend(ticket.map(|ticket| (ticket, event.clone())));
         match &event.cause {
-            Cause::ScheduledChange(_) | Cause::Replacement if withdrawn => self.withdraw(event, turn.now),
-            _ if withdrawn => self.back_in_service(event.sent, |_| true, turn.now),
-            _ => self.merge(event, token, turn),
+            Cause::ScheduledChange(_) | Cause::Replacement if withdrawn => self.withdraw(event, out.now),
+            _ if withdrawn => self.back_in_service(event.sent, |_| true, out.now),
+            _ => self.merge(event, token, out),
         }
     }
 
-    pub(super) fn merge(&mut self, event: Event, token: Option<String>, turn: &mut Turn) {
+    pub(super) fn merge(&mut self, event: InstanceEvent, token: Option<String>, out: &mut Effects) {
         if matches!(event.cause, Cause::StateChange { .. }) {
-            self.resolver.outdate(turn.now);
+            self.resolver.outdate(out.now);
         }
         let uncordoned = self.nodes.any_uncordoned();
         let fresh = |event, since| Reason { event, stage: Stage::Scheduled, since, boot_id: String::new() };
         let is_new = match self.record.find_mut(&event) {
             None => {
-                self.record.add(fresh(event.clone(), turn.now));
+                self.record.add(fresh(event.clone(), out.now));
                 true
             }
             Some(known) if known.recurs_in(&event) => {
-                *known = fresh(event.clone(), turn.now.max(known.since));
+                *known = fresh(event.clone(), out.now.max(known.since));
                 true
             }
             Some(known) if known.stage == Stage::Ended => return,
@@ -60,7 +57,7 @@ impl Case {
                     && event.cause.is_unavoidable()
                     && event.id != known.event.id
                 {
-                    known.enter(Stage::Open, turn.now);
+                    known.enter(Stage::Open, out.now);
                 }
                 known.update(event.clone());
                 false
@@ -71,12 +68,12 @@ impl Case {
         }
         // A retirement is announced when its turn comes.
         if is_new && !event.cause.is_planned() {
-            turn.report(Report::Accepted(event));
+            out.report(Report::Accepted(event));
         }
     }
 
     /// Ends maintenance. The queue may deliver its end before its announcement, so one never heard of is noted too.
-    fn withdraw(&mut self, event: Event, now: Timestamp) {
+    fn withdraw(&mut self, event: InstanceEvent, now: Timestamp) {
         if self.record.find(&event).is_none() {
             return self.record.add(Reason { event, stage: Stage::Ended, since: now, boot_id: String::new() });
         }
@@ -123,26 +120,28 @@ impl Case {
         }
     }
 
-    pub(super) fn review(&mut self, turn: &mut Turn) {
-        self.opened.get_or_insert(turn.now);
-        let returned = self.record.reasons.iter().filter(|reason| reason.holds() && self.has_outlived(reason));
+    pub(super) fn review(&mut self, out: &mut Effects) {
+        self.opened.get_or_insert(out.now);
+        let returned = self.record.reasons.iter().filter(|reason| reason.keeps_cordoned() && self.has_outlived(reason));
         if let Some(horizon) = returned.map(|reason| reason.event.horizon()).max() {
-            self.came_back(horizon, turn.now);
+            self.came_back(horizon, out.now);
         }
         for at in 0..self.record.reasons.len() {
-            let stage = self.next_stage(&self.record.reasons[at], turn);
+            let stage = self.next_stage(&self.record.reasons[at], out);
             let reason = &mut self.record.reasons[at];
-            reason.enter(stage, turn.now);
+            reason.enter(stage, out.now);
             match self.nodes.newest() {
-                Some(node) if reason.holds() && reason.boot_id.is_empty() => reason.boot_id.clone_from(&node.boot_id),
+                Some(node) if reason.keeps_cordoned() && reason.boot_id.is_empty() => {
+                    reason.boot_id.clone_from(&node.boot_id)
+                }
                 _ if stage == Stage::Scheduled => reason.boot_id.clear(),
                 _ => {}
             }
         }
         self.record.reasons.retain(|reason| match reason.stage {
             Stage::Open => true,
-            _ if self.config.dry_run => !turn.due(reason.since.plus(DRY_RUN_MEMORY)),
-            Stage::Ended => !turn.due(reason.forgotten_at()),
+            _ if self.config.dry_run => !out.due(reason.since.plus(DRY_RUN_MEMORY)),
+            Stage::Ended => !out.due(reason.forgotten_at()),
             Stage::Scheduled | Stage::Settled => true,
         });
         self.remember_handling();
@@ -152,14 +151,14 @@ impl Case {
         if back_at_work || (cordoned && self.record.at(Stage::Open).any(|reason| self.evicts_for(reason))) {
             self.record.clear_progress();
         }
-        if self.record.holds() {
-            self.record.marked.get_or_insert(turn.now);
+        if self.record.keeps_cordoned() {
+            self.record.marked.get_or_insert(out.now);
         } else {
             self.record.clear_progress();
         }
     }
 
-    fn next_stage(&self, reason: &Reason, turn: &mut Turn) -> Stage {
+    fn next_stage(&self, reason: &Reason, out: &mut Effects) -> Stage {
         let event = &reason.event;
         let handling = self.handling();
         let (opens, ends, action) = match &event.cause {
@@ -168,7 +167,7 @@ impl Case {
             Cause::Retirement(_) | Cause::Replacement => return reason.stage,
             Cause::ScheduledChange(maintenance) => {
                 let opens = event.deadline.zip(self.lead_time(reason)).map(|(start, lead)| start.minus(lead));
-                let is_near = event.deadline.is_none_or(|start| turn.due(start.minus(REPLACE_BY)));
+                let is_near = event.deadline.is_none_or(|start| out.due(start.minus(REPLACE_BY)));
                 let action = if is_near { Some(Action::Drain) } else { handling.map(|known| known.maintenance) };
                 (opens, maintenance.presumed_end(event.deadline).map(|end| end.plus(MAINTENANCE_OVERRUN)), action)
             }
@@ -179,13 +178,13 @@ impl Case {
             _ => (None, None, Some(Action::Drain)),
         };
         let maintained =
-            matches!(event.cause, Cause::ScheduledChange(_)) && reason.holds() && self.has_rebooted(reason);
+            matches!(event.cause, Cause::ScheduledChange(_)) && reason.keeps_cordoned() && self.has_rebooted(reason);
         match (reason.stage, action) {
             (Stage::Ended, _) | (Stage::Scheduled, Some(Action::Ignore)) => Stage::Ended,
-            _ if maintained || ends.is_some_and(|ends| turn.due(ends)) => Stage::Ended,
+            _ if maintained || ends.is_some_and(|ends| out.due(ends)) => Stage::Ended,
             // The planner finds a reason to replace the node in its record.
             (stage, None | Some(Action::Replace)) => stage,
-            _ if opens.is_some_and(|opens| !turn.due(opens)) => Stage::Scheduled,
+            _ if opens.is_some_and(|opens| !out.due(opens)) => Stage::Scheduled,
             (Stage::Scheduled, _) => Stage::Open,
             (stage, _) => stage,
         }
@@ -208,12 +207,12 @@ impl Case {
     }
 
     /// Drains a doomed node again, since a pod has landed on it.
-    pub(super) fn reopen(&mut self, turn: &mut Turn) {
+    pub(super) fn reopen(&mut self, out: &mut Effects) {
         let settled = self.record.reasons.iter_mut().filter(|reason| reason.stage == Stage::Settled);
-        settled.filter(|it| it.event.cause.is_unavoidable()).for_each(|reason| reason.enter(Stage::Open, turn.now));
+        settled.filter(|it| it.event.cause.is_unavoidable()).for_each(|reason| reason.enter(Stage::Open, out.now));
         self.record.clear_progress();
-        self.record.marked = Some(turn.now);
-        turn.again();
+        self.record.marked = Some(out.now);
+        out.again();
     }
 
     /// Whether the machine has not booted since the reason was opened, as far as the Node tells.
@@ -228,7 +227,7 @@ impl Case {
 
     /// Whether the instance is back, or never left, although this reason was to take it away.
     fn has_outlived(&self, reason: &Reason) -> bool {
-        let Event { cause, deadline, .. } = &reason.event;
+        let InstanceEvent { cause, deadline, .. } = &reason.event;
         let hook = cause.terminate_hook().is_some();
         if !cause.is_unavoidable() || (hook && reason.stage == Stage::Open) {
             return false;
@@ -248,8 +247,8 @@ impl Case {
 
 /// Whether a launch hook is sure to be from after a scale-in, and is not the instance's first one delivered late.
 fn launch_follows(scale_in: &Reason, launched: Timestamp) -> bool {
-    let Event { cause, id, sent, .. } = &scale_in.event;
+    let InstanceEvent { cause, id, sent, .. } = &scale_in.event;
     // The sweep can only guess when a scale-in began.
-    let began = if id.starts_with(Event::SWEPT) { scale_in.since } else { *sent };
+    let began = if id.starts_with(InstanceEvent::SWEPT) { scale_in.since } else { *sent };
     cause.terminate_hook().is_some_and(|hook| hook.to_warm_pool) || launched.as_second() > began.as_second()
 }

@@ -2,36 +2,36 @@
 
 use std::mem;
 
-use super::{Case, Disposition, Effect, Report, Ticket, turn::Turn};
-use crate::{Event, Outcome, Stage};
+use super::{Case, Disposition, Effect, Report, Ticket, effects::Effects};
+use crate::{InstanceEvent, Outcome, Stage};
 
 impl Case {
-    pub(super) fn settle_reasons(&mut self, drained: bool, turn: &mut Turn) {
+    pub(super) fn settle_reasons(&mut self, drained: bool, out: &mut Effects) {
         if !drained || !self.record.any_at(Stage::Open) {
             return;
         }
         for at in 0..self.record.reasons.len() {
             let reason = &self.record.reasons[at];
             if reason.stage == Stage::Open && (self.config.dry_run || !self.owes_hook(reason)) {
-                self.record.reasons[at].enter(Stage::Settled, turn.now);
+                self.record.reasons[at].enter(Stage::Settled, out.now);
             }
         }
         if !self.record.any_at(Stage::Open) {
-            turn.report(Report::Settled);
-            turn.again();
+            out.report(Report::Settled);
+            out.again();
         }
     }
 
-    pub(super) fn settle_messages(&mut self, turn: &mut Turn) {
+    pub(super) fn settle_messages(&mut self, out: &mut Effects) {
         for (ticket, event) in mem::take(&mut self.held) {
             match self.disposition(&event) {
-                Some(disposition) => self.settle(Some(ticket), disposition, turn),
+                Some(disposition) => self.settle(Some(ticket), disposition, out),
                 None => self.held.push((ticket, event)),
             }
         }
     }
 
-    fn disposition(&self, event: &Event) -> Option<Disposition> {
+    fn disposition(&self, event: &InstanceEvent) -> Option<Disposition> {
         let reported = |outcome| self.record.reported.contains(&outcome);
         match self.record.find(event).map(|reason| reason.stage) {
             _ if self.config.dry_run => Some(Disposition::DryRun),
@@ -47,9 +47,9 @@ impl Case {
         }
     }
 
-    pub(super) fn settle(&self, ticket: Option<Ticket>, disposition: Disposition, turn: &mut Turn) {
+    pub(super) fn settle(&self, ticket: Option<Ticket>, disposition: Disposition, out: &mut Effects) {
         if let Some(ticket) = ticket {
-            turn.emit(Effect::Settle(ticket, if self.config.dry_run { Disposition::DryRun } else { disposition }));
+            out.emit(Effect::Settle(ticket, if self.config.dry_run { Disposition::DryRun } else { disposition }));
         }
     }
 }

@@ -6,11 +6,11 @@ use jiff::Timestamp;
 
 use super::{
     Case, Lane, Priority,
-    drain::{Conditions, Deadline, MARGIN},
-    turn::Turn,
+    drain::{Deadline, DrainOptions, MARGIN},
+    effects::Effects,
     worker::Worker,
 };
-use crate::{Cause, Event, Heartbeats, Node, Reason, Stage, TimeExt};
+use crate::{Cause, Heartbeats, InstanceEvent, Node, Reason, Stage, TimeExt};
 
 /// With less time than this left, no drain can wait.
 pub(super) const LAST_CALL: Duration = Duration::from_secs(120);
@@ -18,27 +18,29 @@ pub(super) const LAST_CALL: Duration = Duration::from_secs(120);
 const HANDOVER: Duration = Duration::from_secs(60);
 
 impl Case {
-    pub(super) fn priority(&self, turn: &mut Turn) -> Priority {
+    pub(super) fn priority(&self, out: &mut Effects) -> Priority {
         let open = || self.record.at(Stage::Open);
         Priority {
-            lane: if open().all(|reason| self.can_wait(reason, turn)) { Lane::Patient } else { Lane::Urgent },
+            lane: if open().all(|reason| self.can_wait(reason, out)) { Lane::Patient } else { Lane::Urgent },
             deadline: open().filter_map(|reason| reason.event.deadline).min().unwrap_or(Timestamp::MAX),
-            since: open().map(|reason| reason.since).min().unwrap_or(turn.now),
+            since: open().map(|reason| reason.since).min().unwrap_or(out.now),
         }
     }
 
-    fn can_wait(&self, reason: &Reason, turn: &mut Turn) -> bool {
+    fn can_wait(&self, reason: &Reason, out: &mut Effects) -> bool {
         let patient = match &reason.event.cause {
             Cause::TerminateHook(hook) => {
-                let goes_on = |schedule: Heartbeats| !turn.due(reason.event.sent.plus(schedule.until));
+                let goes_on = |schedule: Heartbeats| !out.due(reason.event.sent.plus(schedule.until));
                 self.is_kept_alive(hook) && self.config.heartbeats.is_some_and(goes_on)
             }
             // Its hook is still to begin, and will be kept alive.
-            Cause::ScaleIn => reason.event.id.starts_with(Event::SWEPT_EARLY) && self.config.heartbeats.is_some(),
+            Cause::ScaleIn => {
+                reason.event.id.starts_with(InstanceEvent::SWEPT_EARLY) && self.config.heartbeats.is_some()
+            }
             cause => !cause.is_unavoidable(),
         };
         let needed = self.config.overdue_after.unwrap_or_default().max(LAST_CALL);
-        patient && reason.event.deadline.is_none_or(|deadline| !turn.due(deadline.minus(needed)))
+        patient && reason.event.deadline.is_none_or(|deadline| !out.due(deadline.minus(needed)))
     }
 
     /// The last moment for the drain to finish, if an owed hook is to be completed in time.
@@ -48,7 +50,7 @@ impl Case {
         Some(loss.less(MARGIN + self.config.completion_delay))
     }
 
-    pub(super) fn conditions(&self, hosts_controller: bool, priority: Priority, turn: &mut Turn) -> Conditions<'_> {
+    pub(super) fn options(&self, hosts_controller: bool, priority: Priority, out: &mut Effects) -> DrainOptions<'_> {
         let open = || self.record.at(Stage::Open);
         let doomed = || open().filter(|reason| reason.event.cause.is_unavoidable());
         let retiring = open().find(|reason| reason.event.cause.retirement().is_some());
@@ -58,14 +60,14 @@ impl Case {
         let voluntary = retiring.is_some() && open().count() == 1 && !self.retiring.is_forced();
         // The controller's own pod goes after all else, or while a successor still has time to start.
         let leave_now = hosts_controller
-            && (open().next().is_none() || loss.is_some_and(|loss| turn.due(loss.less(HANDOVER))))
+            && (open().next().is_none() || loss.is_some_and(|loss| out.due(loss.less(HANDOVER))))
             && self.is_written();
         let notes_detached = |node: &Node| node.stored.record().is_some_and(|stored| stored.detached_pods);
-        Conditions {
+        DrainOptions {
             config: &self.config,
             nodes: &self.nodes,
             priority,
-            marked: self.record.marked.unwrap_or(turn.now),
+            marked: self.record.marked.unwrap_or(out.now),
             began: priority.since,
             queued: if let Worker::Held { waited, .. } = self.worker { waited } else { Duration::ZERO },
             emptied: self.record.emptied,

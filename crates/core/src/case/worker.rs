@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Effect, drain::Survey, turn::Turn};
+use super::{Effect, drain::DrainStatus, effects::Effects};
 use crate::TimeExt;
 
 /// The case's claim on one of the workers that bound patient drains.
@@ -31,22 +31,22 @@ impl Worker {
     }
 
     /// Returns whether the drain may go ahead.
-    pub fn claim(&mut self, needed: bool, turn: &mut Turn) -> bool {
+    pub fn claim(&mut self, needed: bool, out: &mut Effects) -> bool {
         if needed != (*self != Self::None) {
             if *self != Self::Returned {
-                turn.emit(if needed { Effect::AwaitWorker } else { Effect::FreeWorker });
+                out.emit(if needed { Effect::AwaitWorker } else { Effect::FreeWorker });
             }
-            *self = if needed { Self::Awaited { since: turn.now } } else { Self::None };
+            *self = if needed { Self::Awaited { since: out.now } } else { Self::None };
         }
         !matches!(self, Self::Awaited { .. })
     }
 
     /// A drain keeps its worker only for a while, or a few that are stuck would starve all others for good.
-    pub fn give_back_if_idle(&mut self, survey: &Survey, limit: Duration, turn: &mut Turn) {
+    pub fn give_back_if_idle(&mut self, status: &DrainStatus, limit: Duration, out: &mut Effects) {
         if let Self::Held { since, .. } = *self
-            && (survey.is_drained() || turn.due(since.plus(limit)))
+            && (status.is_drained() || out.due(since.plus(limit)))
         {
-            turn.emit(Effect::FreeWorker);
+            out.emit(Effect::FreeWorker);
             *self = Self::Returned;
         }
     }

@@ -4,11 +4,8 @@ use jiff::{Timestamp, tz::TimeZone};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    schedule::Schedule,
-    values::{Amount, Span},
-};
-use crate::Why;
+use super::{amount::Amount, schedule::Schedule};
+use crate::{DisruptionReason, model::span::Span};
 
 const DEFAULT: Amount = Amount::Percent(10);
 
@@ -23,7 +20,7 @@ pub struct Budget {
     /// The reasons that it limits; all if there are none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("items" = {"type": "string", "enum": ["Drifted", "Expired", "Requested", "Empty", "Underutilized"]}))]
-    reasons: Vec<Why>,
+    reasons: Vec<DisruptionReason>,
     /// When it starts to apply: five cron fields, or @hourly, @daily, @weekly, @monthly or @yearly. Always if not set.
     schedule: Option<String>,
     /// How long it applies each time.
@@ -48,7 +45,7 @@ impl Budget {
         self.schedule.as_deref().map(parse).transpose()
     }
 
-    fn applies(&self, why: Why, now: Timestamp) -> bool {
+    fn applies(&self, why: DisruptionReason, now: Timestamp) -> bool {
         let in_window = |(schedule, Span(duration)): (Schedule, Span)| schedule.came_within(duration, now);
         (self.reasons.is_empty() || self.reasons.contains(&why))
             && self.schedule().ok().flatten().zip(self.duration).is_none_or(in_window)
@@ -56,7 +53,7 @@ impl Budget {
 }
 
 /// The most nodes, of `total`, that may be disrupted if one more is to go for this reason.
-pub(super) fn limit(budgets: &[Budget], why: Why, total: usize, now: Timestamp) -> usize {
+pub(crate) fn limit(budgets: &[Budget], why: DisruptionReason, total: usize, now: Timestamp) -> usize {
     let smallest = budgets.iter().filter(|budget| budget.applies(why, now)).map(|budget| budget.nodes.of(total)).min();
     // A policy with only a freeze window must not be unlimited outside it.
     smallest.unwrap_or_else(|| DEFAULT.of(total))
@@ -68,7 +65,7 @@ mod tests {
 
     use super::*;
 
-    fn limit_at(budgets: serde_json::Value, why: Why, time: &str) -> usize {
+    fn limit_at(budgets: serde_json::Value, why: DisruptionReason, time: &str) -> usize {
         limit(&serde_json::from_value::<Vec<Budget>>(budgets).unwrap(), why, 25, time.parse().unwrap())
     }
 
@@ -78,12 +75,12 @@ mod tests {
         let budgets = json!([{"nodes": "50%"}, freeze]);
         // 15 January 2030 is a Tuesday, and Paris is an hour ahead.
         for (why, time, expected) in [
-            (Why::Drifted, "2030-01-15T07:59:59Z", 13),
-            (Why::Drifted, "2030-01-15T08:00:00Z", 0),
-            (Why::Drifted, "2030-01-15T15:59:59Z", 0),
-            (Why::Drifted, "2030-01-15T16:00:00Z", 13),
-            (Why::Drifted, "2030-01-19T12:00:00Z", 13),
-            (Why::Expired, "2030-01-15T12:00:00Z", 13),
+            (DisruptionReason::Drifted, "2030-01-15T07:59:59Z", 13),
+            (DisruptionReason::Drifted, "2030-01-15T08:00:00Z", 0),
+            (DisruptionReason::Drifted, "2030-01-15T15:59:59Z", 0),
+            (DisruptionReason::Drifted, "2030-01-15T16:00:00Z", 13),
+            (DisruptionReason::Drifted, "2030-01-19T12:00:00Z", 13),
+            (DisruptionReason::Expired, "2030-01-15T12:00:00Z", 13),
         ] {
             assert_eq!(limit_at(budgets.clone(), why, time), expected, "{why:?} at {time}");
         }
@@ -92,8 +89,8 @@ mod tests {
     #[test]
     fn a_tenth_may_go_where_no_budget_applies() {
         let freeze = json!([{"nodes": 0, "schedule": "@daily", "duration": "1h"}]);
-        assert_eq!(limit_at(json!([]), Why::Drifted, "2030-01-15T00:30:00Z"), 3);
-        assert_eq!(limit_at(freeze.clone(), Why::Drifted, "2030-01-15T00:30:00Z"), 0);
-        assert_eq!(limit_at(freeze, Why::Drifted, "2030-01-15T01:30:00Z"), 3);
+        assert_eq!(limit_at(json!([]), DisruptionReason::Drifted, "2030-01-15T00:30:00Z"), 3);
+        assert_eq!(limit_at(freeze.clone(), DisruptionReason::Drifted, "2030-01-15T00:30:00Z"), 0);
+        assert_eq!(limit_at(freeze, DisruptionReason::Drifted, "2030-01-15T01:30:00Z"), 3);
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::Gate;
-use crate::{InstanceId, Why};
+use crate::{DisruptionReason, InstanceId};
 
 /// What is to become of an instance's retirement.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,7 +16,7 @@ pub enum Directive {
     /// Its turn is still to come; cordon it.
     Queue,
     /// Go on.
-    Proceed(Mandate),
+    Proceed(RetirementSpec),
     /// Put the node back to work and do nothing more for now, because of this.
     Suspend(String),
     /// Undo it.
@@ -25,11 +25,11 @@ pub enum Directive {
 
 /// Leave to retire an instance, and the terms.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Mandate {
+pub struct RetirementSpec {
     /// The group that it must still be in.
     pub group: String,
     /// Why it goes.
-    pub why: Why,
+    pub why: DisruptionReason,
     /// Its replacement is launched first.
     pub launch_first: bool,
     /// What is lacking before the replacement counts as there.
@@ -64,7 +64,7 @@ pub struct GateCall {
     /// Its Node's name.
     pub node: Option<String>,
     /// Why it goes.
-    pub reason: Why,
+    pub reason: DisruptionReason,
 }
 
 /// The places for gates.

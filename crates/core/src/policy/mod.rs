@@ -1,37 +1,25 @@
-//! Planned disruption: which nodes vacate itself retires, and when.
-//!
-//! [`plan`] is one more source of notices. It looks at policies, groups and Nodes, and decides who may go. How each
-//! goes is its [`Case`](crate::case::Case)'s business, under the [`Directive`] that every pass renews.
+//! The `DisruptionPolicy` resource, and the [`Directive`]s by which policies act on cases.
 
-mod budget;
-mod consolidate;
+mod amount;
+pub(crate) mod budget;
 mod directive;
-mod group;
-mod handling;
-mod obstacle;
-mod plan;
 mod schedule;
-mod selector;
-mod spec;
-mod status;
+pub(crate) mod spec;
+pub(crate) mod status;
 mod unknown;
-mod values;
 
 use jiff::Timestamp;
+use serde::Deserialize;
 use serde_json::Value;
+pub use vacate_scheduling::{DisruptionBudget, LabelSelector};
 
-pub(crate) use self::obstacle::Evictee;
+use self::spec::{Maintenance, Rebalance};
 pub use self::{
-    consolidate::{Candidate, Finding, Inquiry, Occupancy, consolidate},
-    directive::{Directive, GateCall, GateStage, Mandate},
-    group::{Group, Image, Launch, Lifecycle, Member, TypeOverride},
-    handling::{Handling, HandlingTable},
-    obstacle::{DisruptionBudget, obstacle},
-    plan::{Check, Limits, Plan, World, plan, suspend},
-    selector::LabelSelector,
-    spec::{Action, Gate, GroupSelector, Mode, PolicySpec},
-    status::{Condition, Entry, Kept, Phase, PolicyStatus},
+    directive::{Directive, GateCall, GateStage, RetirementSpec},
+    spec::{Gate, GroupSelector, Mode, PolicySpec},
+    status::{Condition, Disruption, Kept, PolicyStatus},
 };
+pub use crate::compat::policy::*;
 
 /// Asks for every node older than the time that it holds to be replaced.
 pub const REPLACE_BEFORE_ANNOTATION: &str = "vacate.dev/replace-before";
@@ -76,7 +64,7 @@ impl Policy {
             generation: metadata["generation"].as_i64().unwrap_or_default(),
             created: text(&metadata["creationTimestamp"]).parse().unwrap_or_default(),
             groups: serde_json::from_value(spec["groups"].clone()).unwrap_or_default(),
-            handling: Handling::read(spec),
+            handling: read_handling(spec),
             spec: replace_before.clone().transpose().and(parsed).and_then(PolicySpec::validated),
             replace_before: replace_before.and_then(Result::ok),
             status: PolicyStatus::read(&object["status"]),
@@ -85,15 +73,33 @@ impl Policy {
 
     /// Whether it selects this group. One that it has had stays while it has no Node, or its missing nodes would no
     /// longer count against the budget.
-    fn selects(&self, group: &Group) -> bool {
+    pub(crate) fn selects(&self, group: &Group) -> bool {
         let had = || self.status.groups.iter().any(|known| known.name == group.name);
         self.is_sure_of(group) || (self.groups.has_tags_of(group) && had())
     }
 
     /// Whether it selects this group, and that is this cluster's. Other clusters' groups may carry the same tags, and
     /// all their instances would look as if they never joined.
-    fn is_sure_of(&self, group: &Group) -> bool {
+    pub(crate) fn is_sure_of(&self, group: &Group) -> bool {
         let ours = || group.tagged_ours || group.members.iter().any(|member| member.node.is_some());
         self.groups.names.contains(&group.name) || (self.groups.has_tags_of(group) && ours())
+    }
+}
+
+/// What a spec asks for, whatever is wrong with the rest of it.
+fn read_handling(spec: &Value) -> Handling {
+    let rebalance = Option::<Rebalance>::deserialize(&spec["rebalance"]);
+    let maintenance = Option::<Maintenance>::deserialize(&spec["maintenance"]);
+    // `Replace` leaves a notice waiting for the planner, which is the safe reading of a section that has none.
+    let (action, lead_time) = match maintenance {
+        Ok(None) => (Action::Drain, None),
+        Ok(Some(Maintenance { action: action @ (Action::Drain | Action::Replace), lead_time })) => (action, lead_time),
+        _ => (Action::Replace, None),
+    };
+    Handling {
+        rebalance: rebalance.map_or(Action::Replace, |section| section.map(|it| it.action).unwrap_or_default()),
+        maintenance: action,
+        lead_time: lead_time.map(|lead| lead.0),
+        binding: false,
     }
 }

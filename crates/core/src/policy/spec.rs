@@ -7,11 +7,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    LabelSelector,
-    budget::Budget,
-    values::{Amount, Span},
-};
+use super::{LabelSelector, amount::Amount, budget::Budget};
+use crate::{Action, Group, model::span::Span};
 
 /// What Kubernetes' own conditions say on a healthy node.
 const HEALTHY: [(&str, &str); 5] = [
@@ -70,17 +67,6 @@ pub enum Mode {
     Act,
     Observe,
     Paused,
-}
-
-/// What is done with a node that is at risk.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[expect(missing_docs, reason = "comments on variants would not make a structural schema")]
-pub enum Action {
-    #[default]
-    Drain,
-    Cordon,
-    Ignore,
-    Replace,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -320,5 +306,11 @@ impl PolicySpec {
             return Err(format!("spec.repair.conditions[{at}]: {rule} is what healthy nodes report"));
         }
         Ok(self)
+    }
+}
+
+impl GroupSelector {
+    pub(super) fn has_tags_of(&self, group: &Group) -> bool {
+        !self.tags.is_empty() && self.tags.iter().all(|(key, value)| group.tags.get(key) == Some(value))
     }
 }

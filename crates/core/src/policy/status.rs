@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, ser::Error};
 use serde_json::Value;
 
 use super::unknown::{Item, Unknown};
-use crate::{InstanceId, Why};
+use crate::{DisruptionReason, InstanceId, Phase};
 
 /// What vacate sees and does under a policy.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
@@ -34,9 +34,9 @@ pub struct PolicyStatus {
     /// How many more may be disrupted now, for the reason with the most room.
     pub allowed_disruptions: usize,
     /// The instances being retired.
-    pub in_progress: Vec<Entry>,
+    pub in_progress: Vec<Disruption>,
     /// In Observe mode, those that would be.
-    pub would_disrupt: Vec<Entry>,
+    pub would_disrupt: Vec<Disruption>,
     /// Nodes that scale-down leaves for a reason other than having pods; at most 100.
     pub kept: Vec<Kept>,
     /// Blocked nodes that earlyCordon has lately cordoned, in case an operator moves their pods.
@@ -69,7 +69,7 @@ pub struct Condition {
 /// An instance that is being retired.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Entry {
+pub struct Disruption {
     /// Its id.
     #[schemars(with = "String")]
     pub instance: InstanceId,
@@ -78,7 +78,7 @@ pub struct Entry {
     /// Its group.
     pub group: String,
     /// Why it goes.
-    pub reason: Why,
+    pub reason: DisruptionReason,
     /// Whether its replacement is launched first.
     pub launch_first: bool,
     /// How far it has got.
@@ -108,21 +108,6 @@ pub struct Blocked {
     /// When it was cordoned. It stays so for drainTimeout, and is tried again after four times as long.
     #[schemars(with = "String")]
     pub cordoned: Timestamp,
-}
-
-/// The steps of a retirement, in order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[expect(missing_docs, reason = "comments on variants would not make a structural schema")]
-pub enum Phase {
-    Queued,
-    Admitted,
-    Settling,
-    Launching,
-    BeforeDrain,
-    Draining,
-    AfterDrain,
-    Terminating,
-    AfterTermination,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -162,7 +147,7 @@ impl Item for Condition {
     }
 }
 
-impl Item for Entry {
+impl Item for Disruption {
     const KEY: &[&str] = &["instance", "reason"];
 }
 
@@ -223,7 +208,7 @@ impl PolicyStatus {
 impl Condition {
     /// If it calls for someone's attention, the reason of the Event that says so.
     pub fn trouble(&self) -> Option<&'static str> {
-        match (self.r#type.as_str(), self.holds()) {
+        match (self.r#type.as_str(), self.is_true()) {
             ("Valid", false) => Some("PolicyInvalid"),
             ("Conflict", true) => Some("PolicyConflict"),
             ("Halted", true) => Some("RollHalted"),
@@ -235,7 +220,7 @@ impl Condition {
     }
 
     /// Whether its status is True.
-    pub fn holds(&self) -> bool {
+    pub fn is_true(&self) -> bool {
         self.status == "True"
     }
 }

@@ -9,8 +9,10 @@ use std::{
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use vacate_core::{
-    Facts, InstanceId, Node, NodeCondition, NodeDetails, Readiness, StartupTaints, Stored, TimeExt,
-    policy::{Check, Group, Launch, Lifecycle, Limits, Member, Occupancy, Plan, Policy, PolicyStatus, World, plan},
+    Group, InstanceId, InstanceInfo, Launch, Lifecycle, Member, Node, NodeCondition, NodeDetails, Readiness,
+    StartupTaints, Stored, TimeExt,
+    planner::{Check, ConsolidationResult, Limits, Plan, PlanInput, plan},
+    policy::{Policy, PolicyStatus},
 };
 
 /// A Tuesday.
@@ -28,7 +30,7 @@ pub struct Bench {
     pub blocked: Vec<&'static str>,
     pub gates_passed: HashSet<InstanceId>,
     pub now: Timestamp,
-    pub occupancy: Occupancy,
+    pub occupancy: ConsolidationResult,
     checks: HashMap<InstanceId, Check>,
     launched: usize,
 }
@@ -83,7 +85,7 @@ impl Bench {
             arrived: None,
             node_lost: None,
             node: Some(Arc::new(Node { details: Some(Arc::default()), ..node })),
-            facts: Some(Arc::new(Facts { managed: true, launched: Some(self.now), ..Facts::default() })),
+            facts: Some(Arc::new(InstanceInfo { managed: true, launched: Some(self.now), ..InstanceInfo::default() })),
         }
     }
 
@@ -155,7 +157,7 @@ impl Bench {
         let nodes =
             &members.filter_map(|member| member.node.clone()).chain(self.other_nodes.clone()).collect::<Vec<_>>();
         let (startup_taints, gate_failures) = (&StartupTaints(vec!["cold".into()]), &HashMap::new());
-        let plan = plan(&World {
+        let plan = plan(&PlanInput {
             policies,
             groups,
             nodes,
@@ -198,7 +200,7 @@ impl Bench {
     }
 
     pub fn holds(&self, condition: &str) -> bool {
-        self.status().condition(condition).unwrap().holds()
+        self.status().condition(condition).unwrap().is_true()
     }
 }
 

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use serde_json::json;
-use vacate_core::policy::{Directive, Lifecycle, Policy};
+use vacate_core::{
+    Lifecycle,
+    policy::{Directive, Policy},
+};
 
 use crate::bench::{Bench, rolling};
 
@@ -15,7 +18,7 @@ fn the_older_policy_has_a_group_even_when_it_is_invalid() {
         bench.add_policy("a-later-one", rolling(1, json!({})));
         assert!(bench.settle().directives.is_empty());
         let conflict = bench.policies[1].status.condition("Conflict").unwrap();
-        assert!(conflict.holds());
+        assert!(conflict.is_true());
         assert_eq!(conflict.message, "group a belongs to the older policy first");
     }
 }

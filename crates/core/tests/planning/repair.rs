@@ -1,7 +1,7 @@
 //! Which unhealthy nodes are repaired, and when.
 
 use serde_json::json;
-use vacate_core::{NodeCondition, policy::Lifecycle};
+use vacate_core::{Lifecycle, NodeCondition};
 
 use crate::bench::Bench;
 

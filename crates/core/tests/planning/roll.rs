@@ -1,10 +1,7 @@
 //! Which outdated nodes go next, and what is said when none does.
 
 use serde_json::{Value, json};
-use vacate_core::{
-    TimeExt,
-    policy::{Action, Directive, Lifecycle},
-};
+use vacate_core::{Action, Lifecycle, TimeExt, policy::Directive};
 
 use crate::bench::{Bench, rolling};
 

@@ -4,8 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
 use vacate_core::{
-    Node, NodeCondition, Readiness, TimeExt,
-    policy::{Action, Directive, Image, Lifecycle, Plan},
+    Action, Image, Lifecycle, Node, NodeCondition, Readiness, TimeExt, planner::Plan, policy::Directive,
 };
 
 use crate::bench::{Bench, rolling, template};

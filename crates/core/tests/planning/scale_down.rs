@@ -3,27 +3,24 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
-use vacate_core::{
-    TimeExt,
-    fit::{Layout, Machine, Needs, Progress, Role, Tenant},
-    policy::{Lifecycle, consolidate},
-};
+use vacate_core::{Lifecycle, TimeExt, planner::consolidate};
+use vacate_scheduling::{Needs, NodeInfo, PodInfo, Progress, Role, Snapshot};
 
 use crate::bench::Bench;
 
 /// A bench whose nodes have room for ten pods each.
 struct Cluster {
     bench: Bench,
-    layout: Layout,
+    layout: Snapshot,
 }
 
 impl Cluster {
     /// The nodes `a0`, `a1` and so on, with so many pods.
     fn new(pods: &[usize], spec: Value) -> Self {
-        let mut cluster = Self { bench: Bench::new(pods.len(), spec), layout: Layout::default() };
+        let mut cluster = Self { bench: Bench::new(pods.len(), spec), layout: Snapshot::default() };
         cluster.bench.groups[0].has_scaling_policy = Some(false);
         for (at, pods) in pods.iter().enumerate() {
-            let machine = Machine { allocatable: vec![("pods".into(), 10)], takes_pods: true, ..Machine::default() };
+            let machine = NodeInfo { allocatable: vec![("pods".into(), 10)], takes_pods: true, ..NodeInfo::default() };
             Arc::make_mut(&mut cluster.layout.nodes).insert(format!("a{at}").into(), Arc::new(machine));
             cluster.set_pods(&format!("a{at}"), *pods, 0);
         }
@@ -31,12 +28,12 @@ impl Cluster {
     }
 
     fn set_pods(&mut self, node: &str, count: usize, priority: i32) {
-        let pod = Tenant {
+        let pod = PodInfo {
             identity: Arc::default(),
             needs: Arc::new(Needs { requests: vec![("pods".into(), 1)], ..Needs::default() }),
             claims: Box::default(),
             role: Role::Replica,
-            progress: if node == Layout::PENDING { Progress::New } else { Progress::Ready },
+            progress: if node == Snapshot::PENDING { Progress::New } else { Progress::Ready },
             deletion: None,
             protection: None,
             priority,
@@ -158,7 +155,7 @@ fn a_budget_can_hold_back_underused_nodes_alone() {
 #[test]
 fn an_empty_node_stays_for_pending_pods() {
     let mut cluster = Cluster::new(&[10, 0, 0], shrinking(3));
-    cluster.set_pods(Layout::PENDING, 1, 0);
+    cluster.set_pods(Snapshot::PENDING, 1, 0);
     assert_eq!(cluster.wait(0), ["a1 Empty"]);
 }
 

@@ -3,9 +3,8 @@
 use std::{rc::Weak, sync::Arc};
 
 use vacate_core::{
-    Answer, Failure, FailureKind,
+    CallResult, Failure, FailureKind, Lifecycle,
     case::{DrainInput, DrainRequest, Effect, Eviction, GroupRequest, Input},
-    policy::Lifecycle,
 };
 
 use crate::{
@@ -50,7 +49,7 @@ impl World {
         &mut self,
         scope: Weak<()>,
         serve: impl FnOnce(&mut Self) -> T + 'static,
-        then: impl FnOnce(&mut Self, Answer<T>) + 'static,
+        then: impl FnOnce(&mut Self, CallResult<T>) + 'static,
     ) {
         let outward = self.latency();
         self.after(outward, move |world| {
@@ -74,7 +73,7 @@ impl World {
         at: usize,
         scope: Weak<()>,
         serve: impl FnOnce(&mut Self) -> T + 'static,
-        input: impl FnOnce(Answer<T>) -> Input + 'static,
+        input: impl FnOnce(CallResult<T>) -> Input + 'static,
     ) {
         self.call(scope, serve, move |world, answer| world.tell(at, input(answer)));
     }
@@ -85,7 +84,7 @@ impl World {
         let read = move |world: &mut Self| world.fleet.machines[at].lifecycle;
         self.call(scope.clone(), read, move |world, lifecycle| {
             let present = !matches!(lifecycle, Ok(Lifecycle::Terminating | Lifecycle::Out));
-            let write: fn(&mut Self, usize) -> Answer<bool> = match (request, lifecycle) {
+            let write: fn(&mut Self, usize) -> CallResult<bool> = match (request, lifecycle) {
                 (_, Err(failure)) => return world.tell(at, Input::Retired(Err(failure))),
                 (GroupRequest::EnterStandby(_), Ok(Lifecycle::InService)) => Self::enter_standby,
                 (GroupRequest::Terminate(_), _) if present || world.bug == Some(Bug::TerminatesBlindly) => {
@@ -122,13 +121,13 @@ impl World {
             }
             DrainRequest::Evict(pod, _) | DrainRequest::ReadAndEvict(pod, _) => {
                 let uid = pod.uid.clone();
-                let input = |answer: Answer<_>| DrainInput::Evicted(pod, answer.unwrap_or_else(Eviction::Failed));
+                let input = |answer: CallResult<_>| DrainInput::Evicted(pod, answer.unwrap_or_else(Eviction::Failed));
                 self.ask(at, scope, move |world| world.evict(at, &uid), |answer| Input::Drain(input(answer)));
             }
             DrainRequest::Stop(pod, _) => {
                 self.check_force(at);
                 let uid = pod.uid.clone();
-                let input = |answer: Answer<_>| DrainInput::Stopped(pod, answer.unwrap_or_else(Eviction::Failed));
+                let input = |answer: CallResult<_>| DrainInput::Stopped(pod, answer.unwrap_or_else(Eviction::Failed));
                 self.ask(at, scope, move |world| world.delete_pod(at, &uid), |answer| Input::Drain(input(answer)));
             }
             other => unreachable!("no setting calls for {other:?}"),

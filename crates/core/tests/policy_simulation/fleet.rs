@@ -4,10 +4,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use vacate_core::{
-    Answer, Facts, Failure, FailureKind, InstanceId, InstanceState, Node, NodeCondition, NodeDetails, Owner, Patch,
-    Pod, Readiness, Stored, TimeExt,
-    case::Eviction,
-    policy::{Group, Launch, Lifecycle, Member},
+    CallResult, Failure, FailureKind, Group, InstanceId, InstanceInfo, InstanceState, Launch, Lifecycle, Member, Node,
+    NodeCondition, NodeDetails, Owner, Patch, Pod, Readiness, Stored, TimeExt, case::Eviction,
 };
 
 use crate::{
@@ -37,7 +35,7 @@ pub struct Machine {
     pub lifecycle: Lifecycle,
     pub template: u64,
     pub image: Image,
-    pub facts: Arc<Facts>,
+    pub facts: Arc<InstanceInfo>,
     pub node: Option<Arc<Node>>,
     pub pods: Vec<Pod>,
     /// A budget refuses evictions until then.
@@ -177,12 +175,12 @@ impl World {
             lifecycle,
             template,
             image: if template == 2 { self.scenario.image } else { Image::Good },
-            facts: Arc::new(Facts {
+            facts: Arc::new(InstanceInfo {
                 managed: true,
                 group: Some(GROUPS[group].into()),
                 launched,
                 zone,
-                ..Facts::default()
+                ..InstanceInfo::default()
             }),
             node: None,
             pods: Vec::new(),
@@ -260,7 +258,7 @@ impl World {
         });
     }
 
-    pub fn enter_standby(&mut self, at: usize) -> Answer<bool> {
+    pub fn enter_standby(&mut self, at: usize) -> CallResult<bool> {
         self.check_touch();
         if self.fleet.machines[at].lifecycle != Lifecycle::InService {
             return Err(Failure::new(FailureKind::Rejected, "it is not in service"));
@@ -269,7 +267,7 @@ impl World {
         Ok(true)
     }
 
-    pub fn exit_standby(&mut self, at: usize) -> Answer<bool> {
+    pub fn exit_standby(&mut self, at: usize) -> CallResult<bool> {
         let Machine { group, lifecycle, .. } = self.fleet.machines[at];
         if lifecycle != Lifecycle::Standby || self.fleet.desired[group] == self.scenario.max_size(group) {
             return Err(Failure::new(FailureKind::Rejected, "it is not in Standby, or the group is full"));

@@ -7,9 +7,10 @@ use std::{
 };
 
 use vacate_core::{
-    Cause, Event, InstanceId, Notice, Readiness, Stage, StartupTaints,
+    Cause, Group, Handling, InstanceEvent, InstanceId, Notice, Readiness, Stage, StartupTaints,
     case::Input,
-    policy::{self, Check, Directive, Group, Handling, HandlingTable, Limits, Mode, Plan, Policy, plan, suspend},
+    planner::{Check, HandlingTable, Limits, Plan, plan, suspend},
+    policy::{Directive, Mode, Policy},
 };
 
 use crate::{
@@ -115,14 +116,14 @@ impl World {
             Some(Bug::OverlooksZones) => nodes.clear(),
             _ => {}
         }
-        let mut plan = decide(&policy::World {
+        let mut plan = decide(&vacate_core::planner::PlanInput {
             policies: &policies,
             groups: planner.groups.as_deref().unwrap_or_default(),
             nodes: &nodes,
             startup_taints: &StartupTaints::default(),
             stale: planner.stale.then_some("the groups cannot be read"),
             checks: &planner.checks,
-            occupancy: &policy::Occupancy::default(),
+            occupancy: &vacate_core::planner::ConsolidationResult::default(),
             gates_passed: &planner.gates_passed,
             gate_failures: &HashMap::new(),
             limits: Limits::default(),
@@ -198,7 +199,7 @@ impl World {
                 }
             }
         }
-        let shield = || Event { cause: Cause::Replacement, id: sent.to_string(), sent, deadline: None };
+        let shield = || InstanceEvent { cause: Cause::Replacement, id: sent.to_string(), sent, deadline: None };
         notices.extend(shielded.into_iter().map(|instance| Notice::new(instance, shield())));
         for instance in unwanted {
             directives.entry(instance).or_insert(Directive::Withdraw);

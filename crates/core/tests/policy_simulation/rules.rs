@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, mem, time::Duration};
 
 use jiff::Timestamp;
 use vacate_core::{
-    Cause, Node, Patch, Retirement, Stage, TimeExt, Why,
-    policy::{Entry, Lifecycle, Mode, Phase, Policy, PolicyStatus},
+    Cause, DisruptionReason, Lifecycle, Node, Patch, Phase, Retirement, Stage, TimeExt,
+    policy::{Disruption, Mode, Policy, PolicyStatus},
 };
 
 use crate::{
@@ -86,8 +86,8 @@ pub fn retirement(node: &Node) -> Option<&Retirement> {
     reasons.find_map(|reason| reason.event.cause.retirement())
 }
 
-fn is_repair(why: Why) -> bool {
-    matches!(why, Why::Unhealthy | Why::NeverJoined)
+fn is_repair(why: DisruptionReason) -> bool {
+    matches!(why, DisruptionReason::Unhealthy | DisruptionReason::NeverJoined)
 }
 
 impl Machine {
@@ -155,7 +155,7 @@ impl World {
         if before == status {
             return;
         }
-        let is_new = |entry: &&Entry| entry.admitted == self.now && entry.phase == Phase::Admitted;
+        let is_new = |entry: &&Disruption| entry.admitted == self.now && entry.phase == Phase::Admitted;
         let admitted: Vec<_> = status.in_progress.iter().filter(is_new).collect();
         let entries: Vec<_> = status.in_progress.iter().map(|it| (it.instance.as_str(), it.reason, it.phase)).collect();
         self.note(format_args!(
@@ -167,8 +167,10 @@ impl World {
             let at = self.fleet.find(&entry.instance);
             match entry.reason {
                 why if is_repair(why) => self.check_repair(at),
-                Why::Drifted if self.fleet.machines[at].is_sound() => self.check_budget(policy, status),
-                Why::Maintenance => self.require(Rule::NeverEarly, false, "a node is replaced two weeks early"),
+                DisruptionReason::Drifted if self.fleet.machines[at].is_sound() => self.check_budget(policy, status),
+                DisruptionReason::Maintenance => {
+                    self.require(Rule::NeverEarly, false, "a node is replaced two weeks early")
+                }
                 _ => {}
             }
         }
@@ -243,7 +245,7 @@ impl World {
         let mut is_early = false;
         for reason in &record.reasons {
             let had_policy = claimed.is_some_and(|since| since.plus(NEWS) < reason.event.sent || since == START);
-            is_early |= reason.holds()
+            is_early |= reason.keeps_cordoned()
                 && match reason.event.cause {
                     Cause::ScheduledChange(_) => had_policy || machine.history.promised,
                     Cause::Rebalance => had_policy && self.scenario.rebalance == "Ignore",
@@ -251,9 +253,10 @@ impl World {
                 };
         }
         let remembers = serde_json::json!(record)["handling"]["leadTime"] == "120m";
-        machine.history.promised = remembers && !record.holds();
+        machine.history.promised = remembers && !record.keeps_cordoned();
         // One that was drained for a notice is out of work already.
-        machine.history.troubled |= record.reasons.iter().any(|it| it.holds() && it.event.cause.retirement().is_none());
+        machine.history.troubled |=
+            record.reasons.iter().any(|it| it.keeps_cordoned() && it.event.cause.retirement().is_none());
         self.require(Rule::NeverEarly, !is_early, "a node is drained for a notice that is to wait");
     }
 

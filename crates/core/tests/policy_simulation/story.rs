@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 use vacate_core::{
-    Cause, Event, Maintenance, Notice, Readiness, SpotAction, TimeExt,
+    Cause, InstanceEvent, Lifecycle, Maintenance, Notice, Readiness, SpotAction, TimeExt,
     case::Input,
-    policy::{Lifecycle, Policy, PolicyStatus},
+    policy::{Policy, PolicyStatus},
 };
 
 use crate::{
@@ -133,8 +133,12 @@ impl World {
     /// Two weeks off, and called off once the storm has long passed.
     fn schedule_maintenance(&mut self, at: usize) {
         let cause = Cause::ScheduledChange(Maintenance { health_arn: Some("arn".into()), ..Maintenance::default() });
-        let event =
-            Event { cause, id: "maintenance".into(), sent: self.now, deadline: Some(self.now.plus(secs(14 * 86_400))) };
+        let event = InstanceEvent {
+            cause,
+            id: "maintenance".into(),
+            sent: self.now,
+            deadline: Some(self.now.plus(secs(14 * 86_400))),
+        };
         self.fleet.machines[at].history.awaits_maintenance = true;
         self.announce(at, event.clone());
         let notice = Notice { withdrawn: true, ..Notice::new(self.fleet.machines[at].id.clone(), event) };
@@ -161,7 +165,10 @@ impl World {
         // Short, so that it fits in the storm.
         let warning = secs(20);
         let cause = Cause::SpotInterruption { action: SpotAction::Terminate };
-        self.announce(at, Event { cause, id: "spot".into(), sent: self.now, deadline: Some(self.now.plus(warning)) });
+        self.announce(
+            at,
+            InstanceEvent { cause, id: "spot".into(), sent: self.now, deadline: Some(self.now.plus(warning)) },
+        );
         self.after(warning, move |world| {
             world.disturb(at);
             world.power_off(at);
@@ -175,11 +182,14 @@ impl World {
     }
 
     fn rebalance(&mut self, at: usize) {
-        self.announce(at, Event { cause: Cause::Rebalance, id: "rebalance".into(), sent: self.now, deadline: None });
+        self.announce(
+            at,
+            InstanceEvent { cause: Cause::Rebalance, id: "rebalance".into(), sent: self.now, deadline: None },
+        );
     }
 
     /// Delivers a notice, again and again until the Node's record has it.
-    fn announce(&mut self, at: usize, event: Event) {
+    fn announce(&mut self, at: usize, event: InstanceEvent) {
         let Machine { id, node: Some(node), .. } = &self.fleet.machines[at] else { return };
         let recorded = node.stored.record().is_some_and(|it| it.reasons.iter().any(|it| it.event.id == event.id));
         if !recorded && self.now < event.sent.plus(secs(20)) {

@@ -3,10 +3,10 @@
 use std::{collections::BTreeMap, rc::Weak, sync::Arc};
 
 use vacate_core::{
-    Answer, Failure, FailureKind, Hook, Pod, TimeExt,
+    CallResult, Failure, FailureKind, Hook, Pod, TimeExt,
     case::{
-        DrainInput, DrainRequest, Effect, Eviction, Hold, HookAnswer, HookRequest, Input, SurgeAnswer, SurgeRequest,
-        SurgeVerdict,
+        DrainInput, DrainRequest, Effect, Eviction, HookAnswer, HookRequest, Input, PostDrainWait, SurgeAnswer,
+        SurgeRequest, SurgeVerdict,
     },
 };
 
@@ -95,7 +95,7 @@ impl World {
         scope: Weak<()>,
         service: Service,
         serve: impl FnOnce(&mut Self) -> T + 'static,
-        input: impl FnOnce(Answer<T>) -> Input + 'static,
+        input: impl FnOnce(CallResult<T>) -> Input + 'static,
     ) {
         let outward = self.latency();
         self.after(outward, move |world| {
@@ -142,7 +142,7 @@ impl World {
     fn call_kubernetes<T: 'static>(
         &mut self,
         serve: impl FnOnce(&mut Self) -> T + 'static,
-        input: impl FnOnce(Answer<T>) -> DrainInput + 'static,
+        input: impl FnOnce(CallResult<T>) -> DrainInput + 'static,
     ) {
         let scope = self.task().unwrap().drain.handle();
         self.call(scope, Service::Kubernetes, serve, |answer| Input::Drain(input(answer)));
@@ -188,12 +188,12 @@ impl World {
                 let stays = move |name: &String| staying.iter().flat_map(|pod| &pod.claims).any(|it| it.name == *name);
                 self.call_kubernetes(
                     move |world| world.cluster.volumes.keys().find(|name| has_them && !stays(name)).cloned(),
-                    |answer| of(node, DrainInput::Held(Hold::Volumes, answer)),
+                    |answer| of(node, DrainInput::Held(PostDrainWait::Volumes, answer)),
                 );
             }
             DrainRequest::Targets(_) => self.call_kubernetes(
                 |world| world.is_a_target().then(|| "web".to_owned()),
-                |answer| DrainInput::Held(Hold::LoadBalancers, answer),
+                |answer| DrainInput::Held(PostDrainWait::LoadBalancers, answer),
             ),
         }
     }

@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use vacate_core::{
-    Cause, Event, Facts, Hook, InstanceId, InstanceState, Maintenance, Membership, Notice, Readiness, SpotAction,
-    TimeExt, case::HookTimeouts,
+    Cause, Hook, InstanceEvent, InstanceId, InstanceInfo, InstanceState, Maintenance, Membership, Notice, Readiness,
+    SpotAction, TimeExt, case::HookTimeouts,
 };
 
 use crate::{
@@ -90,7 +90,7 @@ impl World {
 
     fn event(&mut self, cause: Cause, deadline: Option<Timestamp>) -> Notice {
         self.note(format_args!("AWS announces {cause:?}"));
-        Notice::new(instance(), Event { cause, id: self.serial().to_string(), sent: self.now, deadline })
+        Notice::new(instance(), InstanceEvent { cause, id: self.serial().to_string(), sent: self.now, deadline })
     }
 
     fn announce(&mut self, cause: Cause, deadline: Option<Timestamp>) -> Notice {
@@ -117,7 +117,8 @@ impl World {
         let start = self.now.plus(secs(self.rng.u64(60..500)));
         let maintenance =
             Maintenance { health_arn: Some("arn".into()), ec2_event_id: None, end: Some(start.plus(secs(600))) };
-        let Event { cause, deadline, .. } = self.announce(Cause::ScheduledChange(maintenance), Some(start)).event;
+        let InstanceEvent { cause, deadline, .. } =
+            self.announce(Cause::ScheduledChange(maintenance), Some(start)).event;
         let close = move |world: &mut Self| {
             world.cloud.maintenance_over = true;
             let notice = Notice { withdrawn: true, ..world.event(cause, deadline) };
@@ -232,15 +233,15 @@ impl World {
         });
     }
 
-    pub fn describe_instance(&self) -> Arc<Facts> {
-        Arc::new(Facts {
+    pub fn describe_instance(&self) -> Arc<InstanceInfo> {
+        Arc::new(InstanceInfo {
             managed: self.scenario.whose != Whose::Unmanaged,
             membership: if self.scenario.whose == Whose::Foreign { Membership::Foreign } else { Membership::Unknown },
             group: Some(GROUP.into()),
             state: self.cloud.state,
             dns_name: Some(format!("{NODE}.ec2.internal")),
             launched: Some(self.cloud.restarted.unwrap_or(START)),
-            ..Facts::default()
+            ..InstanceInfo::default()
         })
     }
 

@@ -139,7 +139,7 @@ impl World {
     /// An operator changes the Node.
     fn meddle(&mut self) {
         let Some(node) = self.cluster.node.clone() else { return };
-        let marked = self.cluster.record().is_some_and(Record::holds);
+        let marked = self.cluster.record().is_some_and(Record::keeps_cordoned);
         let edit: Box<dyn Fn(&mut Node)> = match self.rng.u8(..4) {
             0 if node.unschedulable => Box::new(|node| node.unschedulable = false),
             // A cordon on top of vacate's own leaves no trace that anyone could go by.

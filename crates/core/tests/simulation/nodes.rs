@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use vacate_core::{Answer, Failure, FailureKind, InstanceState, Node, Patch, Readiness, Record, TimeExt};
+use vacate_core::{CallResult, Failure, FailureKind, InstanceState, Node, Patch, Readiness, Record, TimeExt};
 
 use crate::{
     cloud::instance,
@@ -66,7 +66,7 @@ impl World {
         }
         self.sometime(31..90, |world| {
             world.note(format_args!("another instance takes over the Node"));
-            if world.cluster.record().is_some_and(Record::holds) {
+            if world.cluster.record().is_some_and(Record::keeps_cordoned) {
                 world.reach("another instance took over a marked Node");
             }
             world.cluster.taken_over = Some(world.now);
@@ -83,7 +83,7 @@ impl World {
         self.scenario.refusal.0.filter(|_| self.now < START.plus(self.scenario.refusal.1))
     }
 
-    pub fn admit_patch(&mut self, patch: &Patch) -> Answer<Option<Arc<Node>>> {
+    pub fn admit_patch(&mut self, patch: &Patch) -> CallResult<Option<Arc<Node>>> {
         let refused = match self.refuses_now() {
             None => false,
             Some(Refusal::Everything) => true,

@@ -8,7 +8,7 @@ use std::{
 
 use jiff::Timestamp;
 use vacate_core::{
-    Cause, Config, Event, Facts, Hook, Node, Notice, OwnPod, Reason, Stage, TimeExt,
+    Cause, Config, Hook, InstanceEvent, InstanceInfo, Node, Notice, OwnPod, Reason, Stage, TimeExt,
     case::{Case, Disposition, Input, Ticket},
 };
 
@@ -38,7 +38,7 @@ pub struct Process {
     knows_of_takeover: bool,
     /// When the last change that is under way to the index will arrive.
     index_fed: Timestamp,
-    inventory: Option<Arc<Facts>>,
+    inventory: Option<Arc<InstanceInfo>>,
     known_hooks: BTreeSet<String>,
 }
 
@@ -256,7 +256,7 @@ impl World {
 
     /// Sweeps for as long as there may be anything to find, so that a schedule can end.
     pub fn keep_sweeping(&mut self) {
-        let parked = scale_ins(self.cluster.node.as_deref()).any(Reason::holds) && !self.cloud.leaving;
+        let parked = scale_ins(self.cluster.node.as_deref()).any(Reason::keeps_cordoned) && !self.cloud.leaving;
         if parked || self.cloud.is_terminating_wait() {
             self.sometime(20..SWEEP_INTERVAL.as_secs(), |world| {
                 if !world.fails(Service::AutoScaling) {
@@ -273,11 +273,11 @@ impl World {
         let notice = |cause| {
             Notice::new(
                 instance(),
-                Event { cause, id: format!("sweep-{}", now.as_second()), sent: now, deadline: None },
+                InstanceEvent { cause, id: format!("sweep-{}", now.as_second()), sent: now, deadline: None },
             )
         };
         let recorded = || scale_ins(process.index.first().map(Arc::as_ref));
-        let current = || recorded().filter(|reason| reason.holds() || reason.since > long_ago);
+        let current = || recorded().filter(|reason| reason.keeps_cordoned() || reason.since > long_ago);
         let mut notices = Vec::new();
         if self.cloud.is_terminating_wait() {
             if process.known_hooks.is_empty() && current().next().is_none() {

@@ -260,7 +260,7 @@ impl World {
             && (theirs.load_balancer_label.is_none() || node.load_balancer_label == theirs.load_balancer_label);
         self.require(Rule::UndoExactly, kept, "an operator's mark is lifted");
 
-        let holds = |node: &Node| node.stored.record().is_some_and(Record::holds);
+        let holds = |node: &Node| node.stored.record().is_some_and(Record::keeps_cordoned);
         // After a refusal, marks come and go one by one.
         if self.scenario.refusal.0.is_none() {
             self.check_no_mark_is_left();
@@ -282,7 +282,7 @@ impl World {
     }
 
     fn check_no_mark_is_left(&mut self) {
-        let holds = self.cluster.record().is_some_and(Record::holds);
+        let holds = self.cluster.record().is_some_and(Record::keeps_cordoned);
         let left = self.cluster.node.as_ref().is_some_and(|node| marks(node) != marks(&self.cluster.operators));
         self.require(Rule::UndoExactly, holds || !left, "a mark outlives its reason");
     }
@@ -349,7 +349,7 @@ impl World {
             self.check_no_mark_is_left();
         }
         let holding: Vec<_> = self.cluster.record().into_iter().flat_map(|record| record.reasons.clone()).collect();
-        for reason in holding.iter().filter(|reason| reason.holds()) {
+        for reason in holding.iter().filter(|reason| reason.keeps_cordoned()) {
             let for_ever =
                 reason.event.cause == Cause::Rebalance && self.scenario.config.rebalance_restore_after.is_none();
             self.require(Rule::UndoExactly, for_ever, "a node that outlived its reason is still marked");

@@ -72,7 +72,7 @@ impl World {
 
     pub fn record_written(&mut self, annotation: Option<&str>, cordons: bool) {
         let emptied = annotation.is_some_and(|text| text.contains("\"emptied\""));
-        let holds = self.cluster.record().is_some_and(Record::holds);
+        let holds = self.cluster.record().is_some_and(Record::keeps_cordoned);
         // A node that went back to work after its drain may have had new volumes, so its next drain waits anew.
         let was_done =
             |record: &Record| record.reported.iter().any(|it| matches!(it, Outcome::Drained | Outcome::Cordoned));
@@ -96,7 +96,7 @@ impl World {
         let unhindered = START.plus(self.scenario.storm).max(self.timeline.resumed);
         let known = self.cluster.record().into_iter().flat_map(|record| &record.reasons).any(|reason| {
             let is_spot = matches!(reason.event.cause, Cause::SpotInterruption { .. });
-            is_spot && reason.holds() && !self.lately(reason.since.max(unhindered))
+            is_spot && reason.keeps_cordoned() && !self.lately(reason.since.max(unhindered))
         });
         let killed = self.pods_to_wait_for().any(|pod| {
             let excused = self.is_held_by_budget(&pod.uid) && !config.stop_before_deadline;

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use tracing::{Span, debug, info, warn};
 use vacate_core::{
-    Cause, Event, InstanceId, Node, Outcome, Pod, Stage, TimeExt,
+    Cause, InstanceEvent, InstanceId, Node, Outcome, Pod, Stage, TimeExt,
     case::{Case, Report, Step},
 };
 use vacate_webhook::Webhook;
@@ -42,7 +42,7 @@ pub struct Announcer {
     /// The names of its pods when the drain began.
     pods: Vec<String>,
     /// Events that wait for the Node's labels, which come with the mark.
-    unannounced: Vec<Event>,
+    unannounced: Vec<InstanceEvent>,
     evicting: bool,
     stranded: bool,
     drain: Option<DrainState>,
@@ -156,7 +156,7 @@ impl Announcer {
         }
     }
 
-    fn accepted(&mut self, event: Event, case: &Case) {
+    fn accepted(&mut self, event: InstanceEvent, case: &Case) {
         let age = Timestamp::now().elapsed_since(event.sent);
         self.audience.metrics.notice_age.observe(age.as_secs_f64());
         let deadline = event.deadline.map(tracing::field::display);
@@ -292,7 +292,7 @@ impl Announcer {
         }
     }
 
-    fn notification(&self, event: &Event, case: &Case) -> vacate_webhook::Notification {
+    fn notification(&self, event: &InstanceEvent, case: &Case) -> vacate_webhook::Notification {
         let notification = nth::notification(event, &self.instance, self.node.as_deref(), case.facts());
         vacate_webhook::Notification { pods: self.pods.clone(), region: self.audience.region.clone(), ..notification }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use vacate_core::{Cause, Event, Facts, InstanceId, Node, Retirement};
+use vacate_core::{Cause, InstanceEvent, InstanceId, InstanceInfo, Node, Retirement};
 use vacate_webhook::Notification;
 
 pub fn kind(cause: &Cause) -> &'static str {
@@ -32,11 +32,11 @@ pub fn event_reason(cause: &Cause) -> &'static str {
 }
 
 /// When the event starts, which for all but maintenance is when it was sent.
-fn start(event: &Event) -> Timestamp {
+fn start(event: &InstanceEvent) -> Timestamp {
     event.deadline.filter(|_| matches!(event.cause, Cause::ScheduledChange(_))).unwrap_or(event.sent)
 }
 
-pub fn description(event: &Event, id: &InstanceId) -> String {
+pub fn description(event: &InstanceEvent, id: &InstanceId) -> String {
     let what = match &event.cause {
         Cause::SpotInterruption { .. } => format!("Spot Interruption notice for instance {id} was sent"),
         Cause::CapacityReservationInterruption => {
@@ -66,9 +66,9 @@ fn address(node: Option<&Node>, kind: &str) -> Option<String> {
 }
 
 /// The annotations of a Node's Events.
-pub fn annotations(instance: &InstanceId, node: &Node, facts: Option<&Facts>) -> BTreeMap<String, String> {
+pub fn annotations(instance: &InstanceId, node: &Node, facts: Option<&InstanceInfo>) -> BTreeMap<String, String> {
     let label = |key: &str| node.details.as_ref().and_then(|details| details.labels.get(key).cloned());
-    let fact = |read: fn(&Facts) -> &String| facts.map(read).cloned().unwrap_or_default();
+    let fact = |read: fn(&InstanceInfo) -> &String| facts.map(read).cloned().unwrap_or_default();
     let annotations = [
         ("account-id", Some(fact(|facts| &facts.account))),
         ("availability-zone", Some(label("topology.kubernetes.io/zone").unwrap_or_else(|| fact(|facts| &facts.zone)))),
@@ -87,7 +87,12 @@ pub fn annotations(instance: &InstanceId, node: &Node, facts: Option<&Facts>) ->
 }
 
 /// All that a webhook template can know of an event, but for its outcome, pods and region.
-pub fn notification(event: &Event, instance: &InstanceId, node: Option<&Node>, facts: Option<&Facts>) -> Notification {
+pub fn notification(
+    event: &InstanceEvent,
+    instance: &InstanceId,
+    node: Option<&Node>,
+    facts: Option<&InstanceInfo>,
+) -> Notification {
     let facts = facts.cloned().unwrap_or_default();
     let node_name = facts.dns_name.or_else(|| node.map(|node| node.name.clone())).unwrap_or_default();
     let provider_id = node.map(|node| node.provider_id.clone()).filter(|id| !id.is_empty());

@@ -15,7 +15,7 @@ use std::{process::ExitCode, sync::Arc, time::Duration};
 use anyhow::{Context, Result, anyhow};
 use vacate_aws::Aws;
 use vacate_cluster::{Cluster, Connection};
-use vacate_core::{Answer, Node, case::Lane};
+use vacate_core::{CallResult, Node, case::Lane};
 
 pub use self::{check::Check, decode::Decode, drill::Drill, restore::Restore, roll::Roll, status::Status};
 use crate::settings::Settings;
@@ -49,7 +49,7 @@ async fn existing_node(cluster: &Cluster, name: &str) -> Result<Arc<Node>> {
 }
 
 /// Makes a call again if it gets no proper answer. Time limits are short, and a first call also fetches credentials.
-async fn retried<T, F: Future<Output = Answer<T>>>(call: impl Fn() -> F) -> Answer<T> {
+async fn retried<T, F: Future<Output = CallResult<T>>>(call: impl Fn() -> F) -> CallResult<T> {
     match call().await {
         Err(failure) if !failure.is_refusal() => {
             tokio::time::sleep(Duration::from_millis(500)).await;

@@ -3,9 +3,7 @@
 use jiff::Timestamp;
 use serde::Serialize;
 use vacate_cluster::Cluster;
-use vacate_core::{
-    Cause, InstanceId, Node, Outcome, Reason, Record, Retirement, Stage, Stored, excerpt, policy::Phase,
-};
+use vacate_core::{Cause, InstanceId, Node, Outcome, Phase, Reason, Record, Retirement, Stage, Stored, excerpt};
 
 use super::drill;
 
@@ -50,7 +48,7 @@ impl Progress {
         let record = node.stored.record()?;
         let retiring = record.reasons.iter().find(|reason| is_retiring(reason));
         let leading = match record.leading_reason()? {
-            leading if leading.holds() => leading,
+            leading if leading.keeps_cordoned() => leading,
             // One that merely stands ready for another's pods is not being vacated.
             _ => retiring.or_else(|| record.at(Stage::Scheduled).find(|it| it.event.cause != Cause::Replacement))?,
         };

@@ -8,8 +8,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use vacate_cluster::Cluster;
 use vacate_core::{
-    Cause, Node, Patch, RECORD_ANNOTATION, Reason, Record, Retirement, Stage, Stored, case::Lane, excerpt,
-    policy::Phase,
+    Cause, Node, Patch, Phase, RECORD_ANNOTATION, Reason, Record, Retirement, Stage, Stored, case::Lane, excerpt,
 };
 
 use super::{Exit, connect_cluster, existing_node, node_name, output::Output, progress, retried};
@@ -123,7 +122,7 @@ pub async fn end_reasons(cluster: &Cluster, mut node: Arc<Node>, ends: impl Fn(&
 /// The reasons for which a node is kept empty, or is on its way to that.
 pub fn holding(node: &Node) -> impl Iterator<Item = &Reason> {
     let reasons = node.stored.record().into_iter().flat_map(|record| &record.reasons);
-    reasons.filter(|reason| reason.holds() || progress::is_retiring(reason))
+    reasons.filter(|reason| reason.keeps_cordoned() || progress::is_retiring(reason))
 }
 
 fn retirement(node: &Node) -> Option<&Retirement> {

@@ -123,7 +123,7 @@ impl Roll {
             answered = Instant::now();
             let total = shown.total.max(status.outdated);
             self.show(Tally { replaced: total - status.outdated, total, state, message }, &mut shown)?;
-            if let Some(halt) = status.condition("Halted").filter(|halted| halted.holds()) {
+            if let Some(halt) = status.condition("Halted").filter(|halted| halted.is_true()) {
                 break ("halted", format!("has halted until this is put right: {}", halt.message), Exit::Trouble);
             }
             // A group's roll lasts until the last replacement is Ready.

@@ -1,7 +1,7 @@
 //! How a policy stands, as its status tells.
 
 use serde::Serialize;
-use vacate_core::policy::{Entry, Kept, Policy};
+use vacate_core::policy::{Disruption, Kept, Policy};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -16,7 +16,7 @@ pub struct Standing {
     pub unhealthy: usize,
     pub outdated: usize,
     pub allowed_disruptions: usize,
-    pub in_progress: Vec<Entry>,
+    pub in_progress: Vec<Disruption>,
     /// The nodes that scale-down leaves, and why.
     pub kept: Vec<Kept>,
     /// What someone should look at.

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::json;
 use vacate_cluster::{Cluster, NodeChange, NodeIndex};
-use vacate_core::{Answer, FailureKind, Manager, Node, OPT_IN_TAG, Stored, TimeExt};
+use vacate_core::{CallResult, FailureKind, Manager, Node, OPT_IN_TAG, Stored, TimeExt};
 
 use super::{
     Exit, connect_cluster,
@@ -135,7 +135,7 @@ impl Status {
     }
 }
 
-async fn list(cluster: &Cluster) -> Answer<(Vec<Progress>, BTreeMap<Manager, usize>)> {
+async fn list(cluster: &Cluster) -> CallResult<(Vec<Progress>, BTreeMap<Manager, usize>)> {
     let mut managers = BTreeMap::new();
     let nodes = cluster.find_nodes(|node: &Node| {
         if let Some(manager) = node.details.as_ref().and_then(|details| Manager::of_labels(&details.labels)) {
@@ -160,7 +160,7 @@ async fn survey(cluster: &Cluster, rows: Vec<Progress>, managers: BTreeMap<Manag
     Survey { nodes, policies, managers }
 }
 
-async fn standings(cluster: &Cluster) -> Answer<Vec<Standing>> {
+async fn standings(cluster: &Cluster) -> CallResult<Vec<Standing>> {
     Ok(retried(|| cluster.policies()).await?.iter().flatten().map(Standing::of).collect())
 }
 

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
-use vacate_core::{Answer, Failure, FailureKind};
+use vacate_core::{CallResult, Failure, FailureKind};
 
 /// Gathers the questions that come while a call is in flight, and puts them all in the next. So a lone question waits
 /// for nothing, a storm makes few calls, and every answer is from a call that began after its question.
 #[derive(Clone)]
-pub struct Batcher<Q, A>(mpsc::UnboundedSender<(Q, oneshot::Sender<Answer<A>>)>);
+pub struct Batcher<Q, A>(mpsc::UnboundedSender<(Q, oneshot::Sender<CallResult<A>>)>);
 
 /// How often calls may be made.
 #[derive(Clone, Copy)]
@@ -23,10 +23,10 @@ impl<Q: Send + 'static, A: Send + 'static> Batcher<Q, A> {
     /// `call` gives one answer for each question, in order.
     pub fn start<F>(pace: Pace, call: impl Fn(Vec<Q>) -> F + Send + 'static) -> Self
     where
-        F: Future<Output = Answer<Vec<A>>> + Send,
+        F: Future<Output = CallResult<Vec<A>>> + Send,
     {
         const LONGEST_REST: Duration = Duration::from_secs(5);
-        let (sender, mut receiver) = mpsc::unbounded_channel::<(Q, oneshot::Sender<Answer<A>>)>();
+        let (sender, mut receiver) = mpsc::unbounded_channel::<(Q, oneshot::Sender<CallResult<A>>)>();
         tokio::spawn(async move {
             while let Some(first) = receiver.recv().await {
                 // Lets the other tasks that one batch of messages has woken get their questions in.
@@ -48,7 +48,7 @@ impl<Q: Send + 'static, A: Send + 'static> Batcher<Q, A> {
         Self(sender)
     }
 
-    pub async fn ask(&self, question: Q) -> Answer<A> {
+    pub async fn ask(&self, question: Q) -> CallResult<A> {
         let (sender, receiver) = oneshot::channel();
         drop(self.0.send((question, sender)));
         receiver.await.unwrap_or_else(|_| Err(Failure::new(FailureKind::Unavailable, "the question went unanswered")))

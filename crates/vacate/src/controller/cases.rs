@@ -9,10 +9,7 @@ use tokio::{
 };
 use tracing::{Instrument, error_span, field};
 use vacate_cluster::NodeChange;
-use vacate_core::{
-    Facts, InstanceId, Node, Notice,
-    policy::{Directive, Handling, HandlingTable},
-};
+use vacate_core::{Handling, InstanceId, InstanceInfo, Node, Notice, planner::HandlingTable, policy::Directive};
 
 use super::{Context, backlog::Backlog, held::Claim, task::Task};
 
@@ -118,7 +115,7 @@ impl Cases {
         }
     }
 
-    pub fn handling(&self, instance: &InstanceId, facts: Option<&Facts>) -> Option<Handling> {
+    pub fn handling(&self, instance: &InstanceId, facts: Option<&InstanceInfo>) -> Option<Handling> {
         self.handling.lock().as_ref()?.get(instance, facts)
     }
 

@@ -13,7 +13,7 @@ use tokio::{
     time::{Instant, sleep, timeout_at},
 };
 use vacate_aws::{BATCH, Message, Queue};
-use vacate_core::{Answer, FailureKind};
+use vacate_core::{CallResult, FailureKind};
 
 use super::Context;
 use crate::telemetry::metrics::{Metrics, set};
@@ -182,9 +182,9 @@ impl Held {
     }
 }
 
-async fn in_batches<F>(messages: &[(Arc<str>, Arc<str>)], call: impl Fn(Vec<String>) -> F) -> Vec<Answer<()>>
+async fn in_batches<F>(messages: &[(Arc<str>, Arc<str>)], call: impl Fn(Vec<String>) -> F) -> Vec<CallResult<()>>
 where
-    F: Future<Output = Vec<Answer<()>>>,
+    F: Future<Output = Vec<CallResult<()>>>,
 {
     let batches =
         messages.chunks(BATCH).map(|batch| call(batch.iter().map(|(_, receipt)| receipt.to_string()).collect()));

@@ -17,7 +17,7 @@ use tokio::{
 use tracing::info;
 use vacate_aws::{Described, Instances};
 use vacate_cluster::{NodeChange, NodeIndex};
-use vacate_core::{Answer, Facts, InstanceId, Node, Readiness};
+use vacate_core::{CallResult, InstanceId, InstanceInfo, Node, Readiness};
 
 use super::{cases::CurrentCases, zones};
 use crate::telemetry::metrics::{Metrics, set};
@@ -35,7 +35,7 @@ pub struct Inventory {
     index: NodeIndex,
     cases: CurrentCases,
     metrics: Arc<Metrics>,
-    facts: Mutex<HashMap<InstanceId, Arc<Facts>>>,
+    facts: Mutex<HashMap<InstanceId, Arc<InstanceInfo>>>,
     /// Instances whose Node has come back to life, perhaps on another machine.
     outdated: Mutex<HashSet<InstanceId>>,
     wanted: Notify,
@@ -48,7 +48,7 @@ impl Inventory {
         Self { instances, index, cases, metrics, facts, outdated, wanted, filled }
     }
 
-    pub fn get(&self, instance: &InstanceId) -> Option<Arc<Facts>> {
+    pub fn get(&self, instance: &InstanceId) -> Option<Arc<InstanceInfo>> {
         self.facts.lock().get(instance).cloned()
     }
 
@@ -76,7 +76,7 @@ impl Inventory {
         ids.iter().map(|id| answers[id].clone()).collect()
     }
 
-    async fn describe_batch(&self, ids: Vec<InstanceId>) -> Answer<Vec<Described>> {
+    async fn describe_batch(&self, ids: Vec<InstanceId>) -> CallResult<Vec<Described>> {
         let answers: Vec<_> = ids.iter().zip(self.instances.describe_each(&ids).await?).collect();
         for (instance, answer) in &answers {
             answer.iter().flatten().for_each(|facts| self.learn(instance, facts));
@@ -100,7 +100,7 @@ impl Inventory {
     }
 
     /// Files these Nodes, each with what was last said of its instance, which is gone, under those that have taken them over.
-    pub async fn find_takeovers(&self, nodes: &[(Arc<Node>, Option<Arc<Facts>>)]) -> Answer<()> {
+    pub async fn find_takeovers(&self, nodes: &[(Arc<Node>, Option<Arc<InstanceInfo>>)]) -> CallResult<()> {
         for nodes in nodes.chunks(Instances::BATCH) {
             let holders =
                 self.instances.holding(&nodes.iter().map(|(node, _)| node.host()).collect::<Vec<_>>()).await?;
@@ -130,7 +130,7 @@ impl Inventory {
     }
 
     /// Keeps what is said of an instance that has a Node.
-    fn learn(&self, instance: &InstanceId, facts: &Facts) {
+    fn learn(&self, instance: &InstanceId, facts: &InstanceInfo) {
         if self.index.node(instance).is_none() {
             return;
         }

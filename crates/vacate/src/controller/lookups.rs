@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use vacate_aws::{Aws, Described, GroupHook, Instances};
 use vacate_cluster::{Attachment, Claim, Cluster, NodeIndex, Replicas};
 use vacate_core::{
-    Answer, Facts, FailureKind, Hook, InstanceId, Node, Pod,
+    CallResult, FailureKind, Hook, InstanceId, InstanceInfo, Node, Pod,
     case::{HookTimeouts, Priority, SurgeVerdict},
 };
 
@@ -35,9 +35,9 @@ const FAILURE_PAUSE: Duration = Duration::from_millis(250);
 pub struct Lookups {
     /// By zone, so that an impaired one holds up no other.
     describe: Mutex<HashMap<String, Batcher<InstanceId, Described>>>,
-    pub search: Batcher<(InstanceId, Arc<Facts>), Option<Arc<Node>>>,
+    pub search: Batcher<(InstanceId, Arc<InstanceInfo>), Option<Arc<Node>>>,
     pub fence: Batcher<(), u64>,
-    pub targets: Batcher<(InstanceId, Timestamp), Answer<Option<String>>>,
+    pub targets: Batcher<(InstanceId, Timestamp), CallResult<Option<String>>>,
     attachments: Batcher<String, Vec<String>>,
     claims: Memo<Option<Claim>>,
     surge_verdicts: Memo<SurgeVerdict>,
@@ -85,7 +85,7 @@ impl Lookups {
     }
 }
 
-async fn volumes_on(cluster: Cluster, nodes: Vec<String>) -> Answer<Vec<Vec<String>>> {
+async fn volumes_on(cluster: Cluster, nodes: Vec<String>) -> CallResult<Vec<Vec<String>>> {
     let attachments = cluster.attachments().await?;
     let volumes = |node: &String| {
         let attached = attachments.iter().filter(|attachment| attachment.node == *node);
@@ -118,7 +118,7 @@ impl Context {
     }
 
     /// A volume that is attached to the node, other than for the pods that stay.
-    pub(super) async fn lingering_volume(&self, node: String, staying: &[Arc<Pod>]) -> Answer<Option<String>> {
+    pub(super) async fn lingering_volume(&self, node: String, staying: &[Arc<Pod>]) -> CallResult<Option<String>> {
         let mut volumes = self.lookups.attachments.ask(node).await?;
         for pod in staying {
             for claim in &pod.claims {
@@ -129,7 +129,7 @@ impl Context {
         Ok(volumes.into_iter().min())
     }
 
-    pub(super) async fn surge_verdict(&self, pod: &Pod) -> Answer<SurgeVerdict> {
+    pub(super) async fn surge_verdict(&self, pod: &Pod) -> CallResult<SurgeVerdict> {
         let Some((owner, _)) = pod.replica_set() else { return Ok(SurgeVerdict::NotAsked) };
         let denied = &self.lookups.surge_denied;
         denied.lock().retain(|_, since| since.elapsed() < DENIAL_LIFE);
@@ -155,7 +155,7 @@ impl Context {
         Ok(verdict)
     }
 
-    pub(super) async fn is_replaced(&self, pod: &Arc<Pod>, priority: Priority) -> Answer<bool> {
+    pub(super) async fn is_replaced(&self, pod: &Arc<Pod>, priority: Priority) -> CallResult<bool> {
         let Some(detached) = &pod.detached else { return Ok(true) };
         let (cluster, asker) = (self.cluster.clone(), Arc::clone(pod));
         let key = format!("{}/{}/{}", pod.namespace, detached.replica_set, detached.hash);
@@ -164,14 +164,14 @@ impl Context {
     }
 
     /// A node's pods, as they are now or later.
-    pub(super) async fn fresh_pods(&self, node: &str, priority: Priority) -> Answer<(Vec<Pod>, u64)> {
+    pub(super) async fn fresh_pods(&self, node: &str, priority: Priority) -> CallResult<(Vec<Pod>, u64)> {
         match self.lookups.fence.ask(()).await {
             Ok(fence) => self.cluster.list_pods_since(node, fence, priority).await,
             Err(_) => self.cluster.list_pods(node, priority).await,
         }
     }
 
-    async fn claim(&self, pod: &Pod, name: &str) -> Answer<Option<Claim>> {
+    async fn claim(&self, pod: &Pod, name: &str) -> CallResult<Option<Claim>> {
         let (cluster, namespace, name) = (self.cluster.clone(), pod.namespace.clone(), name.to_owned());
         self.lookups
             .claims
@@ -180,7 +180,7 @@ impl Context {
     }
 
     /// Whether a group is covered by a policy, has Nodes here, or carries this cluster's tag.
-    pub(super) async fn owns_group(&self, group: &str) -> Answer<bool> {
+    pub(super) async fn owns_group(&self, group: &str) -> CallResult<bool> {
         let covered = self.policy_groups.lock().contains(group);
         if covered || self.inventory.has_group(group).await {
             return Ok(true);
@@ -193,16 +193,16 @@ impl Context {
         tagged.await.or_else(|failure| if failure.is_refusal() { Ok(false) } else { Err(failure) })
     }
 
-    pub(super) async fn hooks(&self, group: &str) -> Answer<Vec<GroupHook>> {
+    pub(super) async fn hooks(&self, group: &str) -> CallResult<Vec<GroupHook>> {
         let (aws, name) = (self.aws.clone(), group.to_owned());
         self.lookups.hooks.get(group, async move { aws.hooks(&name).await }).await
     }
 
-    pub(super) async fn hook_timeouts(&self, hook: &Hook) -> Answer<Option<HookTimeouts>> {
+    pub(super) async fn hook_timeouts(&self, hook: &Hook) -> CallResult<Option<HookTimeouts>> {
         Ok(self.hooks(&hook.group).await?.into_iter().find(|it| it.name == hook.name).map(|it| it.timeouts))
     }
 
-    pub(super) async fn daemon_set_exists(&self, pod: &Pod) -> Answer<bool> {
+    pub(super) async fn daemon_set_exists(&self, pod: &Pod) -> CallResult<bool> {
         let Some(owner) = pod.daemon_set() else { return Ok(false) };
         let (cluster, namespace, name) = (self.cluster.clone(), pod.namespace.clone(), owner.name.clone());
         self.lookups

@@ -5,11 +5,11 @@ use std::{collections::HashSet, sync::Arc};
 
 use jiff::Timestamp;
 use vacate_aws::ScheduledEvent;
-use vacate_core::{Answer, Cause, Event, Maintenance, Notice, Stage};
+use vacate_core::{CallResult, Cause, InstanceEvent, Maintenance, Notice, Stage};
 
 use super::{Context, cases::Cases};
 
-pub async fn poll(context: &Context, cases: &Arc<Cases>) -> Answer<()> {
+pub async fn poll(context: &Context, cases: &Arc<Cases>) -> CallResult<()> {
     let asked = Timestamp::now();
     let mut listed = context.instances.scheduled_events().await?;
     listed.retain(|event| context.index.node(&event.instance).is_some());
@@ -31,7 +31,7 @@ pub async fn poll(context: &Context, cases: &Arc<Cases>) -> Answer<()> {
     }
     for ScheduledEvent { instance, id, start, end, finished } in listed {
         let cause = Cause::ScheduledChange(Maintenance { health_arn: None, ec2_event_id: Some(id.clone()), end });
-        let notice = Notice::new(instance, Event { cause, id, sent: asked, deadline: start });
+        let notice = Notice::new(instance, InstanceEvent { cause, id, sent: asked, deadline: start });
         cases.notify(Notice { withdrawn: finished, ..notice }, None);
     }
     Ok(())

@@ -10,12 +10,12 @@ use futures::{
     future::{BoxFuture, Shared},
 };
 use parking_lot::Mutex;
-use vacate_core::{Answer, Failure};
+use vacate_core::{CallResult, Failure};
 
 const ANSWER_LIFE: Duration = Duration::from_secs(60);
 const FAILURE_LIFE: Duration = Duration::from_secs(1);
 
-type Pending<T> = Shared<BoxFuture<'static, Answer<T>>>;
+type Pending<T> = Shared<BoxFuture<'static, CallResult<T>>>;
 
 /// Remembers answers by key, for a minute unless told otherwise. Those who ask while the call is in flight share it.
 pub struct Memo<T> {
@@ -36,7 +36,7 @@ impl<T> Memo<T> {
 }
 
 impl<T: Clone + Send + Sync + 'static> Memo<T> {
-    pub fn get(&self, key: &str, call: impl Future<Output = Answer<T>> + Send + 'static) -> Pending<T> {
+    pub fn get(&self, key: &str, call: impl Future<Output = CallResult<T>> + Send + 'static) -> Pending<T> {
         let mut entries = self.entries.lock();
         entries.retain(|_, (asked, answer)| {
             let life = match answer.peek() {

@@ -164,7 +164,7 @@ async fn lead(context: &Arc<Context>, until: impl Future<Output = ()>) {
 }
 
 /// Does a job now and then at every `interval`, if there is one. A job that fails is tried again sooner.
-async fn every<F: Future<Output = vacate_core::Answer<()>>>(interval: Option<Duration>, mut job: impl FnMut() -> F) {
+async fn every<F: Future<Output = vacate_core::CallResult<()>>>(interval: Option<Duration>, mut job: impl FnMut() -> F) {
     const RETRY: Duration = Duration::from_secs(4);
     let Some(interval) = interval else { return pending().await };
     let mut ticks = tokio::time::interval(interval);
@@ -255,7 +255,7 @@ impl Context {
     }
 
     /// NTH's two gauges.
-    async fn count_tagged(&self) -> vacate_core::Answer<()> {
+    async fn count_tagged(&self) -> vacate_core::CallResult<()> {
         let tagged = self.instances.managed().await?;
         let with_node = tagged.iter().filter(|instance| self.index.node(instance).is_some());
         crate::telemetry::metrics::set(&self.metrics.nth_tagged_nodes, with_node.count());

@@ -7,7 +7,7 @@ use std::{
 
 use vacate_aws::Instances;
 use vacate_cluster::{Cluster, NodeIndex};
-use vacate_core::{Answer, Facts, InstanceId, Node, case::Lane};
+use vacate_core::{CallResult, InstanceId, InstanceInfo, Node, case::Lane};
 
 use super::{Context, inventory::Inventory};
 
@@ -20,7 +20,7 @@ pub struct Search {
 
 impl Search {
     /// Files every Node of each instance in the index, and returns the newest.
-    pub async fn run(self, wanted: Vec<(InstanceId, Arc<Facts>)>) -> Answer<Vec<Option<Arc<Node>>>> {
+    pub async fn run(self, wanted: Vec<(InstanceId, Arc<InstanceInfo>)>) -> CallResult<Vec<Option<Arc<Node>>>> {
         let ids: HashSet<_> = wanted.iter().map(|(id, _)| id).collect();
         let hosts: HashSet<_> = wanted.iter().filter_map(|(_, facts)| facts.host()).collect();
         let found = self.cluster.find_nodes(|node| {
@@ -34,7 +34,7 @@ impl Search {
     }
 
     /// Has EC2 say whether the instances are gone whose Nodes have the names of those wanted.
-    async fn find_takeovers(&self, found: &[Arc<Node>], wanted: &[(InstanceId, Arc<Facts>)]) -> Answer<()> {
+    async fn find_takeovers(&self, found: &[Arc<Node>], wanted: &[(InstanceId, Arc<InstanceInfo>)]) -> CallResult<()> {
         let mut suspects = HashMap::<_, Vec<_>>::new();
         for node in found {
             let Some(owner) = self.owner(node) else { continue };
@@ -62,7 +62,7 @@ impl Search {
         filed.and_then(|(_, instance)| instance).or_else(|| node.instance())
     }
 
-    fn file(&self, found: &[Arc<Node>], id: &InstanceId, facts: &Facts) -> Option<Arc<Node>> {
+    fn file(&self, found: &[Arc<Node>], id: &InstanceId, facts: &InstanceInfo) -> Option<Arc<Node>> {
         let is_its = |node: &&Arc<Node>| match self.owner(node) {
             Some(owner) if owner == *id => true,
             // If this instance runs after all, it was never taken over.
@@ -84,7 +84,7 @@ impl Search {
 
 impl Context {
     /// The names that an instance would register under, to which pods are bound although no Node has them.
-    pub(super) async fn orphans(&self, instance: &InstanceId, facts: &Facts) -> Answer<Vec<String>> {
+    pub(super) async fn orphans(&self, instance: &InstanceId, facts: &InstanceInfo) -> CallResult<Vec<String>> {
         let mut found = Vec::new();
         for name in facts.dns_name.as_deref().into_iter().chain(facts.host()).chain([instance.as_str()]) {
             if self.index.named(name).is_some() {

@@ -10,8 +10,7 @@ use parking_lot::Mutex;
 use tracing::warn;
 use vacate_aws::GroupMember;
 use vacate_core::{
-    Answer, Cause, Event, Hook, InstanceId, Notice, Reason, Stage, TimeExt,
-    policy::{Lifecycle, Phase},
+    CallResult, Cause, Hook, InstanceEvent, InstanceId, Lifecycle, Notice, Phase, Reason, Stage, TimeExt,
 };
 
 use super::{Context, cases::Cases};
@@ -41,7 +40,7 @@ impl KnownHooks {
 }
 
 /// `reported` has the retained instances that people have been told of.
-pub async fn run(context: &Context, cases: &Arc<Cases>, reported: &Mutex<BTreeSet<InstanceId>>) -> Answer<()> {
+pub async fn run(context: &Context, cases: &Arc<Cases>, reported: &Mutex<BTreeSet<InstanceId>>) -> CallResult<()> {
     let asked = Timestamp::now();
     let managed = |instance: &InstanceId| {
         context.config.ignore_managed_tag
@@ -101,11 +100,11 @@ async fn follow_up(context: &Context, cases: &Arc<Cases>, member: &GroupMember, 
     // Load balancers can take minutes to let go of an instance, and only then do its hooks begin.
     let is_known = |reason: &Reason| {
         let terminating = reason.event.cause.retirement().is_some_and(|it| it.phase >= Phase::Terminating);
-        reason.holds() && (reason.event.cause.is_unavoidable() || terminating)
+        reason.keeps_cordoned() && (reason.event.cause.is_unavoidable() || terminating)
     };
     if member.state == "Terminating" && !reasons.clone().any(is_known) {
-        let id = format!("{}{}", Event::SWEPT_EARLY, asked.as_second());
-        let event = Event { cause: Cause::ScaleIn, id, sent: asked, deadline: None };
+        let id = format!("{}{}", InstanceEvent::SWEPT_EARLY, asked.as_second());
+        let event = InstanceEvent { cause: Cause::ScaleIn, id, sent: asked, deadline: None };
         cases.notify(Notice::new(member.instance.clone(), event), None);
     }
     let scale_ins = reasons.filter(|reason| matches!(reason.event.cause, Cause::TerminateHook(_) | Cause::ScaleIn));
@@ -125,7 +124,12 @@ fn notices(
     let notice = |cause| {
         Notice::new(
             member.instance.clone(),
-            Event { cause, id: format!("{}{}", Event::SWEPT, asked.as_second()), sent: asked, deadline: None },
+            InstanceEvent {
+                cause,
+                id: format!("{}{}", InstanceEvent::SWEPT, asked.as_second()),
+                sent: asked,
+                deadline: None,
+            },
         )
     };
     // Auto Scaling's answer may be older than a change that vacate has just made.
@@ -133,9 +137,9 @@ fn notices(
     match member.state.as_str() {
         state if WAITING.contains(&state) || is_retained(member) => {
             let is_recorded = |name: Option<&String>| {
-                let current = recorded.iter().filter(|reason| reason.holds() || reason.since > long_ago);
+                let current = recorded.iter().filter(|reason| reason.keeps_cordoned() || reason.since > long_ago);
                 current
-                    .filter(|reason| !reason.event.id.starts_with(Event::SWEPT_EARLY))
+                    .filter(|reason| !reason.event.id.starts_with(InstanceEvent::SWEPT_EARLY))
                     .map(|reason| reason.event.cause.terminate_hook())
                     .any(|hook| name.is_none_or(|name| hook.is_some_and(|hook| hook.name == *name)))
             };

@@ -13,7 +13,7 @@ use futures::future::join_all;
 use jiff::Timestamp;
 use tokio::time::Instant;
 use vacate_aws::{Aws, TargetGroup};
-use vacate_core::{Answer, Failure, FailureKind, InstanceId, TimeExt};
+use vacate_core::{CallResult, Failure, FailureKind, InstanceId, TimeExt};
 
 /// A reading from this long before a drain began still shows which groups the instance is not in.
 const STILL_GOOD: Duration = Duration::from_mins(2);
@@ -50,7 +50,7 @@ impl Targets {
 
     /// For each instance and the start of its drain, a group that still has it. A failure ends the round's calls, but
     /// not the answers that need none.
-    pub async fn round(&mut self, asked: Vec<(InstanceId, Timestamp)>) -> Vec<Answer<Option<String>>> {
+    pub async fn round(&mut self, asked: Vec<(InstanceId, Timestamp)>) -> Vec<CallResult<Option<String>>> {
         // Instances ask at their own times, and a reading this recent is as good as a new one.
         let just_now = Timestamp::now().minus(Duration::from_secs(2));
         let (mut answers, mut failed) = (Vec::new(), Ok(()));
@@ -70,8 +70,8 @@ impl Targets {
         instance: &InstanceId,
         good_from: Timestamp,
         just_now: Timestamp,
-        failed: &Answer<()>,
-    ) -> Answer<Option<String>> {
+        failed: &CallResult<()>,
+    ) -> CallResult<Option<String>> {
         if self.listed < good_from {
             failed.clone()?;
             self.pace(1).await;
@@ -106,7 +106,7 @@ impl Targets {
     }
 
     /// Keeps what it could read even if some calls fail, so that throttling slows discovery and does not restart it.
-    async fn read(&mut self, groups: Vec<TargetGroup>) -> Answer<()> {
+    async fn read(&mut self, groups: Vec<TargetGroup>) -> CallResult<()> {
         let time = Timestamp::now();
         let answers = join_all(groups.iter().map(|group| self.aws.targets_in_use(group))).await;
         let mut result = Ok(());

@@ -13,8 +13,8 @@ use tracing::info;
 use vacate_core::{
     Hook, InstanceId, Pod, TimeExt,
     case::{
-        Case, Disposition, DrainInput, DrainRequest, Effect, GroupRequest, Hold, HookAnswer, HookRequest, Input, Lane,
-        Priority, SurgeAnswer, SurgeRequest, Ticket,
+        Case, Disposition, DrainInput, DrainRequest, Effect, GroupRequest, HookAnswer, HookRequest, Input, Lane,
+        PostDrainWait, Priority, SurgeAnswer, SurgeRequest, Ticket,
     },
 };
 
@@ -303,11 +303,12 @@ async fn call_for_drain(
         }
         DrainRequest::Volumes(node, staying) => {
             let answer = Box::pin(context.lingering_volume(node.clone(), &staying)).await;
-            DrainInput::Of(node, Box::new(DrainInput::Held(Hold::Volumes, answer)))
+            DrainInput::Of(node, Box::new(DrainInput::Held(PostDrainWait::Volumes, answer)))
         }
-        DrainRequest::Targets(began) => {
-            DrainInput::Held(Hold::LoadBalancers, context.lookups.targets.ask((instance, began)).await.flatten())
-        }
+        DrainRequest::Targets(began) => DrainInput::Held(
+            PostDrainWait::LoadBalancers,
+            context.lookups.targets.ask((instance, began)).await.flatten(),
+        ),
         DrainRequest::FindDaemonSet(pod) => {
             let answer = context.daemon_set_exists(&pod).await;
             DrainInput::DaemonSetFound(pod, answer)

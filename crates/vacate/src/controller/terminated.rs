@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use tracing::info;
 use vacate_aws::Instances;
-use vacate_core::{Answer, InstanceState, Readiness};
+use vacate_core::{CallResult, InstanceState, Readiness};
 
 use super::Context;
 
 pub const INTERVAL: Duration = Duration::from_secs(15);
 
-pub async fn delete_nodes(context: &Context) -> Answer<()> {
+pub async fn delete_nodes(context: &Context) -> CallResult<()> {
     let Context { index, inventory, .. } = context;
     let mut suspects = index.instances();
     suspects.retain(|instance| index.nodes(instance).iter().any(|node| node.readiness != Readiness::Ready));

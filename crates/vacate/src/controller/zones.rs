@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use futures::{StreamExt, future::join_all, stream};
 use vacate_aws::{Described, Instances};
-use vacate_core::{Answer, FailureKind, InstanceId};
+use vacate_core::{CallResult, FailureKind, InstanceId};
 
 /// More than a region has. Kubelets name their own zones, so there could be any number.
 pub const MAX_ZONES: usize = 16;
@@ -12,7 +12,7 @@ pub const MAX_ZONES: usize = 16;
 const SINGLES: usize = 4;
 
 /// An answer for each instance, given with its zone, or with an empty one if that is not known.
-pub async fn describe<F: Future<Output = Answer<Vec<Described>>>>(
+pub async fn describe<F: Future<Output = CallResult<Vec<Described>>>>(
     instances: impl IntoIterator<Item = (InstanceId, String)>,
     call: impl Fn(Vec<InstanceId>) -> F,
 ) -> HashMap<InstanceId, Described> {
@@ -22,7 +22,7 @@ pub async fn describe<F: Future<Output = Answer<Vec<Described>>>>(
     stream::iter(calls).buffer_unordered(MAX_ZONES).concat().await
 }
 
-async fn describe_zone<F: Future<Output = Answer<Vec<Described>>>>(
+async fn describe_zone<F: Future<Output = CallResult<Vec<Described>>>>(
     ids: Vec<InstanceId>,
     may_be_mixed: bool,
     call: &impl Fn(Vec<InstanceId>) -> F,

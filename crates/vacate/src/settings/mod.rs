@@ -12,7 +12,7 @@ use std::{collections::BTreeMap, net::IpAddr, ops::RangeInclusive, time::Duratio
 use anyhow::{Context, Result, bail, ensure};
 use tracing::Level;
 use vacate_cluster::{Connection, RateLimit};
-use vacate_core::{Config, Heartbeats, OwnPod, StartupTaints, policy::Limits};
+use vacate_core::{Config, Heartbeats, OwnPod, StartupTaints, planner::Limits};
 
 pub use self::flags::{Flags, KubernetesFlags};
 use self::{

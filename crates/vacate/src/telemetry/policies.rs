@@ -52,7 +52,7 @@ impl PolicyMetrics {
             }
             set(&self.allowed_disruptions.get_or_create(&vec![("policy", name.clone())]), status.allowed_disruptions);
             for condition in &status.conditions {
-                set(&self.conditions.get_or_create(&labels("type", &condition.r#type)), condition.holds().into());
+                set(&self.conditions.get_or_create(&labels("type", &condition.r#type)), condition.is_true().into());
             }
         }
     }

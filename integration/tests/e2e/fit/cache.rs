@@ -3,12 +3,12 @@
 use std::slice;
 
 use jiff::Timestamp;
-use vacate_core::fit::{Budgets, Layout, Load};
 use vacate_sandbox::{Result, Sandbox};
+use vacate_scheduling::{Budgets, Load, Snapshot};
 
 use super::{Followed, follow};
 
-fn load(layout: Option<Layout>, node: &str) -> Option<Load> {
+fn load(layout: Option<Snapshot>, node: &str) -> Option<Load> {
     layout?.load(node, &Budgets::default(), Timestamp::now())
 }
 

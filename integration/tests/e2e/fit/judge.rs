@@ -18,8 +18,8 @@ use kube::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, from_value, json};
-use vacate_core::fit::Layout;
 use vacate_sandbox::{Result, Sandbox};
+use vacate_scheduling::Snapshot;
 
 use super::{
     Followed, follow,
@@ -173,14 +173,14 @@ impl Court {
     }
 
     /// The cache's layout, once it has every node, and every pod where the API server has it.
-    async fn settled_layout(&self) -> Result<Layout> {
+    async fn settled_layout(&self) -> Result<Snapshot> {
         let is_current = async || {
             let pods = self.pods().await?;
             let nodes = self.sandbox.nodes().list(&ListParams::default()).await?.items;
             let layout = self.followed.cache.snapshot().context("the cache has not synced")?;
             let has_pod = |pod: &Pod| {
                 let name = format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any());
-                let node = node_of(pod).map_or(Layout::PENDING, String::as_str);
+                let node = node_of(pod).map_or(Snapshot::PENDING, String::as_str);
                 layout.pods.get(node).is_some_and(|pods| pods.contains_key(name.as_str()))
             };
             let open = nodes.iter().filter(|node| node.spec.as_ref().and_then(|it| it.unschedulable) != Some(true));
@@ -194,9 +194,9 @@ impl Court {
     }
 
     /// One node that has pods, or two. A yes is what needs judging, so mostly those that would get one.
-    fn choose(&mut self, layout: &Layout) -> Option<Vec<String>> {
+    fn choose(&mut self, layout: &Snapshot) -> Option<Vec<String>> {
         let mut nodes: Vec<_> =
-            layout.pods.keys().map(|node| &**node).filter(|node| *node != Layout::PENDING).collect();
+            layout.pods.keys().map(|node| &**node).filter(|node| *node != Snapshot::PENDING).collect();
         self.dice.rng.shuffle(&mut nodes);
         let mut choices = nodes.windows(if self.dice.one_in(4) { 2 } else { 1 });
         let (mut simulation, any) = (layout.simulation(&[]), choices.clone().next());

@@ -11,11 +11,9 @@ use kube::{
 };
 use serde_json::{from_value, json};
 use vacate_cluster::LayoutReader;
-use vacate_core::{
-    fit::Budgets,
-    policy::{DisruptionBudget, obstacle},
-};
+use vacate_core::{planner::obstacle, policy::DisruptionBudget};
 use vacate_sandbox::{Profile, Result, Sandbox, Worker};
+use vacate_scheduling::Budgets;
 
 /// Each budget's `app`, `unhealthyPodEvictionPolicy`, and its status's `observedGeneration`, `currentHealthy`,
 /// `desiredHealthy` and `disruptionsAllowed`.

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::Conditions;
+use super::DrainOptions;
 use crate::{
-    Answer, Pod,
-    case::{DrainRequest, Effect, turn::Turn},
+    CallResult, Pod,
+    case::{DrainRequest, Effect, effects::Effects},
 };
 
 /// The highest priority that a user's class can have.
@@ -43,37 +43,37 @@ pub(super) struct Filter {
 }
 
 impl Filter {
-    pub fn found(&mut self, pod: &Pod, exists: &Answer<bool>) {
+    pub fn found(&mut self, pod: &Pod, exists: &CallResult<bool>) {
         // In doubt the pod stays, like every other of its kind.
         self.daemon_sets.extend(pod.daemon_set().map(|owner| (owner.uid.clone(), Some(*exists != Ok(false)))));
     }
 
-    pub fn treat(&mut self, pod: &Arc<Pod>, conditions: &Conditions<'_>, turn: &mut Turn) -> Treatment {
+    pub fn treat(&mut self, pod: &Arc<Pod>, options: &DrainOptions<'_>, out: &mut Effects) -> Treatment {
         if let Some(owner) = pod.daemon_set().filter(|owner| !self.daemon_sets.contains_key(&owner.uid)) {
             // Only Kubernetes' own kind can be looked up with the permissions that vacate has.
             let built_in = matches!(owner.group.as_str(), "" | "apps" | "extensions");
             self.daemon_sets.insert(owner.uid.clone(), (!built_in).then_some(true));
             if built_in {
-                turn.emit(Effect::Drain(DrainRequest::FindDaemonSet(Arc::clone(pod)), conditions.priority));
+                out.emit(Effect::Drain(DrainRequest::FindDaemonSet(Arc::clone(pod)), options.priority));
             }
         }
-        self.treatment(pod, conditions)
+        self.treatment(pod, options)
     }
 
-    pub fn would_evict(&self, pod: &Pod, conditions: &Conditions<'_>) -> bool {
-        matches!(self.treatment(pod, conditions), Treatment::Go(_) | Treatment::Finished | Treatment::Last)
+    pub fn would_evict(&self, pod: &Pod, options: &DrainOptions<'_>) -> bool {
+        matches!(self.treatment(pod, options), Treatment::Go(_) | Treatment::Finished | Treatment::Last)
     }
 
-    fn treatment(&self, pod: &Pod, conditions: &Conditions<'_>) -> Treatment {
-        let config = conditions.config;
+    fn treatment(&self, pod: &Pod, options: &DrainOptions<'_>) -> Treatment {
+        let config = options.config;
         match pod.daemon_set().map(|owner| self.daemon_sets.get(&owner.uid).copied().flatten()) {
             _ if pod.is_inert() => Treatment::Stay,
             _ if pod.finished => Treatment::Finished,
             _ if config.own_pod.as_ref().is_some_and(|own| pod.is(own)) => Treatment::Last,
             Some(None) => Treatment::Undecided,
-            Some(Some(true)) if conditions.stops_daemon_sets() => match pod.critical {
+            Some(Some(true)) if options.stops_daemon_sets() => match pod.critical {
                 // Those that replace the stopped ones have nothing to flush.
-                _ if pod.created > conditions.marked => Treatment::Stay,
+                _ if pod.created > options.marked => Treatment::Stay,
                 true => Treatment::Go(Tier::CriticalDaemonSet),
                 false => Treatment::Go(Tier::DaemonSet),
             },

@@ -2,16 +2,16 @@
 //!
 //! Its stages are the tiers of pods that the `filter` sorts them into, the `holds` for volumes and load balancers,
 //! `DaemonSet` pods if they are to be stopped, and the controller's own pod. Within a stage each pod has its own
-//! `departure`, so none holds up another. No stage keeps state that a new process could not find on the Node or on
+//! `pod_eviction`, so none holds up another. No stage keeps state that a new process could not find on the Node or on
 //! the pods.
 
-mod conditions;
-mod departure;
 mod filter;
 mod holds;
+mod options;
+mod pod_eviction;
 mod stages;
+mod status;
 mod surge;
-mod survey;
 mod view;
 
 use std::{
@@ -23,17 +23,17 @@ use std::{
 
 use jiff::Timestamp;
 
-pub(super) use self::{
-    conditions::{Conditions, Deadline, MARGIN},
-    survey::Survey,
-};
 use self::{
-    departure::{Departure, MAX_ROUNDS},
     filter::{Filter, Treatment},
     holds::Holds,
+    pod_eviction::{MAX_ROUNDS, PodEviction},
     view::View,
 };
-use super::{DrainInput, DrainRequest, Effect, Eviction, Lane, Priority, Report, turn::Turn};
+pub(super) use self::{
+    options::{Deadline, DrainOptions, MARGIN},
+    status::DrainStatus,
+};
+use super::{DrainInput, DrainRequest, Effect, Eviction, Lane, Priority, Report, effects::Effects};
 use crate::{Node, Pod, TimeExt};
 
 /// After an outage the cordon and the pods come through together, and the cordon should still be first.
@@ -67,7 +67,7 @@ pub(super) struct Drain {
     idle: bool,
     filter: Filter,
     /// By the pod's UID.
-    departures: BTreeMap<String, Departure>,
+    evictions: BTreeMap<String, PodEviction>,
     /// By the controller's UID: the latest round in which one of its pods left.
     rounds: BTreeMap<String, u8>,
     /// The UIDs of the pods that are no longer waited for.
@@ -84,13 +84,13 @@ impl Drain {
         scope: Scope,
         earlier: Option<Self>,
         priority: Priority,
-        turn: &mut Turn,
+        out: &mut Effects,
     ) -> Self {
         if scope.purpose != Purpose::KeepEmpty {
-            turn.emit(Effect::Drain(DrainRequest::Fence, priority));
+            out.emit(Effect::Drain(DrainRequest::Fence, priority));
         }
         for node in nodes {
-            turn.emit(Effect::StartDrain(node.name.clone(), priority));
+            out.emit(Effect::StartDrain(node.name.clone(), priority));
         }
         // Or a controller that is slow to put its pod back would have the node drained without end.
         let earlier =
@@ -102,7 +102,7 @@ impl Drain {
             surveyed: false,
             idle: false,
             filter: Filter::default(),
-            departures: BTreeMap::new(),
+            evictions: BTreeMap::new(),
             rounds: earlier.map(|earlier| earlier.rounds).unwrap_or_default(),
             given_up: BTreeSet::new(),
             finished: BTreeMap::new(),
@@ -150,18 +150,18 @@ impl Drain {
             DrainInput::Held(hold, pending) => self.holds.answered(&self.views.get(at)?.node.name, hold, pending),
             DrainInput::Evicted(pod, answer) => {
                 self.finished.entry(pod.uid.clone()).and_modify(|answered| *answered = true);
-                let is_news = match self.departures.get_mut(&pod.uid) {
-                    Some(departure) => departure.answered(answer, self.scope.lane, now),
+                let is_news = match self.evictions.get_mut(&pod.uid) {
+                    Some(pod_eviction) => pod_eviction.answered(answer, self.scope.lane, now),
                     None => answer == Eviction::Accepted,
                 };
                 return is_news.then_some(Report::Evicted(pod));
             }
             DrainInput::Stopped(pod, answer) => {
                 let report = (answer == Eviction::Accepted).then(|| Report::Stopped(Arc::clone(&pod)));
-                self.departures.entry(pod.uid.clone()).and_modify(|departure| departure.stopped(answer, now));
+                self.evictions.entry(pod.uid.clone()).and_modify(|pod_eviction| pod_eviction.stopped(answer, now));
                 return report;
             }
-            DrainInput::Surge(pod, answer) => return self.departures.get_mut(&pod.uid)?.surge.answered(pod, answer),
+            DrainInput::Surge(pod, answer) => return self.evictions.get_mut(&pod.uid)?.surge.answered(pod, answer),
             input => {
                 match &input {
                     DrainInput::Applied(pod) if pod.deletion.is_some() => self.count_round(pod),
@@ -175,9 +175,9 @@ impl Drain {
     }
 
     fn count_round(&mut self, leaving: &Pod) {
-        if let Some((owner, departure)) = leaving.owner.as_ref().zip(self.departures.get(&leaving.uid)) {
+        if let Some((owner, pod_eviction)) = leaving.owner.as_ref().zip(self.evictions.get(&leaving.uid)) {
             let round = self.rounds.entry(owner.uid.clone()).or_default();
-            *round = departure.round.max(*round);
+            *round = pod_eviction.round.max(*round);
         }
     }
 
@@ -185,55 +185,53 @@ impl Drain {
         self.rounds.get(&pod.owner.as_ref()?.uid).copied()
     }
 
-    pub fn advance(&mut self, conditions: &Conditions<'_>, turn: &mut Turn) -> Survey {
-        let mut survey = Survey::new(conditions.off);
+    pub fn advance(&mut self, options: &DrainOptions<'_>, out: &mut Effects) -> DrainStatus {
+        let mut status = DrainStatus::new(options.off);
         if let Some(pods) = self.pods()
-            && (self.scope.cordoned || turn.due(self.first_seen.get_or_insert(turn.now).plus(CORDON_LEAD)))
+            && (self.scope.cordoned || out.due(self.first_seen.get_or_insert(out.now).plus(CORDON_LEAD)))
         {
             if !mem::replace(&mut self.surveyed, true) {
-                turn.report(Report::Surveyed(pods.clone()));
+                out.report(Report::Surveyed(pods.clone()));
             }
-            if conditions.config.dry_run {
-                let goes = |pod: &Arc<Pod>| self.filter.would_evict(pod, conditions);
-                turn.report(Report::WouldEvict(pods.into_iter().filter(goes).collect()));
-                survey.proven = true;
-                return survey;
+            if options.config.dry_run {
+                let goes = |pod: &Arc<Pod>| self.filter.would_evict(pod, options);
+                out.report(Report::WouldEvict(pods.into_iter().filter(goes).collect()));
+                status.proven = true;
+                return status;
             }
-            self.run_stages(&pods, conditions, &mut survey, turn);
-            if survey.has_no_pods_to_wait_for() {
-                self.views.iter_mut().for_each(|view| view.prove(conditions.priority, turn));
+            self.run_stages(&pods, options, &mut status, out);
+            if status.has_no_pods_to_wait_for() {
+                self.views.iter_mut().for_each(|view| view.prove(options.priority, out));
             }
-            survey.proven = self.is_fresh();
+            status.proven = self.is_fresh();
         }
-        if let Some(error) = self.views.iter().find_map(|view| view.blind.as_ref()).filter(|_| !survey.is_drained()) {
-            survey.block(format!("a view of the node's pods: {error}"), false);
+        if let Some(error) = self.views.iter().find_map(|view| view.blind.as_ref()).filter(|_| !status.is_drained()) {
+            status.block(format!("a view of the node's pods: {error}"), false);
         }
-        survey
+        status
     }
 
     /// Whether a pod runs on the drained node that a new drain would evict.
-    pub fn has_new_pod(&mut self, conditions: &Conditions<'_>, turn: &mut Turn) -> bool {
+    pub fn has_new_pod(&mut self, options: &DrainOptions<'_>, out: &mut Effects) -> bool {
         let Some(pods) = self.pods() else { return false };
         if !mem::replace(&mut self.idle, true) {
-            turn.emit(Effect::Drained(self.views.iter().map(|view| view.node.name.clone()).collect()));
+            out.emit(Effect::Drained(self.views.iter().map(|view| view.node.name.clone()).collect()));
         }
         pods.into_iter().any(|pod| {
             let abandoned = self.scope.cordoned && self.last_round(&pod) >= Some(MAX_ROUNDS);
-            pod.deletion.is_none()
-                && !abandoned
-                && matches!(self.filter.treat(&pod, conditions, turn), Treatment::Go(_))
+            pod.deletion.is_none() && !abandoned && matches!(self.filter.treat(&pod, options, out), Treatment::Go(_))
         })
     }
 
     /// Gives detached pods back to their `ReplicaSets`, since the node stays after all. Returns whether that is done.
-    pub fn call_off(&mut self, priority: Priority, turn: &mut Turn) -> bool {
+    pub fn call_off(&mut self, priority: Priority, out: &mut Effects) -> bool {
         let Some(mut pods) = self.pods() else { return false };
         pods.retain(|pod| pod.detached.is_some() && pod.deletion.is_none());
         for pod in &pods {
-            self.departures.entry(pod.uid.clone()).or_default().surge.reattach(pod, priority, turn);
+            self.evictions.entry(pod.uid.clone()).or_default().surge.reattach(pod, priority, out);
         }
         if pods.is_empty() {
-            self.views.iter_mut().for_each(|view| view.prove(priority, turn));
+            self.views.iter_mut().for_each(|view| view.prove(priority, out));
         }
         pods.is_empty() && self.is_fresh()
     }
@@ -241,7 +239,7 @@ impl Drain {
     /// The pods of all Nodes, once each has been listed.
     fn pods(&mut self) -> Option<Vec<Arc<Pod>>> {
         let exists = |uid: &String| self.views.iter().any(|view| view.contains(uid));
-        self.departures.retain(|uid, _| exists(uid));
+        self.evictions.retain(|uid, _| exists(uid));
         self.finished.retain(|uid, _| exists(uid));
         self.given_up.retain(exists);
         let mut pods = Vec::new();

@@ -7,12 +7,12 @@ use std::{mem, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Conditions, Survey};
+use super::{DrainOptions, DrainStatus};
 use crate::{
     Pod, TimeExt,
     case::{
         DrainRequest, Effect, Lane, Priority, Report, SurgeAnswer, SurgeRequest, SurgeVerdict,
-        turn::{Attempt, Turn},
+        effects::{Effects, Retry},
     },
 };
 
@@ -27,9 +27,9 @@ const BLIND_LIMIT: Duration = Duration::from_secs(120);
 #[derive(Debug, Default)]
 pub(super) struct Surge {
     step: Step,
-    attempt: Attempt,
+    attempt: Retry,
     polls: u32,
-    reattach: Attempt,
+    reattach: Retry,
     reattach_answered: bool,
     /// When this drain first considered it.
     began: Option<Timestamp>,
@@ -49,53 +49,53 @@ enum Step {
 
 impl Surge {
     /// Whether the pod's eviction is to wait.
-    pub fn holds_back(
+    pub fn delays_eviction(
         &mut self,
         pod: &Arc<Pod>,
-        conditions: &Conditions<'_>,
-        survey: &mut Survey,
-        turn: &mut Turn,
+        options: &DrainOptions<'_>,
+        status: &mut DrainStatus,
+        out: &mut Effects,
     ) -> bool {
-        let Some(limit) = conditions.config.surge_timeout.filter(|_| !self.is_over()) else { return false };
+        let Some(limit) = options.config.surge_timeout.filter(|_| !self.is_over()) else { return false };
         // One that is not serving has nothing to hand over.
         if pod.detached.is_none() && self.step != Step::Detached && !(pod.ready && pod.replica_set().is_some()) {
             return false;
         }
-        let began = *self.began.get_or_insert(turn.now);
-        let limit = if conditions.may_go_any_time() { limit.min(BLIND_LIMIT) } else { limit };
+        let began = *self.began.get_or_insert(out.now);
+        let limit = if options.may_go_any_time() { limit.min(BLIND_LIMIT) } else { limit };
         let unknown = self.step == Step::Unasked && pod.detached.is_none();
         let limit = if unknown && self.attempt.failures() > 0 { limit.min(INSPECTION_LIMIT) } else { limit };
-        if turn.due(pod.detached.as_ref().map_or(began, |detached| detached.since.min(began)).plus(limit)) {
-            self.give_up(pod, &format!("no replacement was Ready within {}s", limit.as_secs()), turn);
+        if out.due(pod.detached.as_ref().map_or(began, |detached| detached.since.min(began)).plus(limit)) {
+            self.give_up(pod, &format!("no replacement was Ready within {}s", limit.as_secs()), out);
             return false;
         }
         let request = match self.step {
             _ if pod.detached.is_some() => Some(SurgeRequest::CheckReplacement),
             Step::Unasked => Some(SurgeRequest::Inspect),
-            Step::Wanted if conditions.may_detach => Some(SurgeRequest::Detach),
+            Step::Wanted if options.may_detach => Some(SurgeRequest::Detach),
             _ => None,
         };
-        if let Some(request) = request.filter(|_| self.attempt.start(turn)) {
+        if let Some(request) = request.filter(|_| self.attempt.start(out)) {
             let polling = request == SurgeRequest::CheckReplacement;
-            let lane = if polling { conditions.priority.lane.max(Lane::Retry) } else { conditions.priority.lane };
-            turn.emit(Effect::Drain(
+            let lane = if polling { options.priority.lane.max(Lane::Retry) } else { options.priority.lane };
+            out.emit(Effect::Drain(
                 DrainRequest::Surge(Arc::clone(pod), request),
-                Priority { lane, ..conditions.priority },
+                Priority { lane, ..options.priority },
             ));
         }
         if unknown {
-            survey.leaving.push(Arc::clone(pod));
+            status.leaving.push(Arc::clone(pod));
         } else {
-            survey.wants_to_detach = true;
-            survey.block(format!("pod {pod}: its replacement is not Ready yet"), true);
+            status.wants_to_detach = true;
+            status.block(format!("pod {pod}: its replacement is not Ready yet"), true);
         }
         true
     }
 
     /// Waits no longer, and says so if the pod is known to have asked for a replacement.
-    pub fn give_up(&mut self, pod: &Arc<Pod>, why: &str, turn: &mut Turn) {
+    pub fn give_up(&mut self, pod: &Arc<Pod>, why: &str, out: &mut Effects) {
         if !self.is_over() && (mem::replace(&mut self.step, Step::GivenUp) != Step::Unasked || pod.detached.is_some()) {
-            turn.report(Report::SurgeSkipped(Arc::clone(pod), why.to_owned()));
+            out.report(Report::SurgeSkipped(Arc::clone(pod), why.to_owned()));
         }
     }
 
@@ -105,17 +105,17 @@ impl Surge {
 
     /// Gives the pod back if no replacement came: a budget allows nothing while none of its pods has a controller.
     /// Returns whether that is still unanswered.
-    pub fn undo(&mut self, pod: &Arc<Pod>, priority: Priority, turn: &mut Turn) -> bool {
+    pub fn undo(&mut self, pod: &Arc<Pod>, priority: Priority, out: &mut Effects) -> bool {
         let needed = self.step == Step::GivenUp && pod.detached.is_some();
         if needed {
-            self.reattach(pod, priority, turn);
+            self.reattach(pod, priority, out);
         }
         needed && !self.reattach_answered
     }
 
-    pub fn reattach(&mut self, pod: &Arc<Pod>, priority: Priority, turn: &mut Turn) {
-        if self.reattach.start(turn) {
-            turn.emit(Effect::Drain(DrainRequest::Surge(Arc::clone(pod), SurgeRequest::Reattach), priority));
+    pub fn reattach(&mut self, pod: &Arc<Pod>, priority: Priority, out: &mut Effects) {
+        if self.reattach.start(out) {
+            out.emit(Effect::Drain(DrainRequest::Surge(Arc::clone(pod), SurgeRequest::Reattach), priority));
         }
     }
 

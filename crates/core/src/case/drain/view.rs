@@ -11,7 +11,7 @@ use crate::{
     Node, Pod,
     case::{
         DrainInput, DrainRequest, Effect, Priority,
-        turn::{Attempt, Turn},
+        effects::{Effects, Retry},
     },
 };
 
@@ -22,7 +22,7 @@ pub(super) struct View {
     pub blind: Option<String>,
     /// The watch is down, so a pod may be long gone.
     pub unwatched: bool,
-    list: Attempt,
+    list: Retry,
     /// By UID; none until the watch has started.
     pods: Option<BTreeMap<String, Arc<Pod>>>,
     /// The view reflects every change up to this resource version.
@@ -60,9 +60,9 @@ impl View {
     }
 
     /// Asks for a list that is fresh, unless the view is.
-    pub fn prove(&mut self, priority: Priority, turn: &mut Turn) {
-        if self.pods.is_some() && !self.is_fresh() && self.list.start(turn) {
-            turn.emit(Effect::Drain(DrainRequest::List(self.node.name.clone()), priority));
+    pub fn prove(&mut self, priority: Priority, out: &mut Effects) {
+        if self.pods.is_some() && !self.is_fresh() && self.list.start(out) {
+            out.emit(Effect::Drain(DrainRequest::List(self.node.name.clone()), priority));
         }
     }
 

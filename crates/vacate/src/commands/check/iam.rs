@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, slice, time::Duration};
 
 use futures::future::join_all;
 use vacate_aws::Aws;
-use vacate_core::{Answer, Failure, FailureKind, Hook, InstanceId, policy::GroupSelector};
+use vacate_core::{CallResult, Failure, FailureKind, Hook, InstanceId, policy::GroupSelector};
 
 use super::{
     finding::{Finding, Topic},
@@ -87,7 +87,7 @@ impl Action {
         }
     }
 
-    async fn probe(self, aws: &Aws, settings: &Settings, group: &str) -> Answer<()> {
+    async fn probe(self, aws: &Aws, settings: &Settings, group: &str) -> CallResult<()> {
         let instance = InstanceId::parse(NO_INSTANCE).expect("it is well-formed");
         let (ids, receipts) = (slice::from_ref(&instance), [MADE_UP.to_owned()]);
         let hook = Hook { group: group.to_owned(), name: MADE_UP.to_owned(), to_warm_pool: false };
@@ -126,12 +126,12 @@ impl Action {
     }
 }
 
-fn inconclusive() -> Answer<()> {
+fn inconclusive() -> CallResult<()> {
     Err(Failure::new(FailureKind::Rejected, "only a real instance would tell"))
 }
 
 /// The made-up entry fails, in a call that has succeeded.
-fn of_batch(answers: Vec<Answer<()>>) -> Answer<()> {
+fn of_batch(answers: Vec<CallResult<()>>) -> CallResult<()> {
     answers.into_iter().filter(|it| !it.as_ref().is_err_and(|it| it.message == "ReceiptHandleIsInvalid")).collect()
 }
 

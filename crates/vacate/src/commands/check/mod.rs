@@ -18,7 +18,7 @@ use clap::Args;
 use serde_json::json;
 use vacate_aws::Aws;
 use vacate_cluster::{Cluster, ServiceAccount};
-use vacate_core::{Answer, Node, policy::Policy};
+use vacate_core::{CallResult, Node, policy::Policy};
 use vacate_webhook::Webhook;
 
 use self::{
@@ -55,7 +55,7 @@ pub struct Check {
 #[derive(Default)]
 struct Contents {
     /// None if there is no API server to ask.
-    nodes: Option<Answer<Vec<Arc<Node>>>>,
+    nodes: Option<CallResult<Vec<Arc<Node>>>>,
     policies: Vec<Policy>,
 }
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use vacate_aws::{Aws, Described, Instances};
-use vacate_core::{Answer, Facts, InstanceId, Membership, Node, OPT_IN_TAG, RECORD_ANNOTATION, Stored};
+use vacate_core::{CallResult, InstanceId, InstanceInfo, Membership, Node, OPT_IN_TAG, RECORD_ANNOTATION, Stored};
 
 use super::finding::{Finding, Topic, Verdict};
 use crate::{
@@ -22,7 +22,7 @@ const CLUSTER_NAME: Topic = Topic("cluster-name");
 const RECORDS: Topic = Topic("records");
 
 /// Also returns the instances that the controller acts on, if EC2 told.
-pub async fn check(aws: &Aws, settings: &Settings, nodes: &[Arc<Node>]) -> (Vec<Finding>, Option<Vec<Facts>>) {
+pub async fn check(aws: &Aws, settings: &Settings, nodes: &[Arc<Node>]) -> (Vec<Finding>, Option<Vec<InstanceInfo>>) {
     let mut findings: Vec<_> = [provider_ids(nodes)].into_iter().chain(records(nodes)).collect();
     let described = match describe(aws, settings, nodes).await {
         Ok(described) => described,
@@ -61,7 +61,7 @@ pub async fn check(aws: &Aws, settings: &Settings, nodes: &[Arc<Node>]) -> (Vec<
     (findings, Some(managed.map(|(_, facts)| (*facts).clone()).collect()))
 }
 
-async fn describe(aws: &Aws, settings: &Settings, nodes: &[Arc<Node>]) -> Answer<HashMap<InstanceId, Described>> {
+async fn describe(aws: &Aws, settings: &Settings, nodes: &[Arc<Node>]) -> CallResult<HashMap<InstanceId, Described>> {
     let instances = aws.instances(settings.managed_tag.clone(), settings.cluster_name.clone());
     let ids: Vec<_> = nodes.iter().filter_map(|node| node.instance()).collect();
     let mut described = HashMap::new();
@@ -92,7 +92,7 @@ fn records(nodes: &[Arc<Node>]) -> Option<Finding> {
     (!names.is_empty()).then(|| RECORDS.warn(format!("the record on {} is unreadable", some(&names)), fix))
 }
 
-fn tags(settings: &Settings, known: &[(&str, &Facts)]) -> Finding {
+fn tags(settings: &Settings, known: &[(&str, &InstanceInfo)]) -> Finding {
     let tag = &settings.managed_tag;
     let own: Vec<_> = known.iter().filter(|(_, facts)| facts.managed || facts.manager.is_none()).collect();
     let untagged: Vec<_> = own.iter().filter(|(_, facts)| !facts.managed).map(|(name, _)| name).collect();
@@ -114,7 +114,7 @@ fn tags(settings: &Settings, known: &[(&str, &Facts)]) -> Finding {
     }
 }
 
-fn managers(settings: &Settings, known: &[(&str, &Facts)]) -> Vec<Finding> {
+fn managers(settings: &Settings, known: &[(&str, &InstanceInfo)]) -> Vec<Finding> {
     let mut nodes = BTreeMap::<_, Vec<_>>::new();
     for (name, facts) in known {
         let Some(manager) = facts.manager else { continue };
@@ -131,7 +131,7 @@ fn managers(settings: &Settings, known: &[(&str, &Facts)]) -> Vec<Finding> {
     findings.collect()
 }
 
-fn cluster_name(known: &[(&str, &Facts)]) -> Option<Finding> {
+fn cluster_name(known: &[(&str, &InstanceInfo)]) -> Option<Finding> {
     let foreign = known.iter().filter(|(_, facts)| facts.membership == Membership::Foreign);
     let names: Vec<_> = foreign.map(|(name, _)| name).collect();
     let fix = "Set cluster-name to the NAME in the instances' kubernetes.io/cluster/NAME tag.";

@@ -3,10 +3,7 @@
 use std::collections::BTreeSet;
 
 use vacate_aws::Aws;
-use vacate_core::{
-    Facts,
-    policy::{Action, GroupSelector, Plan},
-};
+use vacate_core::{Action, InstanceInfo, planner::Plan, policy::GroupSelector};
 
 use super::finding::{Finding, Topic};
 use crate::{
@@ -21,8 +18,8 @@ const REBALANCE: Topic = Topic("rebalance");
 const MAINTENANCE: Topic = Topic("maintenance");
 
 /// `plan` tells how policies have their groups handled.
-pub async fn check(aws: &Aws, settings: &Settings, instances: &[Facts], plan: &Plan) -> Vec<Finding> {
-    let handling = |facts: &Facts| facts.group.as_ref().and_then(|it| plan.group_handling.get(it)).copied();
+pub async fn check(aws: &Aws, settings: &Settings, instances: &[InstanceInfo], plan: &Plan) -> Vec<Finding> {
+    let handling = |facts: &InstanceInfo| facts.group.as_ref().and_then(|it| plan.group_handling.get(it)).copied();
     let at_once = instances.iter().map(|it| handling(it).unwrap_or_default());
     let at_once = at_once.filter(|it| it.maintenance == Action::Drain && it.lead_time.is_none()).count();
     let maintenance = match settings.case.maintenance_lead_time {
@@ -36,7 +33,7 @@ pub async fn check(aws: &Aws, settings: &Settings, instances: &[Facts], plan: &P
     };
 
     let is_drained =
-        |it: &&Facts| it.lifecycle == "spot" && handling(it).is_none_or(|it| it.rebalance == Action::Drain);
+        |it: &&InstanceInfo| it.lifecycle == "spot" && handling(it).is_none_or(|it| it.rebalance == Action::Drain);
     let mut groups: BTreeSet<_> = instances.iter().filter(is_drained).map(|facts| facts.group.clone()).collect();
     let selector = [GroupSelector { names: groups.iter().flatten().cloned().collect(), ..GroupSelector::default() }];
     // NTH's policy does not allow this, and a group that cannot be read is not known to replace anything.

@@ -9,8 +9,9 @@ use jiff::Timestamp;
 use vacate_aws::Aws;
 use vacate_cluster::Cluster;
 use vacate_core::{
-    Node, OPT_IN_TAG,
-    policy::{Group, Limits, Occupancy, Plan, Policy, PolicyStatus, World, plan},
+    Group, Node, OPT_IN_TAG,
+    planner::{ConsolidationResult, Limits, Plan, PlanInput, plan},
+    policy::{Policy, PolicyStatus},
 };
 
 use super::finding::{Finding, Topic};
@@ -79,8 +80,8 @@ pub async fn check_groups(
     }
 
     // The controller's own rules say whose each group is.
-    let plan = plan(&World {
-        occupancy: &Occupancy::default(),
+    let plan = plan(&PlanInput {
+        occupancy: &ConsolidationResult::default(),
         policies,
         groups: &groups,
         nodes,
@@ -130,7 +131,7 @@ fn judge(policy: &Policy, status: &PolicyStatus, groups: &[Group]) -> Finding {
     let absent: Vec<_> =
         policy.groups.names.iter().filter(|it| groups.iter().all(|group| group.name != **it)).collect();
     let covered: Vec<_> = status.groups.iter().map(|group| &group.name).collect();
-    if let Some(conflict) = status.condition("Conflict").filter(|conflict| conflict.holds()) {
+    if let Some(conflict) = status.condition("Conflict").filter(|conflict| conflict.is_true()) {
         GROUPS.warn(format!("{name}: {}", conflict.message), "Narrow spec.groups, so that each group has one policy.")
     } else if !absent.is_empty() {
         GROUPS.warn(format!("{name}: there is no group named {}", some(&absent)), "Correct spec.groups.names.")

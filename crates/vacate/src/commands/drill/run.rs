@@ -100,7 +100,7 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    async fn send(&self, body: &str) -> vacate_core::Answer<()> {
+    async fn send(&self, body: &str) -> vacate_core::CallResult<()> {
         retried(|| self.aws.send_message(&self.settings.queue.url, body)).await
     }
 

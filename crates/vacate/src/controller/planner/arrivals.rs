@@ -9,10 +9,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use vacate_core::{
-    InstanceId,
-    policy::{Group, Lifecycle},
-};
+use vacate_core::{Group, InstanceId, Lifecycle};
 
 /// Each time is none if it was so already when the group was first seen.
 #[derive(Default)]

@@ -5,9 +5,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::sleep;
 use vacate_core::{
-    Answer, Node,
+    CallResult, Node,
     case::SurgeVerdict,
-    policy::{Check, DisruptionBudget, obstacle},
+    planner::{Check, obstacle},
+    policy::DisruptionBudget,
 };
 
 use super::Planner;
@@ -45,7 +46,7 @@ impl Planner<'_> {
         }
     }
 
-    async fn obstacle_on(&self, node: &Node, budgets: &[DisruptionBudget]) -> Answer<Option<String>> {
+    async fn obstacle_on(&self, node: &Node, budgets: &[DisruptionBudget]) -> CallResult<Option<String>> {
         let now = Timestamp::now();
         for pod in self.context.cluster.cached_pods(&node.name).await? {
             if obstacle(&pod, budgets, false, now).is_none() {

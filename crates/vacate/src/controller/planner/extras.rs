@@ -6,10 +6,7 @@ use std::{
 };
 
 use vacate_aws::Aws;
-use vacate_core::{
-    Answer,
-    policy::{Group, Image, Policy},
-};
+use vacate_core::{CallResult, Group, Image, policy::Policy};
 
 /// What matters only to some policies.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -42,7 +39,7 @@ struct Known {
 
 impl Extras {
     /// Fills the groups in, and asks anew where what is known is older than `life`.
-    pub async fn add_to(&mut self, groups: &mut [Group], aws: &Aws, wanted: Wanted, life: Duration) -> Answer<()> {
+    pub async fn add_to(&mut self, groups: &mut [Group], aws: &Aws, wanted: Wanted, life: Duration) -> CallResult<()> {
         self.0.retain(|name, _| groups.iter().any(|group| group.name == *name));
         for group in groups {
             if self.0.get(&group.name).is_none_or(|known| known.asked.elapsed() >= life || known.wanted != wanted) {
@@ -58,7 +55,7 @@ impl Extras {
 }
 
 impl Known {
-    async fn read(aws: &Aws, group: &Group, wanted: Wanted, earlier_images: Vec<Image>) -> Answer<Self> {
+    async fn read(aws: &Aws, group: &Group, wanted: Wanted, earlier_images: Vec<Image>) -> CallResult<Self> {
         let refreshing = unless_refused(aws.is_refreshing(&group.name).await)?.unwrap_or_default();
         let has_scaling_policy =
             if wanted.scaling_policies { unless_refused(aws.has_scaling_policy(&group.name).await)? } else { None };
@@ -68,6 +65,6 @@ impl Known {
     }
 }
 
-fn unless_refused<T>(answer: Answer<T>) -> Answer<Option<T>> {
+fn unless_refused<T>(answer: CallResult<T>) -> CallResult<Option<T>> {
     answer.map(Some).or_else(|failure| if failure.is_refusal() { Ok(None) } else { Err(failure) })
 }

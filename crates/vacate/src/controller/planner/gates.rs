@@ -8,7 +8,7 @@ use std::{
 use futures::future::join_all;
 use tokio::time::sleep;
 use tracing::warn;
-use vacate_core::{Answer, Failure, FailureKind, InstanceId, policy::GateCall};
+use vacate_core::{CallResult, Failure, FailureKind, InstanceId, policy::GateCall};
 
 use super::Planner;
 
@@ -21,7 +21,7 @@ pub struct GateAnswers {
     pub failures: HashMap<InstanceId, String>,
 }
 
-pub async fn ask_gate(call: &GateCall) -> Answer<()> {
+pub async fn ask_gate(call: &GateCall) -> CallResult<()> {
     let answer = vacate_webhook::ask_gate(&call.gate.url, serde_json::json!(call).to_string()).await;
     answer.map_err(|why| Failure::new(FailureKind::Rejected, &why))
 }

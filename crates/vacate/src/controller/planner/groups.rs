@@ -16,8 +16,8 @@ use tokio::{
     time::{sleep, timeout},
 };
 use vacate_core::{
-    Answer, Facts, FailureKind, InstanceId, InstanceState, Readiness,
-    policy::{Group, GroupSelector, Lifecycle, Member, Policy},
+    CallResult, FailureKind, Group, InstanceId, InstanceInfo, InstanceState, Lifecycle, Member, Readiness,
+    policy::{GroupSelector, Policy},
 };
 
 use super::{
@@ -49,7 +49,7 @@ struct Reading {
     selectors: Vec<GroupSelector>,
     groups: Vec<Group>,
     /// The inventory has an instance only while that has a Node.
-    facts: HashMap<InstanceId, Arc<Facts>>,
+    facts: HashMap<InstanceId, Arc<InstanceInfo>>,
 }
 
 impl Groups {
@@ -119,7 +119,7 @@ impl Groups {
         selectors: Vec<GroupSelector>,
         wanted: Wanted,
         extras: &mut Extras,
-    ) -> Answer<Reading> {
+    ) -> CallResult<Reading> {
         let (aws, cluster_name) = (context.aws.background(), context.settings.cluster_name.as_deref());
         let mut groups = aws.groups(&selectors, cluster_name).await?;
         let listed = Instant::now();
@@ -134,7 +134,7 @@ impl Groups {
     }
 
     /// The facts of all members, as far as EC2 tells or has told. A policy leaves the others alone.
-    async fn describe(&self, context: &Context, groups: &[Group]) -> HashMap<InstanceId, Arc<Facts>> {
+    async fn describe(&self, context: &Context, groups: &[Group]) -> HashMap<InstanceId, Arc<InstanceInfo>> {
         let members = || groups.iter().flat_map(|group| &group.members);
         // Nothing else would notice soon that an instance has died in Standby.
         let is_suspect = |member: &Member| {
@@ -150,7 +150,7 @@ impl Groups {
             let earlier = context.inventory.get(id).or_else(|| last.as_ref()?.facts.get(id).cloned());
             let facts = match answers.get(id) {
                 Some(Ok(Some(facts))) => Arc::new(facts.succeeding(earlier.as_deref())),
-                Some(Ok(None)) if is_suspect(member) => Arc::new(Facts {
+                Some(Ok(None)) if is_suspect(member) => Arc::new(InstanceInfo {
                     state: InstanceState::Terminated,
                     ..Arc::unwrap_or_clone(earlier.unwrap_or_default())
                 }),

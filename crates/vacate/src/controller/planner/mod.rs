@@ -26,11 +26,11 @@ use tokio::{
 };
 use tracing::info;
 use vacate_core::{
-    Cause, Event, InstanceId, Node, Notice, Stage,
-    policy::{
-        Check, Directive, GateCall, Group, HandlingTable, Inquiry, Limits, Occupancy, Plan, Policy, World, plan,
-        suspend,
+    Cause, Group, InstanceEvent, InstanceId, Node, Notice, Stage,
+    planner::{
+        Check, ConsolidationRequest, ConsolidationResult, HandlingTable, Limits, Plan, PlanInput, plan, suspend,
     },
+    policy::{Directive, GateCall, Policy},
 };
 
 pub use self::gates::ask_gate;
@@ -52,8 +52,8 @@ struct Planner<'a> {
     statuses: Statuses,
     checks: Mutex<HashMap<InstanceId, Check>>,
     to_check: watch::Sender<Vec<(InstanceId, Arc<Node>)>>,
-    inquiry: watch::Sender<Option<Inquiry>>,
-    occupancy: Mutex<Arc<Occupancy>>,
+    inquiry: watch::Sender<Option<ConsolidationRequest>>,
+    occupancy: Mutex<Arc<ConsolidationResult>>,
     gates: Mutex<Vec<GateCall>>,
     gate_answers: Mutex<GateAnswers>,
     /// The instances that the last pass gave a directive.
@@ -149,12 +149,12 @@ impl Planner<'_> {
         policies: Vec<Policy>,
         groups: Vec<Group>,
         stale: Option<String>,
-    ) -> impl FnOnce(fn(&World<'_>) -> Plan) -> Plan + use<> {
+    ) -> impl FnOnce(fn(&PlanInput<'_>) -> Plan) -> Plan + use<> {
         let (checks, gates) = (self.checks.lock().clone(), self.gate_answers.lock().clone());
         let (occupancy, limits, now) = (Arc::clone(&self.occupancy.lock()), self.limits, Timestamp::now());
         let (nodes, config) = (self.context.index.all(), Arc::clone(&self.context.config));
         move |decide| {
-            decide(&World {
+            decide(&PlanInput {
                 policies: &policies,
                 groups: &groups,
                 nodes: &nodes,
@@ -216,7 +216,10 @@ impl Planner<'_> {
         }
         let sent = Timestamp::now();
         let shield = |instance| {
-            Notice::new(instance, Event { cause: Cause::Replacement, id: sent.to_string(), sent, deadline: None })
+            Notice::new(
+                instance,
+                InstanceEvent { cause: Cause::Replacement, id: sent.to_string(), sent, deadline: None },
+            )
         };
         notices.into_iter().chain(shielded.into_iter().map(shield)).for_each(|notice| self.cases.notify(notice, None));
         unwanted.retain(|instance| !directives.contains_key(instance));

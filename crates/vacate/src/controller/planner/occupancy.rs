@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 use vacate_cluster::LayoutCache;
 use vacate_core::{
     Record,
-    policy::{Inquiry, Occupancy, consolidate},
+    planner::{ConsolidationRequest, ConsolidationResult, consolidate},
 };
 
 use super::Planner;
@@ -48,15 +48,19 @@ impl Planner<'_> {
         }
     }
 
-    async fn answer(&self, cache: &LayoutCache, mut inquiry: Inquiry) -> Option<Occupancy> {
+    async fn answer(&self, cache: &LayoutCache, mut inquiry: ConsolidationRequest) -> Option<ConsolidationResult> {
         let (cluster, time) = (&self.context.cluster, Timestamp::now());
         let rechecked: Vec<_> = inquiry.rechecks.iter().map(|candidate| candidate.node.clone()).collect();
         let layout =
             if rechecked.is_empty() { cache.snapshot()? } else { cache.fresh(cluster, &rechecked).await.ok()?? };
         let budgets = cluster.disruption_budgets().await.ok()?;
         // Interruptions need room too, whether or not a policy covers their nodes.
-        let interrupted =
-            self.context.index.recorded().into_iter().filter(|node| node.stored.record().is_some_and(Record::holds));
+        let interrupted = self
+            .context
+            .index
+            .recorded()
+            .into_iter()
+            .filter(|node| node.stored.record().is_some_and(Record::keeps_cordoned));
         inquiry.leaving.extend(interrupted.map(|node| node.name.clone()));
         inquiry.leaving.sort();
         inquiry.leaving.dedup();

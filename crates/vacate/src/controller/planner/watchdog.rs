@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use tokio::time::sleep;
-use vacate_core::policy::{Directive, HandlingTable, Plan, suspend};
+use vacate_core::{
+    planner::{HandlingTable, Plan, suspend},
+    policy::Directive,
+};
 
 use super::Planner;
 use crate::controller::cases::Mail;

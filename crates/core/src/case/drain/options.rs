@@ -1,0 +1,124 @@
+//! What the case knows that the drain must go by.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::{
+    Config, Pod, Reason, TimeExt,
+    case::{
+        Lane, Priority,
+        effects::Effects,
+        nodes::{Entry, Nodes},
+    },
+};
+
+/// What is left over before a deadline, for calls to be made and signals delivered.
+pub(in crate::case) const MARGIN: Duration = Duration::from_secs(5);
+/// A pod that has not stopped this long after it should have is stuck.
+const STUCK_AFTER: Duration = Duration::from_secs(60);
+
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
+pub(in crate::case) struct DrainOptions<'a> {
+    pub config: &'a Config,
+    pub nodes: &'a Nodes,
+    pub priority: Priority,
+    /// When the node was first to be kept empty.
+    pub marked: Timestamp,
+    /// When the oldest open reason was opened. Limits count from here, so a restart does not renew them.
+    pub began: Timestamp,
+    /// How long the drain waited for the worker that it holds.
+    pub queued: Duration,
+    /// When the pods were first seen gone.
+    pub emptied: Option<Timestamp>,
+    /// The earliest deadline of any kind.
+    pub deadline: Option<Deadline>,
+    /// The earliest deadline that nothing can put off.
+    pub loss: Option<Deadline>,
+    /// The deadline before which pods are deleted despite their budgets, if that is allowed.
+    pub stop_by: Option<Deadline>,
+    /// The last moment to be finished, if an owed hook is to be completed in time.
+    pub complete_by: Option<Timestamp>,
+    /// How long protected pods are waited for, if at all.
+    pub protection_limit: Option<Duration>,
+    /// Nothing can prevent the instance's loss, whether or not its time is known.
+    pub doomed: bool,
+    /// The instance is kept until the drain is finished, by a terminate hook or by vacate itself.
+    pub hook_owed: bool,
+    /// EC2 says that the instance is off.
+    pub off: bool,
+    /// A pod that was to go had a volume.
+    pub had_volumes: bool,
+    /// The Node's record says that pods may be detached, so a new process would look for them.
+    pub may_detach: bool,
+    /// It is time for the controller's own pod to go.
+    pub leave_now: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::case) struct Deadline {
+    pub at: Timestamp,
+    /// The whole of the warning, from the event and not from its receipt.
+    warning: Duration,
+}
+
+impl Deadline {
+    pub fn of(reason: &Reason) -> Option<Self> {
+        let event = &reason.event;
+        let from = if event.cause.is_planned() { reason.since } else { event.sent };
+        event.deadline.map(|at| Self { at, warning: at.elapsed_since(from) })
+    }
+
+    /// The last moment to begin something that takes `needed`. It never gets more than half the warning, or a long
+    /// grace period would void every budget and wait from the start.
+    pub fn less(self, needed: Duration) -> Timestamp {
+        self.at.minus(needed.min(self.warning / 2))
+    }
+
+    /// How long a pod may still take to stop. A notice without warning marks a shutdown's start, and not its end.
+    pub(super) fn time_left(self, now: Timestamp) -> Duration {
+        if self.warning.is_zero() { Duration::MAX } else { self.at.elapsed_since(now).saturating_sub(MARGIN / 2) }
+    }
+}
+
+impl DrainOptions<'_> {
+    pub(super) fn grace(&self, pod: &Pod) -> Duration {
+        self.config.pod_grace.unwrap_or(pod.grace)
+    }
+
+    /// Whether the pod's kubelet has stopped reporting.
+    pub(super) fn is_unreachable(&self, pod: &Pod) -> bool {
+        self.nodes.named(&pod.node).is_some_and(Entry::is_unreachable)
+    }
+
+    /// When the wait ends for a pod whose grace period lasts until `deletion`.
+    pub(super) fn stuck_at(&self, pod: &Pod, deletion: Timestamp) -> Timestamp {
+        // With no kubelet known to be stopping it, a long grace period is not being used.
+        let (earliest, latest) = if self.is_unreachable(pod) {
+            (Timestamp::MIN, deletion.min(deletion.minus(pod.grace).plus(STUCK_AFTER)))
+        } else {
+            (deletion, deletion.plus(STUCK_AFTER))
+        };
+        self.complete_by.map_or(latest, |complete_by| complete_by.clamp(earliest, latest))
+    }
+
+    /// Whether the instance is about to go, at a time that nothing tells.
+    pub(super) fn may_go_any_time(&self) -> bool {
+        self.doomed && self.loss.is_none() && self.priority.lane != Lane::Patient
+    }
+
+    /// A node that may stay keeps its agents.
+    pub(super) fn stops_daemon_sets(&self) -> bool {
+        self.config.stop_daemon_sets && self.doomed
+    }
+
+    /// Whether the pod must be told to stop now, if it is to have its grace period before `deadline`.
+    pub(super) fn is_due_by(&self, deadline: Option<Deadline>, pod: &Pod, out: &mut Effects) -> bool {
+        deadline.is_some_and(|deadline| out.due(deadline.less(self.grace(pod)).minus(MARGIN)))
+    }
+
+    /// Whether the pod's eviction can wait for nothing any more.
+    pub(super) fn is_last_call(&self, pod: &Pod, out: &mut Effects) -> bool {
+        self.off || self.is_due_by(self.deadline, pod, out) || self.is_due_by(self.loss, pod, out)
+    }
+}

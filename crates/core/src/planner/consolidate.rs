@@ -1,0 +1,143 @@
+//! Finding the nodes that the cluster can do without.
+//!
+//! This is the costly part of scale-down, so it runs apart from [`plan`](super::plan): a pass puts an [`ConsolidationRequest`], and
+//! later passes go by the [`ConsolidationResult`] that answers it.
+
+use std::collections::{BTreeMap, HashMap};
+
+use jiff::Timestamp;
+use vacate_scheduling::{Budgets, DisruptionBudget, Simulation, Snapshot};
+
+use super::Check;
+use crate::{DisruptionReason, InstanceId};
+
+/// What a planning pass wants to know.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ConsolidationRequest {
+    /// Could each of these go, if it alone did?
+    pub candidates: Vec<Candidate>,
+    /// By policy: how many of these could go together, from the first on?
+    pub lineups: BTreeMap<String, Vec<Candidate>>,
+    /// These are tainted. Can they still all go?
+    pub rechecks: Vec<Candidate>,
+    /// The other nodes whose pods need room.
+    pub leaving: Vec<String>,
+}
+
+/// A node that a policy may remove.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Candidate {
+    /// Its instance.
+    pub instance: InstanceId,
+    /// Its name.
+    pub node: String,
+    /// It may go although it has pods, if they fit elsewhere.
+    pub may_move_pods: bool,
+}
+
+/// The answer to an [`ConsolidationRequest`].
+#[derive(Clone, Debug, Default)]
+pub struct ConsolidationResult {
+    /// When the cluster was as this says.
+    pub time: Timestamp,
+    /// For each candidate.
+    pub findings: HashMap<InstanceId, Finding>,
+    /// For each lineup, the part that can go.
+    pub together: BTreeMap<String, Vec<InstanceId>>,
+    /// For each recheck.
+    pub rechecks: HashMap<InstanceId, Check>,
+}
+
+/// Whether the cluster can do without a node.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Finding {
+    /// It can.
+    Spare {
+        /// Because it is empty, or underutilized.
+        why: DisruptionReason,
+        /// How much its pods would suffer.
+        cost: f64,
+        /// Since when every look has found it so.
+        since: Timestamp,
+    },
+    /// It has pods, and its policy moves none.
+    InUse,
+    /// Something keeps it.
+    Kept(String),
+}
+
+/// Answers an inquiry about the cluster as it was at `time`. `before` is the previous answer.
+pub fn consolidate(
+    layout: &Snapshot,
+    budgets: &[DisruptionBudget],
+    inquiry: &ConsolidationRequest,
+    before: &ConsolidationResult,
+    time: Timestamp,
+) -> ConsolidationResult {
+    let budgets = Budgets::new(budgets);
+    let assess = |candidate: &Candidate| match layout.load(&candidate.node, &budgets, time) {
+        None => Finding::Kept("its pods are not known yet".to_owned()),
+        Some(load) if load.movable > 0 && !candidate.may_move_pods => Finding::InUse,
+        Some(load) => {
+            let why = if load.movable == 0 { DisruptionReason::Empty } else { DisruptionReason::Underutilized };
+            let since = match before.findings.get(&candidate.instance) {
+                Some(Finding::Spare { since, .. }) => *since,
+                _ => time,
+            };
+            load.obstacle.map_or(Finding::Spare { why, cost: load.cost, since }, Finding::Kept)
+        }
+    };
+    let mut leaving: Vec<_> = inquiry.leaving.iter().map(String::as_str).collect();
+    let mut occupancy = ConsolidationResult { time, ..ConsolidationResult::default() };
+
+    if !inquiry.rechecks.is_empty() {
+        let misfit = layout.simulation(&leaving).without(&names(&inquiry.rechecks)).err();
+        for candidate in &inquiry.rechecks {
+            let obstacle = match assess(candidate) {
+                Finding::Spare { .. } => misfit.clone(),
+                Finding::InUse => Some("a pod has landed on it".to_owned()),
+                Finding::Kept(why) => Some(why),
+            };
+            occupancy.rechecks.insert(candidate.instance.clone(), Check { time, obstacle, failed: false });
+        }
+        leaving.extend(names(&inquiry.rechecks));
+    }
+
+    let mut simulation = layout.simulation(&leaving);
+    for candidate in &inquiry.candidates {
+        // Even an empty node may be the room that pending pods, or those of leaving nodes, are about to need.
+        let finding = match assess(candidate) {
+            spare @ Finding::Spare { .. } => {
+                simulation.without(&[&candidate.node]).map_or_else(Finding::Kept, |()| spare)
+            }
+            other => other,
+        };
+        occupancy.findings.insert(candidate.instance.clone(), finding);
+    }
+    for (policy, lineup) in &inquiry.lineups {
+        let is_spare =
+            |candidate: &&Candidate| matches!(occupancy.findings.get(&candidate.instance), Some(Finding::Spare { .. }));
+        let lineup: Vec<_> = lineup.iter().filter(is_spare).cloned().collect();
+        let going = &lineup[..longest_that_fits(&mut simulation, &lineup)];
+        occupancy.together.insert(policy.clone(), going.iter().map(|candidate| candidate.instance.clone()).collect());
+    }
+    occupancy
+}
+
+/// How many nodes, from the first on, can go together. The first can go alone.
+fn longest_that_fits(simulation: &mut Simulation<'_>, lineup: &[Candidate]) -> usize {
+    let (mut fits, mut too_many) = (lineup.len().min(1), lineup.len() + 1);
+    while too_many - fits > 1 {
+        let middle = fits.midpoint(too_many);
+        if simulation.without(&names(&lineup[..middle])).is_ok() {
+            fits = middle;
+        } else {
+            too_many = middle;
+        }
+    }
+    fits
+}
+
+fn names(candidates: &[Candidate]) -> Vec<&str> {
+    candidates.iter().map(|candidate| candidate.node.as_str()).collect()
+}

@@ -1,0 +1,224 @@
+//! What an instance of a group is, to a policy.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{PlanInput, report::Note};
+use crate::{
+    Cause, DisruptionReason, Group, Lifecycle, Member, Node, NodeDetails, Phase, Reason, Retirement, Stage, TimeExt,
+    policy::{
+        Disruption, Policy, PolicySpec,
+        spec::{Repair, Replacement},
+    },
+};
+
+const CONTROL_PLANE_LABELS: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
+const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
+
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
+pub(super) struct MemberView<'a> {
+    pub member: &'a Member,
+    pub node: Option<&'a Node>,
+    /// The policy may retire it: it is managed, selected and no control-plane node.
+    pub covered: bool,
+    /// What its age counts from: its launch, or else when it joined. With a warm pool, the later of the two.
+    pub born: Timestamp,
+    /// When it last started, or came from the warm pool. Its Node may be older, and tell of an earlier life.
+    pub entered: Timestamp,
+    /// Its zone is impaired.
+    pub impaired: bool,
+    /// It joined during the current roll.
+    pub newcomer: bool,
+    /// It is in service and Ready, and has passed the readiness gates if it has to.
+    pub serving: bool,
+    /// The start-up taint that keeps it from serving.
+    pub startup_taint: Option<&'a str>,
+    /// Something other than a policy is emptying it.
+    pub leaving: bool,
+    /// And nothing can stop that.
+    pub doomed: bool,
+    pub outdated: Vec<DisruptionReason>,
+    /// Since when, or from when, its repair is due.
+    pub unhealthy: Option<(DisruptionReason, Timestamp)>,
+    /// A notice for which the policy wants it replaced.
+    pub at_risk: Option<DisruptionReason>,
+    /// Why it is left alone for now, in spite of such a notice.
+    pub deferred: Option<Note>,
+    /// What its record says of a retirement, ended or not.
+    pub retirement: Option<(&'a Reason, &'a Retirement)>,
+}
+
+/// Standby has no health checks, so a dead instance would wait there for ever.
+pub(super) fn is_dead_in_standby(member: &Member) -> bool {
+    member.lifecycle == Lifecycle::Standby && member.facts.as_ref().is_some_and(|facts| facts.state.is_off())
+}
+
+impl<'a> MemberView<'a> {
+    pub fn new(
+        input: &PlanInput<'_>,
+        spec: &PolicySpec,
+        terms: &Replacement,
+        group: &Group,
+        member: &'a Member,
+        roll_started: Option<Timestamp>,
+    ) -> Self {
+        let node = member.node.as_deref();
+        let labels = node.and_then(|node| node.details.as_ref()).map(|details| &details.labels);
+        let managed = member.facts.as_ref().is_some_and(|facts| facts.managed || input.limits.ignore_managed_tag);
+        let selected = labels.is_none_or(|labels| {
+            spec.node_selector.matches(labels) && !CONTROL_PLANE_LABELS.iter().any(|label| labels.contains_key(*label))
+        });
+        let launched = member.facts.as_ref().and_then(|facts| facts.launched);
+        let first = launched.into_iter().chain(node.map(|node| node.created)).min().unwrap_or(input.now);
+        let entered = launched.max(member.arrived.filter(|_| group.warm_pool)).unwrap_or(first);
+        // Creation times are in whole seconds, and a doubt must count against the node.
+        let joined_since =
+            |start| node.is_none_or(|node| node.created.max(entered).plus(Duration::from_secs(1)) > start);
+        let newcomer = roll_started.is_some_and(joined_since);
+        // An old node that has such a taint is at work all the same, and needs a replacement.
+        let starting = newcomer || joined_since(input.now.minus(terms.ready_timeout.0));
+        let startup_taint = node.filter(|_| starting).and_then(|node| input.startup_taints.on(node));
+        let gated =
+            !newcomer || labels.is_some_and(|labels| terms.readiness_gates.iter().all(|gate| gate.matches(labels)));
+        let reasons = || node.into_iter().flat_map(Node::reasons);
+        let holding = || {
+            reasons().filter(|reason| reason.keeps_cordoned() && !matches!(reason.event.cause, Cause::Retirement(_)))
+        };
+        let doomed = is_dead_in_standby(member)
+            || holding().any(|reason| reason.event.cause.is_unavoidable())
+            || node.is_some_and(|node| node.taints.iter().any(|taint| taint.key == AUTOSCALER_TAINT));
+        let ready = node.is_some_and(Node::is_ready) && startup_taint.is_none();
+        Self {
+            member,
+            node,
+            covered: managed && selected,
+            born: launched.max(node.map(|node| node.created)).filter(|_| group.warm_pool).unwrap_or(first),
+            entered,
+            impaired: false,
+            newcomer,
+            serving: member.lifecycle == Lifecycle::InService && ready && gated,
+            startup_taint,
+            leaving: doomed || holding().next().is_some(),
+            doomed,
+            outdated: Vec::new(),
+            unhealthy: None,
+            at_risk: None,
+            deferred: None,
+            retirement: reasons().find_map(|reason| Some((reason, reason.event.cause.retirement()?))),
+        }
+    }
+
+    pub fn is_available(&self) -> bool {
+        self.serving && !self.leaving && !self.is_recorded_as_retiring()
+    }
+
+    pub fn takes_pods(&self) -> bool {
+        self.is_available() && self.node.is_some_and(|node| !node.unschedulable)
+    }
+
+    pub fn is_cordoned_by_others(&self) -> bool {
+        self.node.is_some_and(|node| node.unschedulable && !node.stored.record().is_some_and(|it| it.changes.cordon))
+    }
+
+    /// This may outlast its entry: one that is called off has yet to be undone, and may be past undoing.
+    pub fn is_recorded_as_retiring(&self) -> bool {
+        self.retirement.is_some_and(|(reason, it)| reason.stage != Stage::Ended && it.phase > Phase::Queued)
+    }
+
+    /// Whether it is a replacement that is not serving, whether yet or for good.
+    pub fn is_idle_newcomer(&self) -> bool {
+        self.newcomer && !self.serving && !self.member.lifecycle.is_standby()
+    }
+
+    /// Whether it must not be terminated while its zone is impaired. Replacements from a bad image fail together
+    /// too, and must go once the template is mended.
+    pub fn waits_for_zone(&self) -> bool {
+        let is_superseded = self.is_idle_newcomer() && !self.outdated.is_empty();
+        self.impaired && !self.doomed && !self.member.lifecycle.is_leaving() && !is_superseded
+    }
+
+    pub fn has_joined(&self) -> bool {
+        self.member.lifecycle == Lifecycle::InService && self.node.is_some()
+    }
+
+    /// Whether it is not serving, and may yet: it is new, or has not been down for long.
+    pub fn may_come_up(&self, patience: Duration, now: Timestamp) -> bool {
+        let since = self.node.and_then(|node| node.condition("Ready")?.since).unwrap_or_default().max(self.entered);
+        !self.serving && since.plus(patience) > now
+    }
+
+    pub fn details(&self) -> Option<&NodeDetails> {
+        self.node?.details.as_deref()
+    }
+
+    /// Its Node's name, or else its id.
+    pub fn name(&self) -> &str {
+        self.node.map_or(self.member.instance.as_str(), |node| &node.name)
+    }
+
+    pub fn entry(&self, group: &Group, reason: DisruptionReason, launch_first: bool, now: Timestamp) -> Disruption {
+        let (instance, node) = (self.member.instance.clone(), self.node.map(|node| node.name.clone()));
+        Disruption {
+            instance,
+            node,
+            group: group.name.clone(),
+            reason,
+            launch_first,
+            phase: Phase::Admitted,
+            since: now,
+            admitted: now,
+        }
+    }
+
+    /// Whether there are still grounds to retire it for this reason.
+    pub fn warrants(&self, why: DisruptionReason, now: Timestamp) -> bool {
+        match why {
+            DisruptionReason::Unhealthy | DisruptionReason::NeverJoined => {
+                self.unhealthy.is_some_and(|(_, due)| due <= now)
+            }
+            DisruptionReason::Drifted | DisruptionReason::Expired | DisruptionReason::Requested => {
+                !self.outdated.is_empty()
+            }
+            // It takes the policy's own word, since a record alone would skip the second look.
+            DisruptionReason::Empty | DisruptionReason::Underutilized => false,
+            DisruptionReason::Rebalance | DisruptionReason::Maintenance => self.at_risk.is_some(),
+        }
+    }
+
+    pub fn outdated(&self, now: Timestamp, policy: &Policy, spec: &PolicySpec, group: &Group) -> Vec<DisruptionReason> {
+        let Some(terms) = &spec.replacement else { return Vec::new() };
+        // A time still to come would have every replacement replaced until then.
+        let requested = policy.replace_before.is_some_and(|before| self.born < before && before <= now);
+        let expired = terms.max_age.is_some_and(|age| self.born.plus(age.0) <= now);
+        let drifted = (terms.on_drift && group.has_drifted(self.member))
+            || (terms.on_image_drift && group.has_old_image(self.member));
+        [
+            (DisruptionReason::Requested, requested),
+            (DisruptionReason::Drifted, drifted),
+            (DisruptionReason::Expired, expired),
+        ]
+        .into_iter()
+        .filter_map(|(why, holds)| holds.then_some(why))
+        .collect()
+    }
+
+    pub fn repair_due(&self, repair: &Repair) -> Option<(DisruptionReason, Timestamp)> {
+        if !matches!(self.member.lifecycle, Lifecycle::Pending | Lifecycle::InService) || self.doomed {
+            return None;
+        }
+        let Some(node) = self.node else {
+            let limit = Some(repair.startup_timeout.0).filter(|limit| !limit.is_zero());
+            return limit.map(|limit| (DisruptionReason::NeverJoined, self.entered.plus(limit)));
+        };
+        let due = repair.conditions.iter().filter_map(|bad| {
+            let held = node.condition(&bad.r#type).filter(|held| held.status == bad.status)?;
+            Some(match held.since.unwrap_or(node.created) {
+                // It has yet to report in this life.
+                since if since < self.entered => self.entered.plus(bad.timeout.0.max(repair.startup_timeout.0)),
+                since => since.plus(bad.timeout.0),
+            })
+        });
+        due.min().map(|due| (DisruptionReason::Unhealthy, due))
+    }
+}

@@ -1,0 +1,17 @@
+//! Whether a drain that nobody is forced to start would get stuck.
+
+use jiff::Timestamp;
+use vacate_scheduling::{DisruptionBudget, Evictee};
+
+use crate::Pod;
+
+/// What would keep a pod from being evicted. One that `is_replaced_first` makes its own room in a budget.
+pub fn obstacle(pod: &Pod, budgets: &[DisruptionBudget], is_replaced_first: bool, now: Timestamp) -> Option<String> {
+    if pod.finished || pod.deletion.is_some() {
+        return None;
+    }
+    let Pod { namespace, labels, protection, .. } = pod;
+    let (protection, stays, pending, ready) = (protection.as_ref(), pod.stays(), pod.pending, pod.ready);
+    Evictee { name: pod, namespace, labels, protection, stays, pending, ready, is_replaced_first }
+        .obstacle(budgets, now)
+}

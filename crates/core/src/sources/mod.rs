@@ -1,0 +1,3 @@
+//! From what AWS says to notices.
+
+pub(crate) mod decode;
