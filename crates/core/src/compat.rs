@@ -77,3 +77,10 @@ impl crate::policy::Condition {
         self.is_true()
     }
 }
+
+impl crate::case::Case {
+    #[deprecated = "renamed to `info`"]
+    pub fn facts(&self) -> Option<&crate::InstanceInfo> {
+        self.info()
+    }
+}

@@ -6,6 +6,7 @@
 
 pub mod case;
 mod compat;
+mod effects;
 mod model;
 pub mod planner;
 pub mod policy;

@@ -5,24 +5,30 @@
 
 use std::time::Duration;
 
-use super::Case;
-use crate::{Action, Cause, Handling, Reason, Stage};
+use crate::{Action, Config, Handling, Reason};
 
-impl Case {
-    pub(super) fn remember_handling(&mut self) {
-        let mut current = self.record.reasons.iter().filter(|reason| reason.stage != Stage::Ended);
-        let needed = current.any(|reason| matches!(reason.event.cause, Cause::Rebalance | Cause::ScheduledChange(_)));
+#[derive(Clone, Copy)]
+pub(super) struct KnownHandling {
+    /// What the planner says, once it has spoken.
+    pub given: Option<Handling>,
+    /// What the record has.
+    pub kept: Option<Handling>,
+}
+
+impl KnownHandling {
+    /// What the record should have, if anything differs from the settings.
+    pub fn to_keep(self) -> Option<Handling> {
         // Of a policy that does not act, only the lead time is kept: its selector may never have meant this node.
-        let lead_time = self.handling.and_then(|given| given.lead_time);
-        let binding = self.handling.filter(|given| given.binding).map(|given| Handling { binding: false, ..given });
-        let kept = binding.or(self.record.handling).unwrap_or(Handling { lead_time, ..Handling::default() });
-        self.record.handling = Some(kept).filter(|kept| needed && self.config.policies && *kept != Handling::default());
+        let lead_time = self.given.and_then(|given| given.lead_time);
+        let binding = self.given.filter(|given| given.binding).map(|given| Handling { binding: false, ..given });
+        let kept = binding.or(self.kept).unwrap_or(Handling { lead_time, ..Handling::default() });
+        Some(kept).filter(|kept| *kept != Handling::default())
     }
 
     /// None while neither the planner nor the record tells.
-    pub(super) fn handling(&self) -> Option<Handling> {
-        let (Some(given), Some(kept)) = (self.handling, self.record.handling) else {
-            return self.handling.or(self.record.handling);
+    pub fn current(self) -> Option<Handling> {
+        let (Some(given), Some(kept)) = (self.given, self.kept) else {
+            return self.given.or(self.kept);
         };
         let milder = |kept, given| if kept == Action::Drain { given } else { kept };
         let combined = Handling {
@@ -34,10 +40,10 @@ impl Case {
     }
 
     /// How long before its start this maintenance is drained for; none for at once.
-    pub(super) fn lead_time(&self, reason: &Reason) -> Option<Duration> {
-        let of = |handling: Handling| handling.lead_time.or(self.config.maintenance_lead_time);
+    pub fn lead_time(self, reason: &Reason, config: &Config) -> Option<Duration> {
+        let of = |handling: Handling| handling.lead_time.or(config.maintenance_lead_time);
         // A policy that no longer acts starts no drain before the settings would.
-        let later = self.handling.filter(|_| !reason.keeps_cordoned()).and_then(of);
-        of(self.handling().unwrap_or_default()).into_iter().chain(later).min()
+        let later = self.given.filter(|_| !reason.keeps_cordoned()).and_then(of);
+        of(self.current().unwrap_or_default()).into_iter().chain(later).min()
     }
 }

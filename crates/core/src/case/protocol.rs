@@ -95,6 +95,14 @@ pub enum Effect {
     Report(Report),
 }
 
+impl From<Report> for Effect {
+    fn from(report: Report) -> Self {
+        Self::Report(report)
+    }
+}
+
+pub(super) type Effects = crate::effects::Effects<Effect>;
+
 /// What to do now.
 #[derive(Debug)]
 pub struct Decision {

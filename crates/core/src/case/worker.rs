@@ -4,10 +4,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Effect, drain::DrainStatus, effects::Effects};
+use super::{
+    drain::DrainStatus,
+    protocol::{Effect, Effects},
+};
 use crate::TimeExt;
 
-/// The case's claim on one of the workers that bound patient drains.
+/// The case's use of one of the workers that bound patient drains.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(super) enum Worker {
     #[default]
@@ -15,7 +18,7 @@ pub(super) enum Worker {
     Awaited {
         since: Timestamp,
     },
-    Held {
+    Acquired {
         since: Timestamp,
         waited: Duration,
     },
@@ -26,12 +29,17 @@ pub(super) enum Worker {
 impl Worker {
     pub fn granted(&mut self, now: Timestamp) {
         if let Self::Awaited { since } = *self {
-            *self = Self::Held { since: now, waited: now.elapsed_since(since) };
+            *self = Self::Acquired { since: now, waited: now.elapsed_since(since) };
         }
     }
 
+    /// How long the case waited for the one that it has.
+    pub fn waited(&self) -> Duration {
+        if let Self::Acquired { waited, .. } = self { *waited } else { Duration::ZERO }
+    }
+
     /// Returns whether the drain may go ahead.
-    pub fn claim(&mut self, needed: bool, out: &mut Effects) -> bool {
+    pub fn acquire(&mut self, needed: bool, out: &mut Effects) -> bool {
         if needed != (*self != Self::None) {
             if *self != Self::Returned {
                 out.emit(if needed { Effect::AwaitWorker } else { Effect::FreeWorker });
@@ -43,7 +51,7 @@ impl Worker {
 
     /// A drain keeps its worker only for a while, or a few that are stuck would starve all others for good.
     pub fn give_back_if_idle(&mut self, status: &DrainStatus, limit: Duration, out: &mut Effects) {
-        if let Self::Held { since, .. } = *self
+        if let Self::Acquired { since, .. } = *self
             && (status.is_drained() || out.due(since.plus(limit)))
         {
             out.emit(Effect::FreeWorker);

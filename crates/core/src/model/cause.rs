@@ -84,21 +84,75 @@ impl Maintenance {
     }
 }
 
+/// What an event says about the loss of its instance.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Loss {
+    /// Nothing can prevent or postpone it.
+    Final,
+    /// The same, but the instance may come back under its id.
+    MayReturn,
+    /// It has become likelier.
+    Likely,
+    /// It is set for a later time, and a restart does not avert it.
+    Scheduled,
+    /// It is vacate's own doing.
+    Planned,
+    /// There is none.
+    None,
+}
+
+/// What each kind of event has to state.
+pub(crate) struct Properties {
+    kind: &'static str,
+    pub loss: Loss,
+    /// How aws-node-termination-handler begins the event's id.
+    pub nth_id_prefix: &'static str,
+    /// The name of its taint for the event.
+    pub nth_taint: Option<&'static str>,
+}
+
 impl Cause {
+    pub(crate) fn properties(&self) -> Properties {
+        const SPOT: (&str, Option<&str>) = ("spot-itn-event-", Some("spot-itn"));
+        const REBALANCE: (&str, Option<&str>) = ("rebalance-recommendation-event-", Some("rebalance-recommendation"));
+        const SCALE_IN: (&str, Option<&str>) = ("asg-lifecycle-term-", Some("asg-lifecycle-termination"));
+        const MAINTENANCE: (&str, Option<&str>) = ("aws-health-scheduled-change-event-", Some("scheduled-maintenance"));
+        let certain = |is_final| if is_final { Loss::Final } else { Loss::MayReturn };
+        let (kind, loss, (nth_id_prefix, nth_taint)) = match self {
+            Self::SpotInterruption { action } => ("spot-interruption", certain(*action == SpotAction::Terminate), SPOT),
+            Self::Rebalance => ("rebalance", Loss::Likely, REBALANCE),
+            Self::StateChange { state } => {
+                ("state-change", certain(state.is_final()), ("ec2-state-change-event-", None))
+            }
+            Self::CapacityReservationInterruption => ("capacity-reservation-interruption", Loss::Final, SPOT),
+            // After any scale-in an instance may return: from a warm pool, or with a new root volume.
+            Self::TerminateHook(_) => ("terminate-hook", Loss::MayReturn, SCALE_IN),
+            Self::ScaleIn => ("scale-in", Loss::MayReturn, SCALE_IN),
+            Self::LaunchHook(_) => ("launch-hook", Loss::None, ("asg-lifecycle-term-", None)),
+            Self::ScheduledChange(_) => ("scheduled-change", Loss::Scheduled, MAINTENANCE),
+            Self::Retirement(_) => ("retirement", Loss::Planned, ("planned-disruption-", None)),
+            Self::Replacement => ("replacement", Loss::Planned, ("planned-disruption-", None)),
+        };
+        Properties { kind, loss, nth_id_prefix, nth_taint }
+    }
+
     /// The name used in records, logs, metrics and `vacate decode`.
     pub fn kind(&self) -> &'static str {
-        match self {
-            Self::SpotInterruption { .. } => "spot-interruption",
-            Self::Rebalance => "rebalance",
-            Self::StateChange { .. } => "state-change",
-            Self::CapacityReservationInterruption => "capacity-reservation-interruption",
-            Self::TerminateHook(_) => "terminate-hook",
-            Self::ScaleIn => "scale-in",
-            Self::LaunchHook(_) => "launch-hook",
-            Self::ScheduledChange(_) => "scheduled-change",
-            Self::Retirement(_) => "retirement",
-            Self::Replacement => "replacement",
-        }
+        self.properties().kind
+    }
+
+    /// Whether nothing can prevent or postpone the instance's loss any more.
+    pub fn is_unavoidable(&self) -> bool {
+        matches!(self.properties().loss, Loss::Final | Loss::MayReturn)
+    }
+
+    pub(crate) fn is_planned(&self) -> bool {
+        self.properties().loss == Loss::Planned
+    }
+
+    /// Whether Auto Scaling is removing the instance.
+    pub(crate) fn is_scale_in(&self) -> bool {
+        matches!(self, Self::TerminateHook(_) | Self::ScaleIn)
     }
 
     /// The hook to answer once the node is drained.
@@ -114,27 +168,6 @@ impl Cause {
         match self {
             Self::Retirement(retirement) => Some(retirement),
             _ => None,
-        }
-    }
-
-    /// Whether it is vacate's own doing.
-    pub(crate) fn is_planned(&self) -> bool {
-        matches!(self, Self::Retirement(_) | Self::Replacement)
-    }
-
-    /// Whether nothing can prevent or postpone the instance's loss any more.
-    pub fn is_unavoidable(&self) -> bool {
-        !matches!(self, Self::Rebalance | Self::ScheduledChange(_) | Self::LaunchHook(_)) && !self.is_planned()
-    }
-
-    /// Whether the instance may come back under the same id. It may after any scale-in: from a warm pool, or with a
-    /// new root volume.
-    pub(crate) fn may_return(&self) -> bool {
-        match self {
-            Self::SpotInterruption { action } => *action != SpotAction::Terminate,
-            Self::StateChange { state } => !state.is_final(),
-            Self::TerminateHook(_) | Self::ScaleIn => true,
-            _ => false,
         }
     }
 }

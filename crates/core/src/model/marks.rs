@@ -73,15 +73,13 @@ impl Marks {
     /// stays as it is.
     pub fn called_for(record: &Record, config: &Config, is_off: Option<bool>) -> Self {
         // cluster-autoscaler would take either node for unneeded, and lower the desired capacity in removing it.
-        let replacing = record.reasons.iter().filter(|reason| reason.stage != Stage::Ended).any(|reason| {
+        let replacing = record.current().any(|reason| {
             reason.event.cause == Cause::Replacement
                 || reason.event.cause.retirement().is_some_and(|retirement| retirement.launch_first)
         });
         let scale_down_disabled = if replacing { Want::Present } else { Want::Lifted };
-        let removal = record.reasons.iter().find(|reason| {
-            reason.stage != Stage::Ended
-                && reason.event.cause.retirement().is_some_and(|retirement| retirement.why.is_removal())
-        });
+        let removal =
+            record.current().filter_map(|reason| reason.event.cause.retirement()).find(|it| it.why.is_removal());
         let mut taints = Vec::from_iter(
             removal.map(|_| (taint(SCALE_DOWN_TAINT, String::new(), "NoSchedule".into()), Want::Present)),
         );
@@ -91,7 +89,7 @@ impl Marks {
         let present_if = |needed: bool| if needed { Want::Present } else { Want::AsIs };
         let open = record.any_at(Stage::Open);
         for reason in record.reasons.iter().filter(|reason| reason.keeps_cordoned()) {
-            let Some(name) = nth_taint(&reason.event.cause) else { continue };
+            let Some(name) = reason.event.cause.properties().nth_taint else { continue };
             let value = reason.event.nth_id().chars().take(63).collect();
             let effect = config.taint_effect.clone().unwrap_or_default();
             let needed = config.taint_effect.is_some() && reason.stage == Stage::Open;
@@ -167,16 +165,6 @@ impl Marks {
 
 fn taint(key: &str, value: String, effect: String) -> Taint {
     Taint { key: key.to_owned(), value, effect, time_added: None }
-}
-
-fn nth_taint(cause: &Cause) -> Option<&'static str> {
-    match cause {
-        Cause::SpotInterruption { .. } | Cause::CapacityReservationInterruption => Some("spot-itn"),
-        Cause::Rebalance => Some("rebalance-recommendation"),
-        Cause::ScheduledChange(_) => Some("scheduled-maintenance"),
-        Cause::TerminateHook(_) | Cause::ScaleIn => Some("asg-lifecycle-termination"),
-        Cause::StateChange { .. } | Cause::LaunchHook(_) | Cause::Retirement(_) | Cause::Replacement => None,
-    }
 }
 
 /// One write to a Node: the marks and the record together, so that they never disagree.

@@ -50,14 +50,7 @@ impl InstanceEvent {
 
     /// The id that aws-node-termination-handler gives this event in taints, logs and webhooks.
     pub fn nth_id(&self) -> String {
-        let prefix = match self.cause {
-            Cause::SpotInterruption { .. } | Cause::CapacityReservationInterruption => "spot-itn-event-",
-            Cause::Rebalance => "rebalance-recommendation-event-",
-            Cause::StateChange { .. } => "ec2-state-change-event-",
-            Cause::TerminateHook(_) | Cause::ScaleIn | Cause::LaunchHook(_) => "asg-lifecycle-term-",
-            Cause::ScheduledChange(_) => "aws-health-scheduled-change-event-",
-            Cause::Retirement(_) | Cause::Replacement => "planned-disruption-",
-        };
+        let prefix = self.cause.properties().nth_id_prefix;
         self.id.bytes().fold(prefix.to_owned(), |mut id, byte| {
             let _ = write!(id, "{byte:02x}");
             id

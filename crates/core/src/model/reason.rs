@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, InstanceEvent, TimeExt};
+use crate::{Cause, InstanceEvent, Phase, TimeExt};
 
 /// EC2 may list maintenance as pending for an hour after it is over.
 const LISTING_LAG: Duration = Duration::from_hours(2);
@@ -46,6 +46,16 @@ impl Reason {
     /// Whether the node is to be kept empty for it.
     pub fn keeps_cordoned(&self) -> bool {
         matches!(self.stage, Stage::Open | Stage::Settled)
+    }
+
+    /// Whether it keeps the node cordoned for a loss that nothing can prevent.
+    pub(crate) fn dooms_node(&self) -> bool {
+        self.keeps_cordoned() && self.event.cause.is_unavoidable()
+    }
+
+    /// How far it has got, if it is a retirement.
+    pub(crate) fn phase(&self) -> Option<Phase> {
+        self.event.cause.retirement().map(|retirement| retirement.phase)
     }
 
     /// Moves to a stage, unless it is there.

@@ -2,6 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 
 /// An instance's retirement, and how far it has got.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,7 +21,7 @@ pub struct Retirement {
 }
 
 /// The grounds for retiring an instance.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, VariantArray)]
 #[expect(missing_docs, reason = "comments on variants would not make a structural schema")]
 pub enum DisruptionReason {
     Unhealthy,
@@ -34,21 +35,43 @@ pub enum DisruptionReason {
     Underutilized,
 }
 
-impl DisruptionReason {
-    /// Those that a roll is made of.
-    pub(crate) const BUDGETED: [Self; 3] = [Self::Requested, Self::Drifted, Self::Expired];
+/// What is wrong with a node, which decides how its retirement is limited and carried out.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ReasonClass {
+    /// It is terminated within the repair limit, and its group replaces it.
+    Broken,
+    /// It is replaced in a roll, within the budgets.
+    Outdated,
+    /// It is replaced ahead of AWS's taking it, whatever the budgets.
+    AtRisk,
+    /// It is removed within the budgets, and not replaced.
+    Unneeded,
+}
 
-    pub(crate) fn is_budgeted(self) -> bool {
-        Self::BUDGETED.contains(&self)
+impl DisruptionReason {
+    pub(crate) fn class(self) -> ReasonClass {
+        match self {
+            Self::Unhealthy | Self::NeverJoined => ReasonClass::Broken,
+            Self::Drifted | Self::Expired | Self::Requested => ReasonClass::Outdated,
+            Self::Rebalance | Self::Maintenance => ReasonClass::AtRisk,
+            Self::Empty | Self::Underutilized => ReasonClass::Unneeded,
+        }
     }
 
-    /// Whether the instance goes without a replacement.
-    pub(crate) fn is_removal(self) -> bool {
-        matches!(self, Self::Empty | Self::Underutilized)
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
+        Self::VARIANTS.iter().copied()
     }
 
     pub(crate) fn is_repair(self) -> bool {
-        matches!(self, Self::Unhealthy | Self::NeverJoined)
+        self.class() == ReasonClass::Broken
+    }
+
+    pub(crate) fn is_roll(self) -> bool {
+        self.class() == ReasonClass::Outdated
+    }
+
+    pub(crate) fn is_removal(self) -> bool {
+        self.class() == ReasonClass::Unneeded
     }
 }
 

@@ -55,7 +55,7 @@ impl Pass<'_> {
     /// Whether the roll moves: also between batches, but not while nothing is likely to.
     fn is_moving(&self, census: &GroupView<'_>) -> bool {
         let stopped = self.mode == Mode::Paused || census.obstacle().or_else(|| self.outage()).is_some();
-        let busy = self.entries.iter().any(|entry| entry.group == census.group.name && entry.reason.is_budgeted());
+        let busy = self.entries.iter().any(|entry| entry.group == census.group.name && entry.reason.is_roll());
         // After each drain, the pods that moved commonly block the next node until they are Ready.
         let settling = census
             .memory

@@ -113,7 +113,7 @@ impl Pass<'_> {
             launch_first: entry.launch_first && unhurried,
             replacement_lacks,
             confirmed: self.input.stale.is_none() && self.recheck(entry).is_some_and(|check| check.obstacle.is_none()),
-            early_cordon: early_cordon && entry.reason.is_budgeted(),
+            early_cordon: early_cordon && entry.reason.is_roll(),
             force_after,
             before_drain: gates.and_then(|gates| gates.before_drain.clone()),
             after_drain: gates.and_then(|gates| gates.after_drain.clone()),

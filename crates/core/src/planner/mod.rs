@@ -159,7 +159,7 @@ struct Usage {
 
 impl Usage {
     fn add(&mut self, entry: &Disruption) {
-        self.rolling.extend(entry.reason.is_budgeted().then(|| entry.group.clone()));
+        self.rolling.extend(entry.reason.is_roll().then(|| entry.group.clone()));
         self.removing |= entry.reason.is_removal();
         self.extra_nodes += usize::from(entry.launch_first);
     }
@@ -254,7 +254,7 @@ impl<'a> Pass<'a> {
         self.repair();
         let spoken_for = self.shrink(DisruptionReason::Empty, usage, plan);
         plan.to_check.extend(self.roll(spoken_for, usage));
-        let rolling = self.entries.iter().any(|entry| entry.reason.is_budgeted()) || self.notes.is_between_batches();
+        let rolling = self.entries.iter().any(|entry| entry.reason.is_roll()) || self.notes.is_between_batches();
         if spoken_for == 0 && !rolling {
             self.shrink(DisruptionReason::Underutilized, usage, plan);
         }

@@ -102,7 +102,7 @@ impl Pass<'_> {
         let members = || self.groups.iter().flat_map(|census| &census.members);
         let outdated =
             members().filter(|seen| !seen.outdated.is_empty() && self.entry(&seen.member.instance).is_none()).count()
-                + self.entries.iter().filter(|entry| entry.reason.is_budgeted()).count();
+                + self.entries.iter().filter(|entry| entry.reason.is_roll()).count();
         let nodes = members().filter(|seen| seen.covered && seen.node.is_some()).count();
         // Times that stay as they were keep an idle status from being written again and again.
         let as_before = |entry: Disruption| {

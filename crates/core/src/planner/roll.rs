@@ -25,7 +25,7 @@ struct Admission {
 
 /// Each reason's limit, and what counts against it.
 struct Budgets {
-    limits: [(DisruptionReason, usize); DisruptionReason::BUDGETED.len()],
+    limits: [(DisruptionReason, usize); 3],
     disrupted: usize,
     /// The replacements that never served, and are being replaced in turn.
     failed: usize,
@@ -60,7 +60,7 @@ impl<'a> Pass<'a> {
     /// about to take.
     pub(super) fn roll(&mut self, spoken_for: usize, usage: &mut Usage) -> Vec<(InstanceId, Arc<Node>)> {
         self.note_missing_replacements();
-        let limits = DisruptionReason::BUDGETED
+        let limits = [DisruptionReason::Requested, DisruptionReason::Drifted, DisruptionReason::Expired]
             .map(|why| (why, budget::limit(&self.spec.budgets, why, self.total(), self.input.now)));
         self.notes.limit = limits.iter().map(|(_, limit)| *limit).fold(self.notes.limit, usize::max);
 
@@ -292,7 +292,7 @@ impl<'a> Pass<'a> {
         why: DisruptionReason,
         to_check: &mut Vec<(InstanceId, Arc<Node>)>,
     ) -> Pods<'a> {
-        let Some(node) = seen.member.node.as_ref().filter(|_| why.is_budgeted()) else { return Pods::Movable };
+        let Some(node) = seen.member.node.as_ref().filter(|_| why.is_roll()) else { return Pods::Movable };
         let check = self.input.checks.get(&seen.member.instance);
         let fresh = check.is_some_and(|check| check.time.plus(CHECK_LIFE) > self.input.now);
         if !fresh && to_check.len() < CHECKS_IN_A_PASS {

@@ -101,7 +101,7 @@ impl Pass<'_> {
             DisruptionReason::Underutilized => {
                 self.spec.scale_down.as_ref().is_some_and(|terms| terms.when == When::Underutilized)
             }
-            why if why.is_budgeted() => self.spec.replacement.is_some(),
+            why if why.is_roll() => self.spec.replacement.is_some(),
             _ => self.spec.rebalance.is_some() || self.spec.maintenance.is_some(),
         }
     }

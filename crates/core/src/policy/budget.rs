@@ -19,7 +19,7 @@ pub struct Budget {
     nodes: Amount,
     /// The reasons that it limits; all if there are none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(extend("items" = {"type": "string", "enum": ["Drifted", "Expired", "Requested", "Empty", "Underutilized"]}))]
+    #[schemars(extend("items" = {"type": "string", "enum": budgeted_reasons()}))]
     reasons: Vec<DisruptionReason>,
     /// When it starts to apply: five cron fields, or @hourly, @daily, @weekly, @monthly or @yearly. Always if not set.
     schedule: Option<String>,
@@ -27,6 +27,10 @@ pub struct Budget {
     duration: Option<Span>,
     /// The schedule's IANA time zone; UTC if not set.
     time_zone: Option<String>,
+}
+
+fn budgeted_reasons() -> Vec<DisruptionReason> {
+    DisruptionReason::all().filter(|reason| reason.is_roll() || reason.is_removal()).collect()
 }
 
 impl Budget {

@@ -287,13 +287,13 @@ impl Announcer {
 
     fn event(&self, case: &Case, warning: bool, reason: &'static str, message: String) {
         if let Some(node) = &self.node {
-            let annotations = || nth::annotations(&self.instance, node, case.facts());
+            let annotations = || nth::annotations(&self.instance, node, case.info());
             self.audience.events.about_node(&node.name, warning, reason, message, annotations);
         }
     }
 
     fn notification(&self, event: &InstanceEvent, case: &Case) -> vacate_webhook::Notification {
-        let notification = nth::notification(event, &self.instance, self.node.as_deref(), case.facts());
+        let notification = nth::notification(event, &self.instance, self.node.as_deref(), case.info());
         vacate_webhook::Notification { pods: self.pods.clone(), region: self.audience.region.clone(), ..notification }
     }
 }

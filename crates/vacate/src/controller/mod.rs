@@ -164,7 +164,10 @@ async fn lead(context: &Arc<Context>, until: impl Future<Output = ()>) {
 }
 
 /// Does a job now and then at every `interval`, if there is one. A job that fails is tried again sooner.
-async fn every<F: Future<Output = vacate_core::CallResult<()>>>(interval: Option<Duration>, mut job: impl FnMut() -> F) {
+async fn every<F: Future<Output = vacate_core::CallResult<()>>>(
+    interval: Option<Duration>,
+    mut job: impl FnMut() -> F,
+) {
     const RETRY: Duration = Duration::from_secs(4);
     let Some(interval) = interval else { return pending().await };
     let mut ticks = tokio::time::interval(interval);

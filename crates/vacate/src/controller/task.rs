@@ -92,7 +92,7 @@ impl Task {
             // One decision for all that has piled up.
             while self.observe(None).now_or_never().is_some() {}
 
-            if let Some(handling) = self.cases.handling(&self.instance, self.case.facts()) {
+            if let Some(handling) = self.cases.handling(&self.instance, self.case.info()) {
                 self.case.observe(Input::Handling(handling), Timestamp::now());
             }
             let decision = self.case.decide(Timestamp::now());

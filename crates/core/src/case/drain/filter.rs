@@ -2,10 +2,12 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use jiff::Timestamp;
+
 use super::DrainOptions;
 use crate::{
     CallResult, Pod,
-    case::{DrainRequest, Effect, effects::Effects},
+    case::{DrainRequest, Effect, protocol::Effects},
 };
 
 /// The highest priority that a user's class can have.
@@ -36,6 +38,18 @@ pub(super) enum Tier {
     CriticalDaemonSet,
 }
 
+/// A drain's pods, by their treatment.
+#[derive(Default)]
+pub(super) struct SortedPods<'a> {
+    pub tiers: BTreeMap<Tier, Vec<&'a Arc<Pod>>>,
+    pub staying: Vec<&'a Arc<Pod>>,
+    pub finished: Vec<&'a Arc<Pod>>,
+    pub undecided: Vec<Arc<Pod>>,
+    /// Each with why.
+    pub refused: Vec<String>,
+    pub own: Option<&'a Arc<Pod>>,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Filter {
     /// By the `DaemonSet`'s UID: whether it exists, once that is known.
@@ -48,6 +62,21 @@ impl Filter {
         self.daemon_sets.extend(pod.daemon_set().map(|owner| (owner.uid.clone(), Some(*exists != Ok(false)))));
     }
 
+    pub fn sort<'a>(&mut self, pods: &'a [Arc<Pod>], options: &DrainOptions<'_>, out: &mut Effects) -> SortedPods<'a> {
+        let mut sorted = SortedPods::default();
+        for pod in pods {
+            match self.treat(pod, options, out) {
+                Treatment::Go(tier) => sorted.tiers.entry(tier).or_default().push(pod),
+                Treatment::Stay => sorted.staying.push(pod),
+                Treatment::Finished => sorted.finished.push(pod),
+                Treatment::Last => sorted.own = Some(pod),
+                Treatment::Undecided => sorted.undecided.push(Arc::clone(pod)),
+                Treatment::Refuse(why) => sorted.refused.push(format!("pod {pod}: {why}")),
+            }
+        }
+        sorted
+    }
+
     pub fn treat(&mut self, pod: &Arc<Pod>, options: &DrainOptions<'_>, out: &mut Effects) -> Treatment {
         if let Some(owner) = pod.daemon_set().filter(|owner| !self.daemon_sets.contains_key(&owner.uid)) {
             // Only Kubernetes' own kind can be looked up with the permissions that vacate has.
@@ -57,15 +86,15 @@ impl Filter {
                 out.emit(Effect::Drain(DrainRequest::FindDaemonSet(Arc::clone(pod)), options.priority));
             }
         }
-        self.treatment(pod, options)
+        self.treatment(pod, options, out.now)
     }
 
-    pub fn would_evict(&self, pod: &Pod, options: &DrainOptions<'_>) -> bool {
-        matches!(self.treatment(pod, options), Treatment::Go(_) | Treatment::Finished | Treatment::Last)
+    pub fn would_evict(&self, pod: &Pod, options: &DrainOptions<'_>, now: Timestamp) -> bool {
+        matches!(self.treatment(pod, options, now), Treatment::Go(_) | Treatment::Finished | Treatment::Last)
     }
 
-    fn treatment(&self, pod: &Pod, options: &DrainOptions<'_>) -> Treatment {
-        let config = options.config;
+    fn treatment(&self, pod: &Pod, options: &DrainOptions<'_>, now: Timestamp) -> Treatment {
+        let config = options.config();
         match pod.daemon_set().map(|owner| self.daemon_sets.get(&owner.uid).copied().flatten()) {
             _ if pod.is_inert() => Treatment::Stay,
             _ if pod.finished => Treatment::Finished,
@@ -73,7 +102,7 @@ impl Filter {
             Some(None) => Treatment::Undecided,
             Some(Some(true)) if options.stops_daemon_sets() => match pod.critical {
                 // Those that replace the stopped ones have nothing to flush.
-                _ if pod.created > options.marked => Treatment::Stay,
+                _ if options.is_latecomer(pod, now) => Treatment::Stay,
                 true => Treatment::Go(Tier::CriticalDaemonSet),
                 false => Treatment::Go(Tier::DaemonSet),
             },

@@ -5,12 +5,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::{
-    Config, Pod, Reason, TimeExt,
-    case::{
-        Lane, Priority,
-        effects::Effects,
-        nodes::{Entry, Nodes},
-    },
+    Config, Pod, Reason, Stage, TimeExt,
+    case::{Lane, Priority, nodes::KnownNode, protocol::Effects, state::NodeState},
 };
 
 /// What is left over before a deadline, for calls to be made and signals delivered.
@@ -18,19 +14,11 @@ pub(in crate::case) const MARGIN: Duration = Duration::from_secs(5);
 /// A pod that has not stopped this long after it should have is stuck.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
 
-#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub(in crate::case) struct DrainOptions<'a> {
-    pub config: &'a Config,
-    pub nodes: &'a Nodes,
+    pub state: &'a NodeState,
     pub priority: Priority,
-    /// When the node was first to be kept empty.
-    pub marked: Timestamp,
-    /// When the oldest open reason was opened. Limits count from here, so a restart does not renew them.
-    pub began: Timestamp,
     /// How long the drain waited for the worker that it holds.
     pub queued: Duration,
-    /// When the pods were first seen gone.
-    pub emptied: Option<Timestamp>,
     /// The earliest deadline of any kind.
     pub deadline: Option<Deadline>,
     /// The earliest deadline that nothing can put off.
@@ -45,12 +33,6 @@ pub(in crate::case) struct DrainOptions<'a> {
     pub doomed: bool,
     /// The instance is kept until the drain is finished, by a terminate hook or by vacate itself.
     pub hook_owed: bool,
-    /// EC2 says that the instance is off.
-    pub off: bool,
-    /// A pod that was to go had a volume.
-    pub had_volumes: bool,
-    /// The Node's record says that pods may be detached, so a new process would look for them.
-    pub may_detach: bool,
     /// It is time for the controller's own pod to go.
     pub leave_now: bool,
 }
@@ -82,13 +64,40 @@ impl Deadline {
 }
 
 impl DrainOptions<'_> {
+    pub(super) fn config(&self) -> &Config {
+        self.state.config()
+    }
+
+    /// When the oldest open reason was opened. Limits count from here, so a restart does not renew them.
+    pub(super) fn began(&self) -> Timestamp {
+        self.priority.since
+    }
+
+    /// Whether a pod was created after the node was first to be kept empty.
+    pub(super) fn is_latecomer(&self, pod: &Pod, now: Timestamp) -> bool {
+        pod.created > self.state.record().marked.unwrap_or(now)
+    }
+
+    pub(super) fn is_off(&self) -> bool {
+        self.state.instance().is_off()
+    }
+
+    /// Whether a new process would look for detached pods, since the Nodes' records say that there may be some.
+    pub(super) fn may_detach(&self) -> bool {
+        // A pod of a node that is doomed is never given back, so no record is needed to find it.
+        let doomed = self.state.record().at(Stage::Open).any(Reason::dooms_node);
+        self.state.nodes().registered().all(|known| {
+            known.node.stored.record().is_some_and(|it| it.detached_pods) || (doomed && known.writes.error().is_some())
+        })
+    }
+
     pub(super) fn grace(&self, pod: &Pod) -> Duration {
-        self.config.pod_grace.unwrap_or(pod.grace)
+        self.config().pod_grace.unwrap_or(pod.grace)
     }
 
     /// Whether the pod's kubelet has stopped reporting.
     pub(super) fn is_unreachable(&self, pod: &Pod) -> bool {
-        self.nodes.named(&pod.node).is_some_and(Entry::is_unreachable)
+        self.state.nodes().named(&pod.node).is_some_and(KnownNode::is_unreachable)
     }
 
     /// When the wait ends for a pod whose grace period lasts until `deletion`.
@@ -109,7 +118,7 @@ impl DrainOptions<'_> {
 
     /// A node that may stay keeps its agents.
     pub(super) fn stops_daemon_sets(&self) -> bool {
-        self.config.stop_daemon_sets && self.doomed
+        self.config().stop_daemon_sets && self.doomed
     }
 
     /// Whether the pod must be told to stop now, if it is to have its grace period before `deadline`.
@@ -119,6 +128,6 @@ impl DrainOptions<'_> {
 
     /// Whether the pod's eviction can wait for nothing any more.
     pub(super) fn is_last_call(&self, pod: &Pod, out: &mut Effects) -> bool {
-        self.off || self.is_due_by(self.deadline, pod, out) || self.is_due_by(self.loss, pod, out)
+        self.is_off() || self.is_due_by(self.deadline, pod, out) || self.is_due_by(self.loss, pod, out)
     }
 }

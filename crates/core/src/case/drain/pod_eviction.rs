@@ -8,10 +8,8 @@ use jiff::Timestamp;
 use super::{DrainOptions, DrainStatus, surge::Surge};
 use crate::{
     Pod, TimeExt,
-    case::{
-        DrainRequest, Effect, Eviction, Lane, Priority,
-        effects::{Effects, Retry},
-    },
+    case::{DrainRequest, Effect, Eviction, Lane, Priority, protocol::Effects},
+    effects::Retry,
     excerpt,
 };
 
@@ -118,7 +116,7 @@ impl PodEviction {
             };
             let in_doubt = self.unwatched || self.granted.is_some();
             let request = if in_doubt { DrainRequest::ReadAndEvict } else { DrainRequest::Evict };
-            let request = request(Arc::clone(pod), options.config.pod_grace);
+            let request = request(Arc::clone(pod), options.config().pod_grace);
             out.emit(Effect::Drain(request, Priority { lane, ..options.priority }));
         }
         let first_asked = *self.first_asked.get_or_insert(out.now);
@@ -145,7 +143,7 @@ fn is_protected(pod: &Pod, options: &DrainOptions<'_>, status: &mut DrainStatus,
     let Some((protection, limit)) = pod.protection.as_ref().zip(options.protection_limit).filter(|_| can_wait) else {
         return false;
     };
-    let until = protection.until.min(options.began.plus(limit));
+    let until = protection.until.min(options.began().plus(limit));
     let end = Some(until).filter(|until| *until < Timestamp::MAX);
     let protected = end.is_none_or(|end| !out.due(end));
     if protected {

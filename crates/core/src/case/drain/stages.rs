@@ -1,151 +1,145 @@
-//! The order in which a drain takes its pods.
+//! The stages of a drain, in order.
+//!
+//! Every stage runs on every decision, and none returns early, because a pod near its deadline goes out of turn. A
+//! stage tells whether it is due from the status that the earlier ones have left.
 
-use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use super::{
-    Drain, DrainOptions, DrainStatus,
-    filter::{Tier, Treatment},
-    pod_eviction::{MAX_ROUNDS, PodEviction},
+    DrainOptions, DrainStatus,
+    evictions::Evictions,
+    filter::{SortedPods, Tier},
+    post_drain::PostDrainWaits,
+    view::Views,
 };
 use crate::{
     Pod, TimeExt,
-    case::{DrainRequest, Effect, Lane, Priority, Report, effects::Effects},
+    case::{Lane, protocol::Effects},
 };
 
 /// How long later tiers wait for ordinary pods, if no drain is ever overdue.
 const ORDER_LIMIT: Duration = Duration::from_secs(120);
 
-impl Drain {
-    pub(super) fn run_stages(
+enum DrainStage {
+    Evict(Tier),
+    /// Only now, since no tier should wait for pods that will never go.
+    ReportRefused,
+    EvictFinished,
+    AwaitVolumesAndTargets,
+    /// Volumes need their driver to detach, and connections their proxy to drain, so these come after.
+    EvictDaemonSets,
+    EvictSelf,
+}
+
+const STAGES: [DrainStage; 8] = [
+    DrainStage::Evict(Tier::Ordinary),
+    DrainStage::Evict(Tier::HighestPriority),
+    DrainStage::Evict(Tier::Critical),
+    DrainStage::ReportRefused,
+    DrainStage::EvictFinished,
+    DrainStage::AwaitVolumesAndTargets,
+    DrainStage::EvictDaemonSets,
+    DrainStage::EvictSelf,
+];
+
+/// What the stages remember between decisions. A new process needs none of it.
+#[derive(Debug)]
+pub(super) struct Stages {
+    pub evictions: Evictions,
+    pub waits: PostDrainWaits,
+    /// The controller's own pod is on the node and has yet to be evicted.
+    pub hosts_controller: bool,
+}
+
+impl Stages {
+    pub fn new(evictions: Evictions) -> Self {
+        Self { evictions, waits: PostDrainWaits::default(), hosts_controller: false }
+    }
+
+    pub fn run(
         &mut self,
-        pods: &[Arc<Pod>],
+        pods: &SortedPods<'_>,
+        views: &Views,
+        options: &DrainOptions<'_>,
+        out: &mut Effects,
+    ) -> DrainStatus {
+        let mut status = DrainStatus::new(options.is_off());
+        status.leaving.clone_from(&pods.undecided);
+        for stage in STAGES {
+            let is_empty = status.has_no_pods_to_wait_for() && views.are_fresh();
+            match stage {
+                DrainStage::Evict(tier) => self.evict(tier, pods, views, options, &mut status, out),
+                DrainStage::ReportRefused => pods.refused.iter().for_each(|why| status.block(why.clone(), true)),
+                DrainStage::EvictFinished => self.evictions.evict_finished(&pods.finished, options, out),
+                DrainStage::AwaitVolumesAndTargets if is_empty => {
+                    self.waits.advance(&self.staying(pods), options, &mut status, out);
+                }
+                DrainStage::AwaitVolumesAndTargets => {}
+                DrainStage::EvictDaemonSets => {
+                    let is_due = is_empty && status.afterwards.is_empty();
+                    status.afterwards.extend(self.evict_daemon_sets(is_due, pods, views, options, out).map(Some));
+                }
+                DrainStage::EvictSelf => self.evict_self(pods.own, options, out),
+            }
+        }
+        status
+    }
+
+    fn evict(
+        &mut self,
+        tier: Tier,
+        pods: &SortedPods<'_>,
+        views: &Views,
         options: &DrainOptions<'_>,
         status: &mut DrainStatus,
         out: &mut Effects,
     ) {
-        let (mut tiers, mut staying, mut own) = (BTreeMap::<Tier, Vec<_>>::new(), Vec::new(), None);
-        let (mut refused, mut finished) = (Vec::new(), Vec::new());
-        for pod in pods {
-            match self.filter.treat(pod, options, out) {
-                Treatment::Go(tier) => tiers.entry(tier).or_default().push(pod),
-                Treatment::Stay => staying.push(pod),
-                Treatment::Finished => finished.push(pod),
-                Treatment::Last => own = Some(pod),
-                Treatment::Undecided => status.leaving.push(Arc::clone(pod)),
-                Treatment::Refuse(why) => refused.push(format!("pod {pod}: {why}")),
-            }
+        let Some(pods) = pods.tiers.get(&tier) else { return };
+        let order_ends =
+            options.began().plus(options.queued).plus(options.config().overdue_after.unwrap_or(ORDER_LIMIT));
+        // Without its volumes a pod cannot stop cleanly, however long that takes.
+        let has_limit = tier != Tier::HighestPriority || options.may_go_any_time();
+        let is_due = status.has_no_pods_to_wait_for() || (has_limit && out.due(order_ends));
+        self.evictions.advance(pods, is_due, views, options, status, out);
+        for pod in pods.iter().filter(|pod| !self.evictions.is_given_up(pod)) {
+            status.found.pod |= !status.has_no_pods_to_wait_for();
+            status.found.volume |= !pod.claims.is_empty();
         }
-        let daemons = tiers.split_off(&Tier::DaemonSet);
-        let order_ends = options.began.plus(options.queued).plus(options.config.overdue_after.unwrap_or(ORDER_LIMIT));
-        for (tier, pods) in &tiers {
-            // Without its volumes a pod cannot stop cleanly, however long that takes.
-            let has_limit = *tier != Tier::HighestPriority || options.may_go_any_time();
-            let is_due = status.has_no_pods_to_wait_for() || (has_limit && out.due(order_ends));
-            self.send_off(pods, is_due, options, status, out);
-        }
-        let awaited = || tiers.values().flatten().filter(|pod| !self.given_up.contains(&pod.uid));
-        status.uses_volumes = awaited().any(|pod| !pod.claims.is_empty());
-        status.has_pods = awaited().next().is_some() && !status.has_no_pods_to_wait_for();
-        // Only now, since no tier should wait for pods that will never go.
-        for why in refused {
-            status.block(why, true);
-        }
-        if !self.evictions.values().any(PodEviction::awaits_first_answer) {
-            self.evict_finished(&finished, options, out);
-        }
-
-        // Volumes need their driver to detach, and connections their proxy to drain, so DaemonSets come after.
-        if status.has_no_pods_to_wait_for() && self.is_fresh() {
-            staying.extend(daemons.values().flatten().copied().chain(own));
-            // A stuck pod's volumes are stuck with it.
-            staying.extend(pods.iter().filter(|pod| self.given_up.contains(&pod.uid)));
-            self.holds.advance(&staying, options, status, out);
-        }
-        // The controller's pod may owe its name look-ups and credentials to them.
-        let mut stopping = DrainStatus::new(options.off);
-        for pods in daemons.values().filter(|_| own.is_none()) {
-            let is_due = status.has_no_pods_to_wait_for() && self.is_fresh() && !status.is_held();
-            self.send_off(pods, is_due && stopping.has_no_pods_to_wait_for(), options, &mut stopping, out);
-        }
-        status.afterwards.extend(stopping.remainder().filter(|_| !stopping.has_no_pods_to_wait_for()));
-        self.send_off_controller(own, options, out);
     }
 
-    /// Moves on the pods of one stage. Before it is `is_due`, only those that cannot wait any longer.
-    fn send_off(
+    /// The pods whose volumes are not waited for. A stuck pod's volumes are stuck with it.
+    fn staying<'a>(&self, pods: &SortedPods<'a>) -> Vec<&'a Arc<Pod>> {
+        let stays = |tier: Tier, pod: &Pod| tier >= Tier::DaemonSet || self.evictions.is_given_up(pod);
+        let left = pods.tiers.iter().flat_map(|(tier, pods)| pods.iter().filter(move |pod| stays(*tier, pod)));
+        pods.staying.iter().chain(left).copied().chain(pods.own).collect()
+    }
+
+    /// Returns those that are still waited for.
+    fn evict_daemon_sets(
         &mut self,
-        pods: &[&Arc<Pod>],
         is_due: bool,
+        pods: &SortedPods<'_>,
+        views: &Views,
         options: &DrainOptions<'_>,
-        status: &mut DrainStatus,
         out: &mut Effects,
-    ) {
-        for pod in pods {
-            match pod.deletion {
-                Some(_) if options.off => {}
-                Some(deletion) if out.due(options.stuck_at(pod, deletion)) => {
-                    if self.given_up.insert(pod.uid.clone()) {
-                        out.report(Report::StoppedWaiting(format!("pod {pod}, which is stuck in Terminating")));
-                    }
-                }
-                None if is_due || self.evictions.contains_key(&pod.uid) || options.is_last_call(pod, out) => {
-                    self.send_off_pod(pod, options, status, out);
-                }
-                _ => {
-                    // Its kubelet may be back.
-                    self.given_up.remove(&pod.uid);
-                    status.leaving.push(Arc::clone(pod));
-                }
-            }
+    ) -> Option<String> {
+        let mut status = DrainStatus::new(options.is_off());
+        // The controller's pod may owe its name look-ups and credentials to them.
+        for (_, daemons) in pods.tiers.range(Tier::DaemonSet..).filter(|_| pods.own.is_none()) {
+            let is_due = is_due && status.has_no_pods_to_wait_for();
+            self.evictions.advance(daemons, is_due, views, options, &mut status, out);
         }
+        status.remainder().filter(|_| !status.has_no_pods_to_wait_for())
     }
 
-    fn send_off_pod(
-        &mut self,
-        pod: &Arc<Pod>,
-        options: &DrainOptions<'_>,
-        status: &mut DrainStatus,
-        out: &mut Effects,
-    ) {
-        let last_round = self.last_round(pod);
-        let pod_eviction = self.evictions.entry(pod.uid.clone()).or_insert_with(|| PodEviction::after(last_round));
-        pod_eviction.unwatched = self.views.iter().any(|view| view.unwatched && view.contains(&pod.uid));
-        if pod_eviction.round <= MAX_ROUNDS {
-            pod_eviction.advance(pod, options, status, out);
-        } else if self.scope.cordoned {
-            if self.given_up.insert(pod.uid.clone()) {
-                out.report(Report::Abandoned(Arc::clone(pod)));
-            }
-        } else if pod_eviction.round == MAX_ROUNDS + 1 && options.is_last_call(pod, out) {
-            pod_eviction.advance(pod, options, status, out);
-        } else {
-            // It would go if the cordon worked, so the hook waits for that.
-            status.block(format!("pod {pod}: its replacements land on this node, which cannot be cordoned"), true);
-        }
-    }
-
-    /// Asks once, and waits for nothing.
-    fn evict_finished(&mut self, pods: &[&Arc<Pod>], options: &DrainOptions<'_>, out: &mut Effects) {
-        for pod in pods {
-            self.finished.entry(pod.uid.clone()).or_insert_with(|| {
-                let request = DrainRequest::Evict(Arc::clone(pod), options.config.pod_grace);
-                out.emit(Effect::Drain(request, Priority { lane: Lane::Background, ..options.priority }));
-                false
-            });
-        }
-    }
-
-    fn send_off_controller(&mut self, own: Option<&Arc<Pod>>, options: &DrainOptions<'_>, out: &mut Effects) {
+    fn evict_self(&mut self, own: Option<&Arc<Pod>>, options: &DrainOptions<'_>, out: &mut Effects) {
         // A controller pod that is younger than the mark tolerates it, and so would its successor.
-        let own = own.filter(|pod| pod.deletion.is_none() && pod.created <= options.marked);
-        if own.is_some() != mem::replace(&mut self.hosts_controller, own.is_some()) {
-            out.again();
-        }
+        let own = own.filter(|pod| pod.deletion.is_none() && !options.is_latecomer(pod, out.now));
+        self.hosts_controller = own.is_some();
         if let Some(pod) = own.filter(|_| options.leave_now)
-            && (self.evictions.contains_key(&pod.uid) || !self.evictions.values().any(PodEviction::awaits_first_answer))
+            && (self.evictions.has_begun(pod) || !self.evictions.any_await_first_answer())
         {
-            let foremost = DrainOptions { priority: Lane::Mark.into(), ..*options };
-            self.evictions.entry(pod.uid.clone()).or_default().evict(pod, &foremost, out);
+            self.evictions.of(pod).evict(pod, &DrainOptions { priority: Lane::Mark.into(), ..*options }, out);
         }
     }
 }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use crate::{Pod, model::text::summary};
 
 #[derive(Debug, Default)]
-#[expect(clippy::struct_excessive_bools, reason = "independent findings")]
 pub(in crate::case) struct DrainStatus {
     /// The view is no older than the cordon.
     pub(super) proven: bool,
@@ -15,16 +14,20 @@ pub(in crate::case) struct DrainStatus {
     blocked: Vec<String>,
     /// There is no point in waiting for those, since their instance is off.
     given_up: bool,
-    /// What a hook waits for once the pods are gone.
-    pub(super) afterwards: Vec<String>,
-    /// Whether there is more of that is not known yet.
-    pub(super) looking: bool,
+    /// What a hook waits for once the pods are gone; none for a first look that may find nothing.
+    pub(super) afterwards: Vec<Option<String>>,
+    pub found: Found,
+}
+
+/// What the record notes of a drain's pods.
+#[derive(Debug, Default)]
+pub(in crate::case) struct Found {
     /// Pods are known to be left, and not just in doubt.
-    pub(super) has_pods: bool,
+    pub(super) pod: bool,
     /// A pod that is to go has a volume that may need detaching.
-    pub uses_volumes: bool,
+    pub volume: bool,
     /// A pod is to be detached from its `ReplicaSet`.
-    pub wants_to_detach: bool,
+    pub pod_to_detach: bool,
 }
 
 impl DrainStatus {
@@ -52,21 +55,18 @@ impl DrainStatus {
 
     /// Whether the instance can go.
     pub fn is_finished(&self) -> bool {
-        self.is_drained() && !self.is_held()
+        self.is_drained() && self.afterwards.is_empty()
     }
 
     /// Whether there is something to wait for, other than a drain's first looks.
     pub fn has_found_work(&self) -> bool {
-        self.has_pods || !self.afterwards.is_empty()
-    }
-
-    pub(super) fn is_held(&self) -> bool {
-        self.looking || !self.afterwards.is_empty()
+        self.found.pod || self.afterwards.iter().any(Option::is_some)
     }
 
     /// What holds the drain up. Pods that are merely stopping do not.
     pub fn obstacle(&self) -> Option<String> {
-        let obstacles = if self.is_drained() { &self.afterwards } else { &self.blocked };
+        let afterwards = self.afterwards.iter().flatten().cloned().collect();
+        let obstacles = if self.is_drained() { &afterwards } else { &self.blocked };
         (!obstacles.is_empty()).then(|| summary(obstacles))
     }
 

@@ -10,10 +10,8 @@ use jiff::Timestamp;
 use super::{DrainOptions, DrainStatus};
 use crate::{
     Pod, TimeExt,
-    case::{
-        DrainRequest, Effect, Lane, Priority, Report, SurgeAnswer, SurgeRequest, SurgeVerdict,
-        effects::{Effects, Retry},
-    },
+    case::{DrainRequest, Effect, Lane, Priority, Report, SurgeAnswer, SurgeRequest, SurgeVerdict, protocol::Effects},
+    effects::Retry,
 };
 
 const POLL: Duration = Duration::from_millis(500);
@@ -27,7 +25,7 @@ const BLIND_LIMIT: Duration = Duration::from_secs(120);
 #[derive(Debug, Default)]
 pub(super) struct Surge {
     step: Step,
-    attempt: Retry,
+    retry: Retry,
     polls: u32,
     reattach: Retry,
     reattach_answered: bool,
@@ -56,7 +54,7 @@ impl Surge {
         status: &mut DrainStatus,
         out: &mut Effects,
     ) -> bool {
-        let Some(limit) = options.config.surge_timeout.filter(|_| !self.is_over()) else { return false };
+        let Some(limit) = options.config().surge_timeout.filter(|_| !self.is_over()) else { return false };
         // One that is not serving has nothing to hand over.
         if pod.detached.is_none() && self.step != Step::Detached && !(pod.ready && pod.replica_set().is_some()) {
             return false;
@@ -64,7 +62,7 @@ impl Surge {
         let began = *self.began.get_or_insert(out.now);
         let limit = if options.may_go_any_time() { limit.min(BLIND_LIMIT) } else { limit };
         let unknown = self.step == Step::Unasked && pod.detached.is_none();
-        let limit = if unknown && self.attempt.failures() > 0 { limit.min(INSPECTION_LIMIT) } else { limit };
+        let limit = if unknown && self.retry.failures() > 0 { limit.min(INSPECTION_LIMIT) } else { limit };
         if out.due(pod.detached.as_ref().map_or(began, |detached| detached.since.min(began)).plus(limit)) {
             self.give_up(pod, &format!("no replacement was Ready within {}s", limit.as_secs()), out);
             return false;
@@ -72,10 +70,10 @@ impl Surge {
         let request = match self.step {
             _ if pod.detached.is_some() => Some(SurgeRequest::CheckReplacement),
             Step::Unasked => Some(SurgeRequest::Inspect),
-            Step::Wanted if options.may_detach => Some(SurgeRequest::Detach),
+            Step::Wanted if options.may_detach() => Some(SurgeRequest::Detach),
             _ => None,
         };
-        if let Some(request) = request.filter(|_| self.attempt.start(out)) {
+        if let Some(request) = request.filter(|_| self.retry.start(out)) {
             let polling = request == SurgeRequest::CheckReplacement;
             let lane = if polling { options.priority.lane.max(Lane::Retry) } else { options.priority.lane };
             out.emit(Effect::Drain(
@@ -86,7 +84,7 @@ impl Surge {
         if unknown {
             status.leaving.push(Arc::clone(pod));
         } else {
-            status.wants_to_detach = true;
+            status.found.pod_to_detach = true;
             status.block(format!("pod {pod}: its replacement is not Ready yet"), true);
         }
         true
@@ -95,7 +93,7 @@ impl Surge {
     /// Waits no longer, and says so if the pod is known to have asked for a replacement.
     pub fn give_up(&mut self, pod: &Arc<Pod>, why: &str, out: &mut Effects) {
         if !self.is_over() && (mem::replace(&mut self.step, Step::GivenUp) != Step::Unasked || pod.detached.is_some()) {
-            out.report(Report::SurgeSkipped(Arc::clone(pod), why.to_owned()));
+            out.emit(Report::SurgeSkipped(Arc::clone(pod), why.to_owned()));
         }
     }
 
@@ -119,17 +117,17 @@ impl Surge {
         }
     }
 
-    pub fn answered(&mut self, pod: Arc<Pod>, answer: SurgeAnswer) -> Option<Report> {
+    pub fn answered(&mut self, pod: &Arc<Pod>, answer: &SurgeAnswer) -> Option<Report> {
         let (step, report) = match answer {
             SurgeAnswer::Inspected(Ok(SurgeVerdict::Wanted)) => (Step::Wanted, None),
             SurgeAnswer::Inspected(Ok(SurgeVerdict::Impossible(why))) => {
-                (Step::Over, Some(Report::SurgeSkipped(pod, why)))
+                (Step::Over, Some(Report::SurgeSkipped(Arc::clone(pod), why.clone())))
             }
             SurgeAnswer::Inspected(Ok(SurgeVerdict::NotAsked)) | SurgeAnswer::Replaced(Ok(true)) => (Step::Over, None),
-            SurgeAnswer::Detached(Ok(())) => (Step::Detached, Some(Report::Detached(pod))),
+            SurgeAnswer::Detached(Ok(())) => (Step::Detached, Some(Report::Detached(Arc::clone(pod)))),
             SurgeAnswer::Replaced(Ok(false)) => {
                 self.polls = self.polls.saturating_add(1);
-                self.attempt.repeat_after(if self.polls < QUICK_POLLS { POLL } else { POLL * 4 });
+                self.retry.repeat_after(if self.polls < QUICK_POLLS { POLL } else { POLL * 4 });
                 return None;
             }
             SurgeAnswer::Reattached(answer) => {
@@ -144,13 +142,13 @@ impl Surge {
             | SurgeAnswer::Detached(Err(failure))
             | SurgeAnswer::Replaced(Err(failure)) => {
                 if !failure.is_refusal() {
-                    self.attempt.failed();
+                    self.retry.failed();
                     return None;
                 }
-                (Step::Over, Some(Report::SurgeSkipped(pod, failure.message)))
+                (Step::Over, Some(Report::SurgeSkipped(Arc::clone(pod), failure.message.clone())))
             }
         };
-        self.attempt.succeeded();
+        self.retry.succeeded();
         if !self.is_over() {
             self.step = step;
         }

@@ -9,19 +9,71 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
     Node, Pod,
-    case::{
-        DrainInput, DrainRequest, Effect, Priority,
-        effects::{Effects, Retry},
-    },
+    case::{DrainInput, DrainRequest, Effect, Priority, protocol::Effects},
+    effects::Retry,
 };
 
+/// One for each Node, newest first.
+#[derive(Debug)]
+pub(super) struct Views(Vec<View>);
+
+impl Views {
+    pub fn of(nodes: &[&Arc<Node>]) -> Self {
+        Self(nodes.iter().map(|node| View { node: Arc::clone(node), ..View::default() }).collect())
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.0.iter().map(|view| &view.node)
+    }
+
+    /// Takes in news of a node's watch or list, or of the fence, which is one for all. Without that, a list has to do.
+    pub fn observe(&mut self, at: usize, input: DrainInput) {
+        if let DrainInput::Fenced(Ok(version)) = input {
+            self.0.iter_mut().for_each(|view| view.fenced(version));
+        } else if let Some(view) = self.0.get_mut(at) {
+            view.observe(input);
+        }
+    }
+
+    /// Asks for fresh lists of the nodes whose views are not fresh.
+    pub fn prove(&mut self, priority: Priority, out: &mut Effects) {
+        for view in &mut self.0 {
+            if view.pods.is_some() && !view.is_fresh() && view.list.start(out) {
+                out.emit(Effect::Drain(DrainRequest::List(view.node.name.clone()), priority));
+            }
+        }
+    }
+
+    pub fn are_fresh(&self) -> bool {
+        self.0.iter().all(View::is_fresh)
+    }
+
+    /// The pods of all Nodes, once each has been listed.
+    pub fn pods(&self) -> Option<Vec<Arc<Pod>>> {
+        let listed: Vec<_> = self.0.iter().map(|view| view.pods.as_ref()).collect::<Option<_>>()?;
+        Some(listed.into_iter().flat_map(BTreeMap::values).cloned().collect())
+    }
+
+    pub fn contain(&self, uid: &str) -> bool {
+        self.0.iter().any(|view| view.contains(uid))
+    }
+
+    pub fn is_unwatched(&self, pod: &Pod) -> bool {
+        self.0.iter().any(|view| view.unwatched && view.contains(&pod.uid))
+    }
+
+    pub fn error(&self) -> Option<&str> {
+        self.0.iter().find_map(|view| view.error.as_deref())
+    }
+}
+
 #[derive(Debug, Default)]
-pub(super) struct View {
-    pub node: Arc<Node>,
+struct View {
+    node: Arc<Node>,
     /// Why the pods cannot be seen.
-    pub blind: Option<String>,
+    error: Option<String>,
     /// The watch is down, so a pod may be long gone.
-    pub unwatched: bool,
+    unwatched: bool,
     list: Retry,
     /// By UID; none until the watch has started.
     pods: Option<BTreeMap<String, Arc<Pod>>>,
@@ -31,54 +83,38 @@ pub(super) struct View {
 }
 
 impl View {
-    pub fn of(node: &Arc<Node>) -> Self {
-        Self { node: Arc::clone(node), ..Self::default() }
-    }
-
-    /// Takes in news of the watch or of a list.
-    pub fn observe(&mut self, input: DrainInput) {
+    fn observe(&mut self, input: DrainInput) {
         match input {
             DrainInput::Reset(pods) => {
-                (self.blind, self.unwatched) = (None, false);
+                (self.error, self.unwatched) = (None, false);
                 self.reset(pods);
             }
             DrainInput::Applied(pod) => self.changed(pod, true),
             DrainInput::Deleted(pod) => self.changed(pod, false),
             DrainInput::Unwatched => self.unwatched = true,
-            DrainInput::Interrupted(failure) => (self.blind, self.unwatched) = (Some(failure.message), true),
+            DrainInput::Interrupted(failure) => (self.error, self.unwatched) = (Some(failure.message), true),
             DrainInput::Listed(Ok((pods, version))) => {
                 self.list.succeeded();
-                self.blind = None;
+                self.error = None;
                 self.listed(pods, version);
             }
             DrainInput::Listed(Err(failure)) => {
                 self.list.failed();
-                self.blind = Some(failure.message);
+                self.error = Some(failure.message);
             }
             _ => {}
         }
     }
 
-    /// Asks for a list that is fresh, unless the view is.
-    pub fn prove(&mut self, priority: Priority, out: &mut Effects) {
-        if self.pods.is_some() && !self.is_fresh() && self.list.start(out) {
-            out.emit(Effect::Drain(DrainRequest::List(self.node.name.clone()), priority));
-        }
-    }
-
-    pub fn pods(&self) -> Option<impl Iterator<Item = &Arc<Pod>>> {
-        self.pods.as_ref().map(BTreeMap::values)
-    }
-
-    pub fn contains(&self, uid: &str) -> bool {
+    fn contains(&self, uid: &str) -> bool {
         self.pods.as_ref().is_some_and(|pods| pods.contains_key(uid))
     }
 
-    pub fn is_fresh(&self) -> bool {
+    fn is_fresh(&self) -> bool {
         self.pods.is_some() && self.fence.is_some_and(|fence| self.version >= fence)
     }
 
-    pub fn fenced(&mut self, version: u64) {
+    fn fenced(&mut self, version: u64) {
         self.fence = Some(self.fence.map_or(version, |fence| fence.min(version)));
     }
 

@@ -63,6 +63,16 @@ pub struct Record {
     unknown: Arc<Unknown>,
 }
 
+/// The fields of a [`Record`] that say how its drain goes, lent without its reasons.
+pub(crate) struct Progress<'a> {
+    pub emptied: &'a mut Option<Timestamp>,
+    pub finished: &'a mut Option<Timestamp>,
+    pub volumes: &'a mut bool,
+    pub detached_pods: &'a mut bool,
+    pub waiting_for: &'a mut Option<String>,
+    pub reported: &'a mut BTreeSet<Outcome>,
+}
+
 impl Serialize for Record {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut json = self.known_part().map_err(ser::Error::custom)?;
@@ -182,6 +192,11 @@ impl Record {
         self.reasons.iter().filter(move |reason| reason.stage == stage)
     }
 
+    /// The reasons that have not ended.
+    pub(crate) fn current(&self) -> impl Iterator<Item = &Reason> {
+        self.reasons.iter().filter(|reason| reason.stage != Stage::Ended)
+    }
+
     /// Whether any reason is at this stage.
     pub fn any_at(&self, stage: Stage) -> bool {
         self.at(stage).next().is_some()
@@ -283,6 +298,11 @@ impl Record {
                 (ours.stage, ours.since) = (Stage::Ended, theirs.since);
             }
         }
+    }
+
+    pub(crate) fn progress_mut(&mut self) -> Progress<'_> {
+        let Self { emptied, finished, volumes, detached_pods, waiting_for, reported, .. } = self;
+        Progress { emptied, finished, volumes, detached_pods, waiting_for, reported }
     }
 
     /// Forgets how the last drain went, so that the next starts afresh.

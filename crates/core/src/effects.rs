@@ -4,22 +4,21 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Decision, Effect, Report};
 use crate::TimeExt;
 
-/// One call of [`Case::decide`](super::Case::decide).
-pub(super) struct Effects {
+/// What one decision of a case or of the planner has come to so far.
+pub(crate) struct Effects<E> {
     pub now: Timestamp,
-    effects: Vec<Effect>,
+    effects: Vec<E>,
     wake: Option<Timestamp>,
 }
 
-impl Effects {
+impl<E> Effects<E> {
     pub fn new(now: Timestamp) -> Self {
         Self { now, effects: Vec::new(), wake: None }
     }
 
-    /// Whether `time` has come. If not, the case is woken when it does, so no timer can be forgotten.
+    /// Whether `time` has come. If not, the next decision is made when it does, so no timer can be forgotten.
     pub fn due(&mut self, time: Timestamp) -> bool {
         if time > self.now {
             self.wake = Some(self.wake.map_or(time, |wake| wake.min(time)));
@@ -27,27 +26,19 @@ impl Effects {
         time <= self.now
     }
 
-    /// Has the case decide again at once, because a step changed what an earlier one went by.
-    pub fn again(&mut self) {
-        self.wake = Some(self.now);
+    pub fn emit(&mut self, effect: impl Into<E>) {
+        self.effects.push(effect.into());
     }
 
-    pub fn emit(&mut self, effect: Effect) {
-        self.effects.push(effect);
-    }
-
-    pub fn report(&mut self, report: Report) {
-        self.emit(Effect::Report(report));
-    }
-
-    pub fn finish(self, closed: bool) -> Decision {
-        Decision { effects: self.effects, wake: self.wake, closed }
+    /// The effects in order, and when to decide again.
+    pub fn finish(self) -> (Vec<E>, Option<Timestamp>) {
+        (self.effects, self.wake)
     }
 }
 
 /// Keeps one call in flight at a time, and backs off after failures.
 #[derive(Debug, Default)]
-pub(super) struct Retry {
+pub(crate) struct Retry {
     in_flight: bool,
     failures: u32,
     started: Timestamp,
@@ -61,12 +52,12 @@ impl Retry {
     const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
     /// Whether to make the call now. If so, it counts as in flight.
-    pub fn start(&mut self, out: &mut Effects) -> bool {
+    pub fn start<E>(&mut self, out: &mut Effects<E>) -> bool {
         !self.in_flight && self.restart(out)
     }
 
     /// Like [`Self::start`], for a call that replaces any in flight.
-    pub fn restart(&mut self, out: &mut Effects) -> bool {
+    pub fn restart<E>(&mut self, out: &mut Effects<E>) -> bool {
         let start = out.due(self.started.plus(self.pause));
         if start {
             (self.in_flight, self.started) = (true, out.now);

@@ -7,20 +7,18 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{DrainOptions, DrainStatus, options::MARGIN};
+use super::{DrainOptions, DrainStatus, MARGIN};
 use crate::{
     CallResult, Pod, TimeExt,
-    case::{
-        DrainRequest, Effect, PostDrainWait, Report,
-        effects::{Effects, Retry},
-    },
+    case::{DrainRequest, Effect, PostDrainWait, Report, protocol::Effects},
+    effects::Retry,
 };
 
 /// A first look is routine, and holds nothing up unless it takes this long.
 const SLOW_LOOK: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Default)]
-pub(super) struct Holds {
+pub(super) struct PostDrainWaits {
     /// By the node's name.
     volumes: BTreeMap<String, Wait>,
     load_balancers: Wait,
@@ -28,7 +26,7 @@ pub(super) struct Holds {
 
 #[derive(Debug, Default)]
 struct Wait {
-    attempt: Retry,
+    retry: Retry,
     first_look: Option<Timestamp>,
     /// What the last look found.
     pending: Option<String>,
@@ -36,7 +34,7 @@ struct Wait {
     over: bool,
 }
 
-impl Holds {
+impl PostDrainWaits {
     pub fn advance(
         &mut self,
         staying: &[&Arc<Pod>],
@@ -44,35 +42,35 @@ impl Holds {
         status: &mut DrainStatus,
         out: &mut Effects,
     ) {
-        let holds_something = options.hook_owed || options.stops_daemon_sets();
-        if !holds_something || options.off {
+        let is_awaited = options.hook_owed || options.stops_daemon_sets();
+        if !is_awaited || options.is_off() {
             return;
         }
         // With no kubelet to unmount them, volumes come off soonest if the instance goes.
-        for entry in options.nodes.all().filter(|entry| !entry.is_unreachable()) {
-            let detaching = options.had_volumes || entry.node.has_volumes;
-            let Some(limit) = options.config.volume_timeout.filter(|_| detaching) else { continue };
-            let limit = options.emptied.unwrap_or(out.now).plus(limit);
+        for known in options.state.nodes().all().filter(|known| !known.is_unreachable()) {
+            let detaching = options.state.record().volumes || known.node.has_volumes;
+            let Some(limit) = options.config().volume_timeout.filter(|_| detaching) else { continue };
+            let limit = options.state.record().emptied.unwrap_or(out.now).plus(limit);
             let users = staying.iter().filter(|pod| !pod.claims.is_empty() && !pod.finished);
-            let request = || DrainRequest::Volumes(entry.node.name.clone(), users.copied().cloned().collect());
-            let wait = self.volumes.entry(entry.node.name.clone()).or_default();
+            let request = || DrainRequest::Volumes(known.node.name.clone(), users.copied().cloned().collect());
+            let wait = self.volumes.entry(known.node.name.clone()).or_default();
             wait.advance("the node's volumes", limit, request, options, status, out);
         }
-        if let Some(limit) = options.config.load_balancer_timeout {
-            let (limit, request) = (options.began.plus(limit), || DrainRequest::Targets(options.began));
+        if let Some(limit) = options.config().load_balancer_timeout {
+            let (limit, request) = (options.began().plus(limit), || DrainRequest::Targets(options.began()));
             self.load_balancers.advance("the load balancers", limit, request, options, status, out);
         }
     }
 
-    pub fn answered(&mut self, node: &str, hold: PostDrainWait, pending: CallResult<Option<String>>) {
-        let (wait, poll) = match hold {
+    pub fn answered(&mut self, node: &str, kind: PostDrainWait, pending: CallResult<Option<String>>) {
+        let (wait, poll) = match kind {
             PostDrainWait::Volumes => (self.volumes.entry(node.to_owned()).or_default(), Duration::from_secs(1)),
             PostDrainWait::LoadBalancers => (&mut self.load_balancers, Duration::from_secs(3)),
         };
-        wait.attempt.repeat_after(poll);
+        wait.retry.repeat_after(poll);
         match pending {
             Ok(None) => wait.over = true,
-            Ok(Some(name)) if hold == PostDrainWait::Volumes => wait.pending = Some(format!("volume {name} to detach")),
+            Ok(Some(name)) if kind == PostDrainWait::Volumes => wait.pending = Some(format!("volume {name} to detach")),
             Ok(Some(name)) => wait.pending = Some(format!("target group {name} to finish draining")),
             // A permission that is missing costs only its feature.
             Err(failure) if failure.is_refusal() => wait.over = true,
@@ -95,23 +93,23 @@ impl Wait {
             return;
         }
         let what = self.pending.clone().unwrap_or_else(|| format!("a look at {subject}"));
-        let to_complete = MARGIN + options.config.completion_delay;
+        let to_complete = MARGIN + options.config().completion_delay;
         if out.due(options.loss.map_or(limit, |loss| limit.min(loss.at.minus(to_complete)))) {
             self.over = true;
             // The limit may be long past when a hook comes for a drained node. Nothing was waited for then.
             if self.first_look.is_some() {
-                out.report(Report::StoppedWaiting(what));
+                out.emit(Report::StoppedWaiting(what));
             }
             return;
         }
-        if self.attempt.start(out) {
+        if self.retry.start(out) {
             out.emit(Effect::Drain(request(), options.priority));
         }
         let first_look = *self.first_look.get_or_insert(out.now);
         if self.pending.is_some() || self.failed || out.due(first_look.plus(SLOW_LOOK)) {
-            status.afterwards.push(what);
+            status.afterwards.push(Some(what));
         } else {
-            status.looking = true;
+            status.afterwards.push(None);
         }
     }
 }
