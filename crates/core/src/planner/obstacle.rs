@@ -5,6 +5,17 @@ use vacate_scheduling::{DisruptionBudget, Evictee};
 
 use crate::Pod;
 
+/// Whether a node's drain would get stuck.
+#[derive(Clone, Debug)]
+pub struct Check {
+    /// When that was found out.
+    pub time: Timestamp,
+    /// On what.
+    pub obstacle: Option<String>,
+    /// The obstacle is only that nothing could be found out.
+    pub failed: bool,
+}
+
 /// What would keep a pod from being evicted. One that `is_replaced_first` makes its own room in a budget.
 pub fn obstacle(pod: &Pod, budgets: &[DisruptionBudget], is_replaced_first: bool, now: Timestamp) -> Option<String> {
     if pod.finished || pod.deletion.is_some() {

@@ -10,17 +10,19 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::PlanInput;
-use crate::{Node, Readiness, TimeExt, policy::spec::UnhealthyCondition};
+use crate::{Node, Readiness, Reason, TimeExt, planner::PlanInput, policy::spec::UnhealthyCondition};
 
 /// Failures this close to each other have one cause.
 const TOGETHER: Duration = Duration::from_mins(5);
 /// A node that is back counts as failed this much longer, so that the last to come back are not taken for broken.
 const RECOVERY: Duration = Duration::from_mins(2);
 
-/// The zones in which most of several nodes have failed together with a group's, each with words that say so. A node
+/// Each with words that say so.
+pub type ImpairedZones<'a> = BTreeMap<&'a str, String>;
+
+/// The zones in which most of several nodes have failed together with a group's. A node
 /// fails by not being Ready, by losing its Node while it runs, or by matching one of the `rules`.
-pub(super) fn impaired<'a>(input: &PlanInput<'a>, rules: &[UnhealthyCondition]) -> BTreeMap<&'a str, String> {
+pub fn impaired<'a>(input: &PlanInput<'a>, rules: &[UnhealthyCondition]) -> ImpairedZones<'a> {
     let members = input.groups.iter().flat_map(|group| &group.members);
     let (mut failures, mut deleted) = (HashMap::<_, Vec<_>>::new(), Vec::new());
     for member in members.filter(|member| !member.zone.is_empty() && !member.lifecycle.is_leaving()) {
@@ -51,7 +53,7 @@ enum State {
 impl State {
     /// None for a Node that says nothing about its zone: it never came up, or its loss was announced.
     fn of(node: &Node, rules: &[UnhealthyCondition]) -> Option<Self> {
-        if node.reasons().any(|reason| reason.keeps_cordoned() && reason.event.cause.is_unavoidable()) {
+        if node.reasons().any(Reason::dooms_node) {
             return None;
         }
         let since = node.condition("Ready").and_then(|ready| ready.since).unwrap_or(node.created);

@@ -1,12 +1,12 @@
 //! What an instance of a group is, to a policy.
 
-use std::time::Duration;
+use std::{ops::Deref, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{PlanInput, report::Note};
 use crate::{
     Cause, DisruptionReason, Group, Lifecycle, Member, Node, NodeDetails, Phase, Reason, Retirement, Stage, TimeExt,
+    planner::{PlanInput, note::Note},
     policy::{
         Disruption, Policy, PolicySpec,
         spec::{Repair, Replacement},
@@ -17,8 +17,9 @@ const CONTROL_PLANE_LABELS: [&str; 2] = ["node-role.kubernetes.io/control-plane"
 const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 
 #[expect(clippy::struct_excessive_bools, reason = "independent facts")]
-pub(super) struct MemberView<'a> {
+pub struct MemberView<'a> {
     pub member: &'a Member,
+    pub group: &'a Group,
     pub node: Option<&'a Node>,
     /// The policy may retire it: it is managed, selected and no control-plane node.
     pub covered: bool,
@@ -50,8 +51,16 @@ pub(super) struct MemberView<'a> {
 }
 
 /// Standby has no health checks, so a dead instance would wait there for ever.
-pub(super) fn is_dead_in_standby(member: &Member) -> bool {
+fn is_dead_in_standby(member: &Member) -> bool {
     member.lifecycle == Lifecycle::Standby && member.facts.as_ref().is_some_and(|facts| facts.state.is_off())
+}
+
+impl Deref for MemberView<'_> {
+    type Target = Member;
+
+    fn deref(&self) -> &Member {
+        self.member
+    }
 }
 
 impl<'a> MemberView<'a> {
@@ -59,7 +68,7 @@ impl<'a> MemberView<'a> {
         input: &PlanInput<'_>,
         spec: &PolicySpec,
         terms: &Replacement,
-        group: &Group,
+        group: &'a Group,
         member: &'a Member,
         roll_started: Option<Timestamp>,
     ) -> Self {
@@ -91,6 +100,7 @@ impl<'a> MemberView<'a> {
         let ready = node.is_some_and(Node::is_ready) && startup_taint.is_none();
         Self {
             member,
+            group,
             node,
             covered: managed && selected,
             born: launched.max(node.map(|node| node.created)).filter(|_| group.warm_pool).unwrap_or(first),
@@ -128,18 +138,18 @@ impl<'a> MemberView<'a> {
 
     /// Whether it is a replacement that is not serving, whether yet or for good.
     pub fn is_idle_newcomer(&self) -> bool {
-        self.newcomer && !self.serving && !self.member.lifecycle.is_standby()
+        self.newcomer && !self.serving && !self.lifecycle.is_standby()
     }
 
     /// Whether it must not be terminated while its zone is impaired. Replacements from a bad image fail together
     /// too, and must go once the template is mended.
     pub fn waits_for_zone(&self) -> bool {
         let is_superseded = self.is_idle_newcomer() && !self.outdated.is_empty();
-        self.impaired && !self.doomed && !self.member.lifecycle.is_leaving() && !is_superseded
+        self.impaired && !self.doomed && !self.lifecycle.is_leaving() && !is_superseded
     }
 
     pub fn has_joined(&self) -> bool {
-        self.member.lifecycle == Lifecycle::InService && self.node.is_some()
+        self.lifecycle == Lifecycle::InService && self.node.is_some()
     }
 
     /// Whether it is not serving, and may yet: it is new, or has not been down for long.
@@ -154,57 +164,43 @@ impl<'a> MemberView<'a> {
 
     /// Its Node's name, or else its id.
     pub fn name(&self) -> &str {
-        self.node.map_or(self.member.instance.as_str(), |node| &node.name)
+        self.node.map_or(self.instance.as_str(), |node| &node.name)
     }
 
-    pub fn entry(&self, group: &Group, reason: DisruptionReason, launch_first: bool, now: Timestamp) -> Disruption {
-        let (instance, node) = (self.member.instance.clone(), self.node.map(|node| node.name.clone()));
-        Disruption {
-            instance,
-            node,
-            group: group.name.clone(),
-            reason,
-            launch_first,
-            phase: Phase::Admitted,
-            since: now,
-            admitted: now,
-        }
+    pub fn is_dead_in_standby(&self) -> bool {
+        is_dead_in_standby(self.member)
     }
 
-    /// Whether there are still grounds to retire it for this reason.
-    pub fn warrants(&self, why: DisruptionReason, now: Timestamp) -> bool {
-        match why {
-            DisruptionReason::Unhealthy | DisruptionReason::NeverJoined => {
-                self.unhealthy.is_some_and(|(_, due)| due <= now)
-            }
-            DisruptionReason::Drifted | DisruptionReason::Expired | DisruptionReason::Requested => {
-                !self.outdated.is_empty()
-            }
-            // It takes the policy's own word, since a record alone would skip the second look.
-            DisruptionReason::Empty | DisruptionReason::Underutilized => false,
-            DisruptionReason::Rebalance | DisruptionReason::Maintenance => self.at_risk.is_some(),
-        }
+    /// Its retirement, as admitted at that time.
+    pub fn disruption(&self, reason: DisruptionReason, launch_first: bool, admitted: Timestamp) -> Disruption {
+        let (instance, node, group) =
+            (self.instance.clone(), self.node.map(|it| it.name.clone()), self.group.name.clone());
+        Disruption { instance, node, group, reason, launch_first, phase: Phase::Admitted, since: admitted, admitted }
     }
 
-    pub fn outdated(&self, now: Timestamp, policy: &Policy, spec: &PolicySpec, group: &Group) -> Vec<DisruptionReason> {
+    /// The reasons for which a roll would replace it. A person's request comes first.
+    pub fn outdated(&self, now: Timestamp, policy: &Policy, spec: &PolicySpec) -> Vec<DisruptionReason> {
+        use DisruptionReason::{
+            Drifted, Empty, Expired, Maintenance, NeverJoined, Rebalance, Requested, Underutilized, Unhealthy,
+        };
         let Some(terms) = &spec.replacement else { return Vec::new() };
-        // A time still to come would have every replacement replaced until then.
-        let requested = policy.replace_before.is_some_and(|before| self.born < before && before <= now);
-        let expired = terms.max_age.is_some_and(|age| self.born.plus(age.0) <= now);
-        let drifted = (terms.on_drift && group.has_drifted(self.member))
-            || (terms.on_image_drift && group.has_old_image(self.member));
-        [
-            (DisruptionReason::Requested, requested),
-            (DisruptionReason::Drifted, drifted),
-            (DisruptionReason::Expired, expired),
-        ]
-        .into_iter()
-        .filter_map(|(why, holds)| holds.then_some(why))
-        .collect()
+        let applies = |reason: &DisruptionReason| match reason {
+            // A time still to come would have every replacement replaced until then.
+            Requested => policy.replace_before.is_some_and(|before| self.born < before && before <= now),
+            Drifted => {
+                (terms.on_drift && self.group.has_drifted(self))
+                    || (terms.on_image_drift && self.group.has_old_image(self))
+            }
+            Expired => terms.max_age.is_some_and(|age| self.born.plus(age.0) <= now),
+            Unhealthy | NeverJoined | Rebalance | Maintenance | Empty | Underutilized => false,
+        };
+        let mut reasons: Vec<_> = DisruptionReason::all().filter(applies).collect();
+        reasons.sort_by_key(|reason| *reason != Requested);
+        reasons
     }
 
     pub fn repair_due(&self, repair: &Repair) -> Option<(DisruptionReason, Timestamp)> {
-        if !matches!(self.member.lifecycle, Lifecycle::Pending | Lifecycle::InService) || self.doomed {
+        if !matches!(self.lifecycle, Lifecycle::Pending | Lifecycle::InService) || self.doomed {
             return None;
         }
         let Some(node) = self.node else {

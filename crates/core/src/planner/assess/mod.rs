@@ -1,0 +1,91 @@
+//! The first stage of a pass: what each of a policy's groups and instances is. Later stages only read this.
+
+mod group;
+mod member;
+pub(super) mod risk;
+pub(super) mod zones;
+
+use jiff::Timestamp;
+
+use self::zones::ImpairedZones;
+pub(super) use self::{
+    group::{GroupView, stored_status},
+    member::MemberView,
+};
+use super::{
+    PlanInput,
+    note::{Note, StatusReason},
+};
+use crate::{
+    DisruptionReason, Group, Phase,
+    policy::{Disruption, Mode, Policy, PolicySpec, budget, spec::Replacement},
+};
+
+pub(super) struct PolicyView<'a> {
+    pub input: &'a PlanInput<'a>,
+    pub now: Timestamp,
+    pub policy: &'a Policy,
+    pub spec: &'a PolicySpec,
+    /// The `replacement` section, or the defaults for replacing a node on a rebalance or for maintenance.
+    pub terms: Replacement,
+    pub mode: Mode,
+    pub groups: Vec<GroupView<'a>>,
+    /// The groups that it selects and an older policy has, in words.
+    pub conflicts: Vec<String>,
+}
+
+impl<'a> PolicyView<'a> {
+    pub fn new(
+        input: &'a PlanInput<'a>,
+        policy: &'a Policy,
+        spec: &'a PolicySpec,
+        groups: &[&'a Group],
+        impaired: &ImpairedZones<'_>,
+    ) -> Self {
+        let terms = spec.replacement.clone().unwrap_or_default();
+        let mode = if input.limits.dry_run { Mode::Observe } else { spec.mode };
+        let groups =
+            groups.iter().enumerate().map(|group| GroupView::new(input, policy, spec, &terms, group, impaired));
+        Self { input, now: input.now, policy, spec, mode, groups: groups.collect(), terms, conflicts: Vec::new() }
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = &MemberView<'a>> + Clone {
+        self.groups.iter().flat_map(|group| &group.members)
+    }
+
+    pub fn group_of(&self, disruption: &Disruption) -> Option<&GroupView<'a>> {
+        self.groups.iter().find(|group| group.name == disruption.group)
+    }
+
+    pub fn find(&self, disruption: &Disruption) -> Option<&MemberView<'a>> {
+        self.groups.iter().find_map(|group| group.find(disruption))
+    }
+
+    /// The most nodes that may be disrupted if one more is to go for this reason.
+    pub fn budget(&self, reason: DisruptionReason) -> usize {
+        budget::limit(&self.spec.budgets, reason, self.total(), self.now)
+    }
+
+    /// Why nothing new may start anywhere.
+    pub fn standstill(&self) -> Option<Note> {
+        match self.input.stale {
+            _ if self.mode == Mode::Paused => Some((StatusReason::Paused, "the policy is paused".to_owned())),
+            stale => stale.map(|why| (StatusReason::Stale, why.to_owned())),
+        }
+    }
+
+    /// The outage of a zone in which the policy has nodes. No working node is given up during one.
+    pub fn outage(&self) -> Option<Note> {
+        self.groups.iter().find_map(|group| group.outage.clone())
+    }
+
+    /// The nodes that percentages are of. Extra ones that wait beside their replacements do not raise it.
+    pub fn total(&self) -> usize {
+        self.groups.iter().map(GroupView::size).sum()
+    }
+
+    /// Why the gate after termination has not agreed, if that is what the retirement waits for.
+    pub fn gate_failure(&self, disruption: &Disruption) -> Option<&String> {
+        self.input.gate_failures.get(&disruption.instance).filter(|_| disruption.phase == Phase::AfterTermination)
+    }
+}

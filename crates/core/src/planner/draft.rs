@@ -1,0 +1,69 @@
+//! One policy's part in a pass, as its stages put it together.
+
+use super::{
+    assess::PolicyView,
+    note::{Note, Notes, StatusReason},
+};
+use crate::{
+    Group, InstanceId, Member,
+    policy::{
+        Disruption,
+        status::{Blocked, GroupStatus},
+    },
+};
+
+pub(super) struct Draft<'a> {
+    pub view: &'a PolicyView<'a>,
+    /// The retirements under way, and those admitted so far.
+    pub disruptions: Vec<Disruption>,
+    /// For each of the view's groups.
+    pub memory: Vec<GroupStatus>,
+    pub blocked: Vec<Blocked>,
+    /// Those of them that are cordoned now, each with a place in the budget.
+    pub cordoned: Vec<InstanceId>,
+    /// The part of the budget that empty nodes are about to take.
+    pub lined_up: usize,
+    pub notes: Notes,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(view: &'a PolicyView<'a>, blocked: Vec<Blocked>) -> Self {
+        let memory = view.groups.iter().map(|group| group.remembered.clone()).collect();
+        Self {
+            view,
+            disruptions: Vec::new(),
+            memory,
+            blocked,
+            cordoned: Vec::new(),
+            lined_up: 0,
+            notes: Notes::default(),
+        }
+    }
+
+    pub fn disruption(&self, instance: &InstanceId) -> Option<&Disruption> {
+        self.disruptions.iter().find(|disruption| disruption.instance == *instance)
+    }
+
+    pub fn is_retiring(&self, member: &Member) -> bool {
+        self.disruption(&member.instance).is_some()
+    }
+
+    pub fn in_group(&self, group: &Group) -> impl Iterator<Item = &Disruption> {
+        self.disruptions.iter().filter(|disruption| disruption.group == group.name)
+    }
+
+    /// What counts against the budget.
+    pub fn disrupted(&self) -> usize {
+        self.view.groups.iter().map(|group| group.disrupted(&self.disruptions)).sum::<usize>() + self.cordoned.len()
+    }
+
+    pub fn wait(&mut self, note: Note) {
+        self.notes.waits.push(note);
+    }
+
+    pub fn is_between_batches(&self) -> bool {
+        self.notes.waits.iter().any(|(reason, _)| {
+            matches!(reason, StatusReason::AwaitingReplacements | StatusReason::Checking | StatusReason::BetweenNodes)
+        })
+    }
+}

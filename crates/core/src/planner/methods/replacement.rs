@@ -1,0 +1,315 @@
+//! Admitting nodes for replacement: those at risk first, then outdated ones as far as budgets allow.
+
+use std::{cmp::Reverse, collections::HashMap, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{Method, Usage};
+use crate::{
+    DisruptionReason, InstanceId, Lifecycle, Node, TimeExt,
+    planner::{
+        Plan,
+        assess::{GroupView, MemberView, PolicyView, risk::count_rebalance},
+        cordon::{cordon_blocked, cordoned_until},
+        draft::Draft,
+        note::{Note, StatusReason},
+    },
+    policy::{
+        Condition, Mode, PolicySpec,
+        spec::{OnTimeout, Order},
+        status::GroupStatus,
+    },
+};
+
+/// How long a look at a node's pods is good for.
+const CHECK_LIFE: Duration = Duration::from_secs(5);
+/// A replacement that is outdated this soon after it is seen to arrive came so.
+const ARRIVAL: Duration = Duration::from_secs(30);
+/// Bounds the work that a pass asks for, for each policy.
+const CHECKS_IN_A_PASS: usize = 10;
+
+#[derive(Clone, Copy)]
+struct Admission {
+    why: DisruptionReason,
+    launch_first: bool,
+}
+
+/// Each reason's limit, and what counts against it.
+struct Budgets<'a> {
+    limits: &'a [(DisruptionReason, usize)],
+    disrupted: usize,
+    /// The replacements that never served, and are being replaced in turn.
+    failed: usize,
+}
+
+impl Budgets<'_> {
+    fn reason_with_room(&self, member: &MemberView<'_>) -> Option<DisruptionReason> {
+        let needed = if member.is_idle_newcomer() {
+            // Replacing these is how a roll recovers from a bad image, and the nodes that wait for them fill the budget.
+            self.failed + 1
+        } else {
+            // One that is of no use counts as disrupted already.
+            (self.disrupted + usize::from(member.is_available())).max(1)
+        };
+        let has_room = |why: &DisruptionReason| self.limits.iter().any(|(of, limit)| of == why && needed <= *limit);
+        member.outdated.iter().copied().find(has_room)
+    }
+}
+
+/// Whether a node's drain would get stuck.
+enum Pods<'a> {
+    Movable,
+    Blocked {
+        obstacle: &'a str,
+        /// That is what a fresh look has found.
+        is_certain: bool,
+    },
+    Unknown,
+}
+
+type Candidate<'a> = (&'a GroupView<'a>, &'a MemberView<'a>);
+
+pub struct Replacement;
+
+impl Method for Replacement {
+    fn is_enabled(&self, spec: &PolicySpec, reason: DisruptionReason) -> bool {
+        if reason.is_roll() {
+            spec.replacement.is_some()
+        } else {
+            spec.rebalance.is_some() || spec.maintenance.is_some()
+        }
+    }
+
+    fn has_grounds(&self, member: &MemberView<'_>, reason: DisruptionReason, _: Timestamp) -> bool {
+        if reason.is_roll() { !member.outdated.is_empty() } else { member.at_risk.is_some() }
+    }
+
+    fn force_after(&self, view: &PolicyView<'_>) -> Option<Duration> {
+        (view.terms.on_drain_timeout == OnTimeout::Continue).then_some(view.terms.drain_timeout.0)
+    }
+
+    fn admit(&self, draft: &mut Draft<'_>, usage: &mut Usage, plan: &mut Plan) {
+        let view = draft.view;
+        note_missing_replacements(draft);
+        let limits: Vec<_> =
+            DisruptionReason::all().filter(|why| why.is_roll()).map(|why| (why, view.budget(why))).collect();
+        draft.notes.limit = limits.iter().map(|(_, limit)| *limit).fold(draft.notes.limit, usize::max);
+
+        let (mut candidates, mut to_check) = (candidates(draft), Vec::new());
+        // Those that are being checked keep their places, so that others do not overtake them and spoil the spread.
+        let mut reserved = Vec::new();
+        // Whatever takes a place in the budget changes the order of the others.
+        'ranking: while !candidates.is_empty() && reserved.len() < CHECKS_IN_A_PASS {
+            let retiring = draft.disruptions.iter().filter_map(|disruption| view.find(disruption));
+            let busy: Vec<_> = retiring.chain(reserved.iter().copied()).collect();
+            rank(draft, &mut candidates, &busy);
+            let disrupted = draft.disrupted() + reserved.len() + draft.lined_up;
+            let budgets =
+                Budgets { limits: &limits, disrupted, failed: busy.iter().filter(|it| it.is_idle_newcomer()).count() };
+            let obstacles: Vec<_> = view.groups.iter().map(|group| batch_obstacle(draft, group)).collect();
+            while let Some((group, member)) = candidates.pop() {
+                let Admission { why, launch_first } =
+                    match admission(draft, (group, member), &budgets, obstacles[group.at].as_ref(), usage) {
+                        Ok(admission) => admission,
+                        Err(note) => {
+                            draft.wait(note);
+                            continue;
+                        }
+                    };
+                match pods(view, member, why, &mut to_check) {
+                    Pods::Blocked { obstacle, is_certain } => {
+                        if !cordon_blocked(draft, (group, member), obstacle, is_certain) {
+                            draft.wait((StatusReason::NodeBlocked, format!("{}: {obstacle}", member.name())));
+                            continue;
+                        }
+                    }
+                    Pods::Unknown => {
+                        if !cordon_blocked(draft, (group, member), "its pods are being looked at", false) {
+                            draft.wait((StatusReason::Checking, "looking at the next nodes' pods".to_owned()));
+                            reserved.push(member);
+                        }
+                    }
+                    Pods::Movable => {
+                        usage.add(draft.disruptions.push_mut(member.disruption(why, launch_first, view.now)));
+                        draft.memory[group.at].roll_started.get_or_insert(view.now);
+                        if why == DisruptionReason::Rebalance {
+                            count_rebalance(member, &mut draft.memory[group.at], view.now);
+                        }
+                    }
+                }
+                continue 'ranking;
+            }
+        }
+        plan.to_check.extend(to_check);
+    }
+}
+
+fn candidates<'a>(draft: &Draft<'a>) -> Vec<Candidate<'a>> {
+    let all = draft.view.groups.iter().flat_map(|group| group.members.iter().map(move |member| (group, member)));
+    let wanted = all.filter(|(_, member)| {
+        let present = member.lifecycle == Lifecycle::InService && !member.doomed && !member.is_recorded_as_retiring();
+        let is_due = member.at_risk.is_some() || member.deferred.is_some() || !member.outdated.is_empty();
+        present && is_due && !draft.is_retiring(member)
+    });
+    wanted.collect()
+}
+
+/// Puts the best last: at risk, then of no use anyway, then cordoned, then from the zone least disrupted and with most to do.
+fn rank(draft: &Draft<'_>, candidates: &mut [Candidate<'_>], busy_members: &[&MemberView<'_>]) {
+    let (mut busy, mut left) = (HashMap::<_, usize>::new(), HashMap::<_, usize>::new());
+    busy_members.iter().for_each(|it| *busy.entry(&it.member.zone).or_default() += 1);
+    candidates.iter().for_each(|(_, it)| *left.entry(&it.member.zone).or_default() += 1);
+    candidates.sort_by_cached_key(|(_, member)| {
+        // Nodes found blocked take turns at the back.
+        let blocked =
+            draft.view.input.checks.get(&member.instance).filter(|it| it.obstacle.is_some()).map(|it| it.time);
+        let zone = (busy.get(&member.zone).copied(), Reverse(left.get(&member.zone).copied()));
+        let need = (member.at_risk.is_none(), member.is_available(), cordoned_until(draft, member).is_none());
+        Reverse((need, blocked, zone, member.born, member.instance.clone()))
+    });
+}
+
+/// Why no working node of this group may be started on.
+fn batch_obstacle(draft: &Draft<'_>, group: &GroupView<'_>) -> Option<Note> {
+    let view = draft.view;
+    let name = &group.name;
+    let rested = draft.memory[group.at].last_replacement.zip(view.terms.pause).map(|(last, pause)| last.plus(pause.0));
+    if let Some(note) = draft.notes.halts.first().cloned().or_else(|| view.outage()) {
+        Some(note)
+    } else if group.awaited() > 0 {
+        Some(group.lacks_replacements())
+    } else {
+        rested
+            .filter(|rested| *rested > view.now)
+            .map(|rested| (StatusReason::BetweenNodes, format!("group {name} pauses until {rested:.0}")))
+    }
+}
+
+/// The terms on which a node may go, or why it must wait.
+fn admission(
+    draft: &Draft<'_>,
+    (group, member): Candidate<'_>,
+    budgets: &Budgets<'_>,
+    batch_obstacle: Option<&Note>,
+    usage: &Usage,
+) -> Result<Admission, Note> {
+    let view = draft.view;
+    let (name, limits) = (member.name(), view.input.limits);
+    let outage = || group.outage.clone().filter(|_| member.waits_for_zone());
+    if let Some(note) = view.standstill().or_else(|| group.obstacle()).or_else(outage).or(member.deferred.clone()) {
+        return Err(note);
+    }
+    // Standby takes an instance out of the group's load balancers at once.
+    let in_service = |other: &&MemberView<'_>| other.serving && !draft.is_retiring(other);
+    let last_target = group.balanced && group.members.iter().filter(in_service).nth(1).is_none();
+    let extra_obstacle = if limits.extra_nodes.is_some_and(|most| usage.extra_nodes >= most) {
+        Some((StatusReason::MaxExtraNodes, "max-extra-nodes is reached".to_owned()))
+    } else {
+        last_target.then(|| {
+            (
+                StatusReason::LastTarget,
+                format!("{name} is its group's last load-balancer target, and cannot enter Standby"),
+            )
+        })
+    };
+    if let Some(why) = member.at_risk {
+        // Recommendations come for a whole pool at once, and no budget limits them.
+        let aside = draft.in_group(group).filter(|disruption| disruption.launch_first);
+        let too_many = group.balanced && aside.count() >= draft.notes.limit.max(1);
+        let crowded = too_many
+            .then(|| (StatusReason::Budget, format!("group {} can spare no more load-balancer targets", group.name)));
+        let obstacle = draft.notes.halts.first().cloned().or(extra_obstacle).or(crowded);
+        return obstacle.map_or(Ok(Admission { why, launch_first: true }), Err);
+    }
+
+    let available = member.is_available();
+    if let Some(note) = batch_obstacle.filter(|_| available) {
+        return Err(note.clone());
+    }
+    if member.may_come_up(view.terms.ready_timeout.0, view.now) {
+        return Err((StatusReason::AwaitingReplacements, format!("{name} is not Ready, and may yet be")));
+    }
+    let why = budgets
+        .reason_with_room(member)
+        .ok_or_else(|| (StatusReason::Budget, "the budget allows no more disruption".to_owned()))?;
+    let launch_first = available && view.terms.order == Order::LaunchFirst;
+    if let Some(note) = extra_obstacle.filter(|_| launch_first) {
+        return Err(note);
+    }
+    let rolls_full = limits.parallel_rolls.is_some_and(|most| usage.rolling.len() >= most);
+    if rolls_full && !usage.rolling.contains(&group.name) {
+        return Err((StatusReason::MaxParallelRolls, "max-parallel-rolls is reached".to_owned()));
+    }
+    if member.details().is_some_and(|details| details.protected) {
+        return Err((StatusReason::NodeBlocked, format!("{name} is annotated do-not-disrupt")));
+    }
+    Ok(Admission { why, launch_first })
+}
+
+/// What the last look at a node's pods found. Asks for another if that is old.
+fn pods<'a>(
+    view: &PolicyView<'a>,
+    member: &MemberView<'_>,
+    why: DisruptionReason,
+    to_check: &mut Vec<(InstanceId, Arc<Node>)>,
+) -> Pods<'a> {
+    let Some(node) = member.member.node.as_ref().filter(|_| why.is_roll()) else { return Pods::Movable };
+    let check = view.input.checks.get(&member.instance);
+    let fresh = check.is_some_and(|check| check.time.plus(CHECK_LIFE) > view.now);
+    if !fresh && to_check.len() < CHECKS_IN_A_PASS {
+        to_check.push((member.instance.clone(), Arc::clone(node)));
+    }
+    // An old look is good enough to report, which keeps the status from flickering, but not to act on.
+    match check.map(|check| &check.obstacle) {
+        Some(Some(obstacle)) => Pods::Blocked { obstacle, is_certain: fresh && check.is_some_and(|it| !it.failed) },
+        Some(None) if fresh || view.mode == Mode::Observe => Pods::Movable,
+        _ => Pods::Unknown,
+    }
+}
+
+/// Ends the rolls that are done, and halts those whose replacements do not come.
+fn note_missing_replacements(draft: &mut Draft<'_>) {
+    let view = draft.view;
+    let (patience, now) = (view.terms.ready_timeout.0, view.now);
+    let halted = view.policy.status.condition("Halted").is_some_and(Condition::is_true);
+    for group in &view.groups {
+        let GroupStatus { roll_started: Some(started), last_replacement, .. } = draft.memory[group.at] else {
+            continue;
+        };
+        let busy = draft.in_group(group).next().is_some();
+        let more = group.members.iter().any(|member| !member.outdated.is_empty() || member.at_risk.is_some());
+        draft.notes.halts.extend(outdated_pool(group, &mut draft.memory[group.at], now));
+        let since = last_replacement.map_or(started, |last| last.max(started));
+        if group.awaited() == 0 && !busy && !more {
+            draft.memory[group.at].roll_started = None;
+        } else if group.awaited() > 0 && !busy {
+            let (reason, message) = group.lacks_replacements();
+            // A scale-out long after the last replacement gets its time too, but lifts no halt.
+            let starting = group
+                .members
+                .iter()
+                .any(|member| member.newcomer && !member.lifecycle.is_leaving() && member.may_come_up(patience, now));
+            if since.plus(patience) <= now && (halted || !starting) {
+                draft.notes.halts.push((StatusReason::ReplacementNotReady, message));
+            } else {
+                draft.wait((reason, message));
+            }
+        }
+    }
+}
+
+/// A change of template leaves a warm pool as it is. Going on would move pods from one outdated node to the next, and
+/// with instance reuse might never end.
+fn outdated_pool(group: &GroupView<'_>, memory: &mut GroupStatus, now: Timestamp) -> Option<Note> {
+    let known = memory.outdated_arrival.take();
+    let came_so = |member: &&MemberView<'_>| {
+        let has_just_come = group.warm_pool && member.newcomer && member.entered.plus(ARRIVAL) > now;
+        !member.outdated.is_empty() && (has_just_come || known.as_ref() == Some(&member.instance))
+    };
+    let outdated = group.members.iter().find(came_so)?;
+    memory.outdated_arrival = Some(outdated.instance.clone());
+    let (name, group) = (outdated.name(), &group.name);
+    let message =
+        format!("{name} came outdated from the warm pool of group {group}; renew the pool, then terminate it");
+    Some((StatusReason::WarmPoolOutdated, message))
+}
