@@ -5,18 +5,7 @@ use std::time::Duration;
 use aws_sdk_autoscaling::types::Filter;
 use vacate_core::{CallResult, Hook, InstanceId, case::HookTimeouts};
 
-use crate::{Aws, error::is_finished_action, instances::CLUSTER_TAG, session::TIMEOUT};
-
-/// An instance's place in its group.
-#[derive(Debug)]
-pub struct GroupMember {
-    /// The instance.
-    pub instance: InstanceId,
-    /// Its group.
-    pub group: String,
-    /// Its lifecycle state, such as `InService` or `Terminating:Wait`.
-    pub state: String,
-}
+use crate::{Aws, GroupMember, error::is_finished_action, instances::CLUSTER_TAG, session::TIMEOUT};
 
 /// One of a group's lifecycle hooks.
 #[derive(Clone, Debug)]

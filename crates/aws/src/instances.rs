@@ -14,7 +14,7 @@ use aws_sdk_ec2::{
 use jiff::Timestamp;
 use vacate_core::{CallResult, Failure, FailureKind, InstanceId, InstanceInfo, InstanceState, Manager, Membership};
 
-use crate::{Aws, session::TIMEOUT};
+use crate::{Aws, ScheduledEvent, session::TIMEOUT};
 
 /// The most values that a filter takes, and a page size whose XML is still small.
 const PAGE: u8 = 200;
@@ -37,21 +37,6 @@ pub struct Instances {
 
 /// What EC2 says about one instance; none if it says that there is no such instance.
 pub type Described = CallResult<Option<Arc<InstanceInfo>>>;
-
-/// Maintenance that EC2 lists for an instance.
-#[derive(Debug)]
-pub struct ScheduledEvent {
-    /// The instance.
-    pub instance: InstanceId,
-    /// EC2's id for the event.
-    pub id: String,
-    /// Its earliest start.
-    pub start: Option<Timestamp>,
-    /// Its latest end.
-    pub end: Option<Timestamp>,
-    /// It is completed or cancelled. Such events stay listed for up to a week.
-    pub finished: bool,
-}
 
 impl Aws {
     /// The instances, of which those with `managed_tag` are to be handled.

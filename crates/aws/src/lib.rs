@@ -13,9 +13,10 @@ mod queue;
 mod session;
 mod targets;
 
-pub use groups::{GroupHook, GroupMember};
-pub use instances::{Described, Instances, ScheduledEvent};
+pub use groups::GroupHook;
+pub use instances::{Described, Instances};
 pub use probes::QueueAttributes;
 pub use queue::{BATCH, Message, Queue};
 pub use session::Aws;
 pub use targets::TargetGroup;
+pub use vacate_core::sources::{GroupMember, ScheduledEvent};

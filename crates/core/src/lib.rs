@@ -17,6 +17,7 @@ pub use vacate_scheduling::{Protection, Taint, TimeExt, parse_duration};
 pub use self::compat::root::*;
 pub use self::{
     model::{
+        cache::Cache,
         call::{CallObserver, CallResult, Failure, FailureKind},
         cause::{Cause, Hook, Maintenance, SpotAction},
         config::{Config, Heartbeats, OwnPod},

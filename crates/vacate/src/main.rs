@@ -1,10 +1,17 @@
 //! vacate gets pods off Kubernetes nodes before their EC2 instances go away.
 
-mod announce;
+mod cases;
 mod cli;
 mod commands;
-mod controller;
+mod inventory;
+mod lookups;
+mod messages;
+mod planner;
+mod runtime;
 mod settings;
+mod sinks;
+mod sources;
+mod supervisor;
 mod telemetry;
 
 use std::process::ExitCode;
@@ -25,10 +32,10 @@ fn main() -> ExitCode {
 
 fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     // The work is all waiting for other servers. One thread does it in the least memory.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start")?;
-    let result = runtime.block_on(async {
+    let tokio = tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start")?;
+    let result = tokio.block_on(async {
         match cli.command {
-            None => Box::pin(controller::run(&cli.flags)).await.map(|()| ExitCode::SUCCESS),
+            None => Box::pin(runtime::run(&cli.flags)).await.map(|()| ExitCode::SUCCESS),
             Some(Command::Decode(decode)) => decode.run(),
             Some(Command::Check(check)) => conclude(check.run().await),
             Some(Command::Status(status)) => conclude(status.run().await),
@@ -38,6 +45,6 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         }
     });
     // A name look-up that hangs must not hold up the exit.
-    runtime.shutdown_background();
+    tokio.shutdown_background();
     result
 }

@@ -85,6 +85,11 @@ impl Webhook {
         });
     }
 
+    /// Resolves if the sender dies.
+    pub async fn closed(&self) {
+        self.queue.closed().await;
+    }
+
     /// Resolves when everything queued so far has been sent or has failed.
     pub async fn flush(&self) {
         let mut backlog = self.backlog.subscribe();

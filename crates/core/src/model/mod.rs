@@ -1,5 +1,6 @@
 //! The things that all other modules speak of. The crate's root exports them.
 
+pub mod cache;
 pub mod call;
 pub mod cause;
 pub mod config;

@@ -124,6 +124,11 @@ impl Node {
         self.stored.record().into_iter().flat_map(|record| &record.reasons)
     }
 
+    /// Whether it has a record that it did not have `before`, for which a case is to be opened.
+    pub fn has_new_record(&self, before: Option<&Self>) -> bool {
+        self.stored.record().is_some() && before.is_none_or(|before| before.stored != self.stored)
+    }
+
     /// The instance that its provider id names.
     pub fn instance(&self) -> Option<InstanceId> {
         InstanceId::from_provider_id(&self.provider_id)

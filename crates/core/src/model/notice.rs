@@ -25,6 +25,11 @@ impl Notice {
     pub fn new(instance: InstanceId, event: InstanceEvent) -> Self {
         Self { instance, event, withdrawn: false, token: None }
     }
+
+    /// A notice that `event` is over or called off.
+    pub(crate) fn withdrawal(instance: &InstanceId, event: &InstanceEvent) -> Self {
+        Self { withdrawn: true, ..Self::new(instance.clone(), event.clone()) }
+    }
 }
 
 /// Something that happens to an instance.

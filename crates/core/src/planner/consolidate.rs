@@ -3,13 +3,16 @@
 //! This is the costly part of scale-down, so it runs apart from [`plan`](super::plan): a pass puts an [`ConsolidationRequest`], and
 //! later passes go by the [`ConsolidationResult`] that answers it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use vacate_scheduling::{Budgets, DisruptionBudget, Simulation, Snapshot};
 
 use super::Check;
-use crate::{DisruptionReason, InstanceId};
+use crate::{DisruptionReason, InstanceId, Node, Record};
 
 /// What a planning pass wants to know.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -22,6 +25,16 @@ pub struct ConsolidationRequest {
     pub rechecks: Vec<Candidate>,
     /// The other nodes whose pods need room.
     pub leaving: Vec<String>,
+}
+
+impl ConsolidationRequest {
+    /// Adds the nodes that are being drained. Their pods need room too, whether or not a policy covers them.
+    pub fn add_leaving(&mut self, nodes: &[Arc<Node>]) {
+        let drained = nodes.iter().filter(|node| node.stored.record().is_some_and(Record::keeps_cordoned));
+        self.leaving.extend(drained.map(|node| node.name.clone()));
+        self.leaving.sort();
+        self.leaving.dedup();
+    }
 }
 
 /// A node that a policy may remove.

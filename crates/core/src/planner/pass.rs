@@ -79,7 +79,7 @@ fn assess<'a>(input: &'a PlanInput<'a>, plan: &mut Plan, usage: &mut Usage) -> V
 
 /// Stands in for [`plan`] while the groups have not been read, or a pass does not end. It does little, so
 /// it can run on any thread. [`PlanInput::stale`] says why.
-pub fn suspend(input: &PlanInput<'_>) -> Plan {
+pub(super) fn suspend(input: &PlanInput<'_>) -> Plan {
     let mut plan = Plan::default();
     for policy in by_age(input.policies) {
         // As well as its groups can be told without Auto Scaling.

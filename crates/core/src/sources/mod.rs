@@ -1,3 +1,10 @@
-//! From what AWS says to notices.
+//! From what AWS says to notices. [`decode`](crate::decode) reads messages, and the others read what polls find.
 
 pub(crate) mod decode;
+mod maintenance;
+mod sweep;
+
+pub use self::{
+    maintenance::{ScheduledEvent, maintenance_notices},
+    sweep::{GroupMember, Sweep},
+};

@@ -8,6 +8,8 @@ use std::{
 use parking_lot::Mutex;
 use vacate_cluster::NodeIndex;
 
+use crate::supervisor::Supervisor;
+
 /// The intake loop turns every few seconds, whatever AWS does, and no planning takes longer.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
 /// Several long polls return in this time, if they work.
@@ -15,6 +17,7 @@ const POLL_EXPECTED_WITHIN: Duration = Duration::from_secs(15);
 
 pub struct Health {
     index: NodeIndex,
+    supervisor: Supervisor,
     /// None on a standby, which does not poll.
     intake: Mutex<Option<Intake>>,
     /// A standby that could never take over must not pass for one that can.
@@ -30,8 +33,8 @@ struct Intake {
 }
 
 impl Health {
-    pub fn new(index: NodeIndex) -> Self {
-        Self { index, intake: Mutex::new(None), lease_works: Mutex::new(true), planning: Mutex::default() }
+    pub fn new(index: NodeIndex, supervisor: Supervisor) -> Self {
+        Self { index, supervisor, intake: Mutex::new(None), lease_works: Mutex::new(true), planning: Mutex::default() }
     }
 
     pub fn intake_turned(&self, polled: Option<Instant>) {
@@ -42,8 +45,14 @@ impl Health {
         *self.lease_works.lock() = works;
     }
 
+    /// Plans on another thread, so that no size of cluster makes an interruption wait. None after a panic.
+    pub async fn compute<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+        let watched = self.planning();
+        tokio::task::spawn_blocking(move || (work(), watched).0).await.ok()
+    }
+
     /// Planning counts as under way for as long as what this returns is kept.
-    pub fn planning(&self) -> Arc<Instant> {
+    fn planning(&self) -> Arc<Instant> {
         let (began, mut planning) = (Arc::new(Instant::now()), self.planning.lock());
         planning.retain(|earlier| earlier.strong_count() > 0);
         planning.push(Arc::downgrade(&began));
@@ -61,7 +70,9 @@ impl Health {
 
     fn live_at(&self, now: Instant) -> Result<(), &'static str> {
         let is_stuck = |since: Instant| now.duration_since(since) > STUCK_AFTER;
-        if self.intake.lock().as_ref().is_some_and(|intake| is_stuck(intake.turned)) {
+        if self.supervisor.dead().is_some() {
+            Err("a service has died")
+        } else if self.intake.lock().as_ref().is_some_and(|intake| is_stuck(intake.turned)) {
             Err("the intake loop is stuck")
         } else if self.planning.lock().iter().filter_map(Weak::upgrade).any(|began| is_stuck(*began)) {
             Err("the planner is stuck")
@@ -90,7 +101,7 @@ mod tests {
 
     #[test]
     fn planning_that_does_not_end_fails_the_liveness_probe() {
-        let health = Health::new(NodeIndex::new(false));
+        let health = Health::new(NodeIndex::new(false), Supervisor::default());
         let (stuck, later) = (health.planning(), Instant::now() + STUCK_AFTER * 2);
         drop(health.planning());
         assert_eq!((health.live(), health.live_at(later)), (Ok(()), Err("the planner is stuck")));

@@ -17,6 +17,7 @@ use tracing_subscriber::{Layer, filter::Targets, layer::Context, prelude::*, reg
 pub fn init(level: Level, json: bool) {
     // Libraries stay silent: their errors reach the log through ours, and their debug lines can hold secrets.
     tracing_subscriber::registry().with(Lines { json }).with(Targets::new().with_target("vacate", level)).init();
+    std::panic::set_hook(Box::new(|panic| tracing::error!(error = %panic, "Panicked")));
 }
 
 /// Reports the error that ends the process, in the log's format if there is a log.

@@ -15,10 +15,15 @@ use serde_json::json;
 use tokio::net::TcpListener;
 
 use super::{health::Health, metrics::Metrics};
-use crate::settings::Listeners;
+use crate::{settings::Listeners, supervisor::Supervisor};
 
 /// Binds the ports, and serves them in the background.
-pub async fn start(listeners: &Listeners, metrics: Arc<Metrics>, health: Arc<Health>) -> Result<()> {
+pub async fn start(
+    listeners: &Listeners,
+    metrics: Arc<Metrics>,
+    health: Arc<Health>,
+    supervisor: &Supervisor,
+) -> Result<()> {
     let liveness_path = listeners.liveness_path.clone();
     let router = Router::new().fallback(async move |uri: Uri| match uri.path() {
         path if path == liveness_path => probe(health.live()),
@@ -39,7 +44,7 @@ pub async fn start(listeners: &Listeners, metrics: Arc<Metrics>, health: Arc<Hea
         let listener = TcpListener::bind(addresses.as_slice())
             .await
             .with_context(|| format!("cannot listen on {setting} {port}"))?;
-        tokio::spawn(axum::serve(listener, router.clone()).into_future());
+        supervisor.spawn("server", axum::serve(listener, router.clone()).into_future());
     }
     Ok(())
 }

@@ -1,0 +1,63 @@
+//! What a group's description leaves out. That takes calls for each group, so it is not read at the busy pace.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+use vacate_aws::Aws;
+use vacate_core::{CallResult, Group, Image, planner::GroupQuery};
+
+/// By group.
+#[derive(Default)]
+pub struct Extras(HashMap<String, Known>);
+
+struct Known {
+    asked: Instant,
+    /// Whether scaling policies and images were.
+    wanted: (bool, bool),
+    refreshing: bool,
+    has_scaling_policy: Option<bool>,
+    images: Vec<Image>,
+}
+
+impl Extras {
+    /// Fills the groups in, and asks anew where what is known is older than `life`.
+    pub async fn add_to(
+        &mut self,
+        groups: &mut [Group],
+        aws: &Aws,
+        wanted: &GroupQuery,
+        life: Duration,
+    ) -> CallResult<()> {
+        self.0.retain(|name, _| groups.iter().any(|group| group.name == *name));
+        for group in groups {
+            if self.0.get(&group.name).is_none_or(|known| {
+                known.asked.elapsed() >= life || known.wanted != (wanted.scaling_policies, wanted.images)
+            }) {
+                let earlier = self.0.get(&group.name).map(|known| known.images.clone()).unwrap_or_default();
+                self.0.insert(group.name.clone(), Known::read(aws, group, wanted, earlier).await?);
+            }
+            let known = &self.0[&group.name];
+            (group.refreshing, group.has_scaling_policy) = (known.refreshing, known.has_scaling_policy);
+            group.images.clone_from(&known.images);
+        }
+        Ok(())
+    }
+}
+
+impl Known {
+    async fn read(aws: &Aws, group: &Group, wanted: &GroupQuery, earlier_images: Vec<Image>) -> CallResult<Self> {
+        let refreshing = unless_refused(aws.is_refreshing(&group.name).await)?.unwrap_or_default();
+        let has_scaling_policy =
+            if wanted.scaling_policies { unless_refused(aws.has_scaling_policy(&group.name).await)? } else { None };
+        // A failure only leaves a new AMI unseen, and is no reason to stop any policy.
+        let images = if wanted.images { aws.images(group).await.unwrap_or(earlier_images) } else { Vec::new() };
+        let wanted = (wanted.scaling_policies, wanted.images);
+        Ok(Self { asked: Instant::now(), wanted, refreshing, has_scaling_policy, images })
+    }
+}
+
+fn unless_refused<T>(answer: CallResult<T>) -> CallResult<Option<T>> {
+    answer.map(Some).or_else(|failure| if failure.is_refusal() { Ok(None) } else { Err(failure) })
+}

@@ -1,0 +1,110 @@
+//! The driver of the [`Planner`]. It decides nothing: it passes on what its readers observe, and does as it is told.
+//!
+//! The readers run beside the passes, so a change of policy takes effect whatever is slow.
+
+mod checks;
+mod consolidation;
+mod extras;
+mod groups;
+
+use std::{cell::Cell, future::pending, mem};
+
+use futures::{
+    FutureExt, StreamExt,
+    future::{OptionFuture, join_all},
+    stream::FuturesUnordered,
+};
+use jiff::Timestamp;
+use tokio::{
+    sync::{mpsc, watch},
+    time::sleep,
+};
+use vacate_cluster::Cluster;
+use vacate_core::{
+    TimeExt,
+    planner::{Planner, PlannerEffect as Effect, PlannerInput as Input},
+    policy::{GateCall, Policy},
+};
+
+use crate::{
+    cases::{Cases, Mail, ask_gate},
+    lookups::Lookups,
+    settings::{PolicySettings, Settings},
+    sinks::Sinks,
+    telemetry::health::Health,
+};
+
+pub async fn run(settings: &Settings, lookups: &Lookups, cases: &Cases, sinks: &Sinks, health: &Health) {
+    let Some(PolicySettings { limits, group_poll_interval: interval }) = settings.policies else {
+        return pending().await;
+    };
+    let (mut planner, cache) = (Planner::new(limits, settings.case.startup_taints.clone()), &*lookups.inventory);
+    let (sender, mut observed) = mpsc::unbounded_channel();
+    let tell = |input| drop(sender.send(input));
+    let (query, busy, to_check, request) = <(watch::Sender<_>, Cell<_>, watch::Sender<_>, watch::Sender<_>)>::default();
+    let drive = async {
+        let mut calls = FuturesUnordered::new();
+        loop {
+            let (effects, wake) = planner.decide(cache, Timestamp::now());
+            for effect in effects {
+                match effect {
+                    Effect::Plan(pass) => {
+                        calls.push(health.compute(move || Box::new(pass.run())).map(Input::Planned).boxed_local())
+                    }
+                    Effect::Notify(notice) => cases.notify(notice, None),
+                    Effect::Direct(instance, directive) => cases.tell(&instance, Mail::Directive(directive)),
+                    Effect::Handle(table) => cases.set_handling(table),
+                    Effect::Cover(groups) => *lookups.policy_groups.lock() = groups,
+                    Effect::FindPolicies => calls.push(
+                        lookups
+                            .cluster
+                            .policies()
+                            .map(|found| Input::PoliciesFound(found.map(|it| it.is_some())))
+                            .boxed_local(),
+                    ),
+                    Effect::ReadGroups(wanted) => renew(&query, Some(wanted)),
+                    Effect::Busy(is_busy) => busy.set(is_busy),
+                    Effect::Check(nodes) => drop(to_check.send_replace(nodes)),
+                    Effect::Consolidate(wanted) => renew(&request, wanted),
+                    Effect::AskGates(gates) => calls.push(ask_gates(gates).boxed_local()),
+                    Effect::WriteStatuses(policies) => {
+                        calls.push(write_statuses(&lookups.cluster, policies).boxed_local())
+                    }
+                    Effect::Statuses(statuses) => sinks.metrics.policies.show(&statuses),
+                    Effect::Report(policy, report) => sinks.report_policy(&policy, report),
+                }
+            }
+            let input = tokio::select! {
+                Some(input) = observed.recv() => input,
+                Some(input) = calls.next() => input,
+                Some(()) = OptionFuture::from(wake.map(|wake| sleep(wake.elapsed_since(Timestamp::now())))) => continue,
+            };
+            planner.observe(input, cache, Timestamp::now());
+        }
+    };
+    tokio::select! {
+        () = drive => {}
+        () = lookups.cluster.follow_policies(|policies| tell(Input::Policies(policies))) => {}
+        () = groups::read(lookups, settings.cluster_name.as_deref(), interval, query.subscribe(), &busy, tell) => {}
+        () = checks::read(lookups, settings.case.surge_timeout.is_some(), to_check.subscribe(), tell) => {}
+        () = consolidation::read(lookups, health, interval, request.subscribe(), tell) => {}
+    }
+}
+
+/// Wakes a reader only for a change.
+fn renew<T: PartialEq>(wanted: &watch::Sender<T>, value: T) {
+    wanted.send_if_modified(|known| mem::replace(known, value) != *known);
+}
+
+async fn ask_gates(gates: Vec<GateCall>) -> Input {
+    let answers = join_all(gates.iter().map(ask_gate)).await;
+    Input::GatesAnswered(gates.into_iter().zip(answers).collect())
+}
+
+async fn write_statuses(cluster: &Cluster, policies: Vec<Policy>) -> Input {
+    let mut answers = Vec::new();
+    for policy in &policies {
+        answers.push(cluster.write_status(policy, &policy.status).await);
+    }
+    Input::Written(policies.into_iter().zip(answers).collect())
+}

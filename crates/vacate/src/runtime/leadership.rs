@@ -1,0 +1,111 @@
+//! The election, and the services that run while this process leads.
+
+use std::{collections::BTreeMap, future::pending, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::time::{MissedTickBehavior, timeout};
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+use vacate_cluster::Election;
+use vacate_core::{CallResult, FailureKind};
+
+use super::{process::Process, terminated};
+use crate::{
+    cases::{Calls, Cases, drive_all},
+    inventory::Inventory,
+    messages::InFlightMessages,
+    planner,
+    settings::Settings,
+    sources::{Intake, Sweeper, poll_maintenance},
+    telemetry::metrics::{Metrics, set},
+};
+
+/// The time for each step of a shutdown: handing messages back, and sending what is still to be announced.
+pub const FAREWELL: Duration = Duration::from_secs(2);
+
+/// Acts whenever this process leads, until it is told to stop.
+pub async fn serve(process: &Process, stop: &CancellationToken) {
+    if stop.run_until_cancelled(process.lookups.inventory.index.synced()).await.is_none() {
+        return;
+    }
+    let Some(mut election) = election(process) else { return lead(process, stop.cancelled()).await };
+    info!("Standing by");
+    while stop.run_until_cancelled(election.acquire(|works| process.health.lease_works(works))).await.is_some() {
+        info!("Leading");
+        lead(process, async { _ = stop.run_until_cancelled(election.hold()).await }).await;
+        if !stop.is_cancelled() {
+            warn!("Lost the Lease, and standing by");
+        }
+    }
+    drop(timeout(FAREWELL, election.release()).await);
+}
+
+fn election(Process { settings, lookups, .. }: &Process) -> Option<Election> {
+    let Settings { lease, namespace, case, .. } = settings;
+    let namespace = namespace.as_deref().unwrap_or_else(|| lookups.cluster.default_namespace());
+    // A restarted container is a new candidate, although its pod's name is the same.
+    let identity = format!("{}_{:08x}", case.own_pod.as_ref().map_or("vacate", |pod| &pod.name), fastrand::u32(..));
+    Some(Election::new(lookups.cluster.clone(), namespace.to_owned(), lease.clone()?, identity))
+}
+
+/// One term of office. Whatever is unfinished at its end is on the Nodes and on the queue, for the next leader.
+async fn lead(process: &Process, until: impl Future<Output = ()>) {
+    let Process { settings, supervisor, lookups, sinks, health, sweep, .. } = process;
+    let (config, inventory, metrics) = (&settings.case, &*lookups.inventory, &sinks.metrics);
+    let queue = &lookups.aws.queue(settings.queue.url.clone());
+    let in_flight =
+        &InFlightMessages::new(queue.clone(), settings.queue.visibility, config.dry_run, Arc::clone(metrics));
+    let (ref cases, mut opened) = Cases::resume(inventory.index.clone(), settings.workers, config.dry_run);
+    process.cases.set(Some(Arc::clone(cases)));
+    metrics.leader.set(1);
+
+    let drivers =
+        drive_all(Arc::clone(cases), &mut opened, config.clone(), Calls::new(Arc::clone(lookups)), Arc::clone(sinks));
+    let intake = Intake { settings, queue, in_flight, cases, sweep, sinks, health };
+    let sweeper = Sweeper { config, lookups, cases, sweep, sinks, reported: Mutex::default() };
+    let deleting = (settings.delete_terminated_nodes && !config.dry_run).then_some(terminated::INTERVAL);
+    let counting = settings.listeners.metrics_port.map(|_| Duration::from_secs(30));
+    tokio::select! {
+        () = until => {}
+        () = supervisor.run("cases", drivers) => {}
+        () = supervisor.run("intake", intake.run()) => {}
+        () = supervisor.run("messages", in_flight.keep()) => {}
+        () = supervisor.run("planner", Box::pin(planner::run(settings, lookups, cases, sinks, health))) => {}
+        () = supervisor.run("sweep", every(settings.sweep_interval, || sweeper.run())) => {}
+        () = supervisor.run("maintenance", every(settings.maintenance_poll_interval, || poll_maintenance(inventory, cases))) => {}
+        () = supervisor.run("node-deletion", every(deleting, || terminated::delete_nodes(lookups, config))) => {}
+        () = supervisor.run("gauges", every(counting, || count_tagged(inventory, metrics))) => {}
+    }
+    // Before the cases' tasks get to end, which would make their messages look abandoned.
+    let handing_back = in_flight.hand_back();
+    process.cases.set(None);
+    metrics.leader.set(0);
+    // A standby knows nothing about policies.
+    metrics.policies.show(&BTreeMap::new());
+    health.intake_stopped();
+    drop(timeout(FAREWELL, handing_back).await);
+}
+
+/// Does a job now and then at every `interval`, if there is one. A job that fails is tried again sooner.
+async fn every<F: Future<Output = CallResult<()>>>(interval: Option<Duration>, mut job: impl FnMut() -> F) {
+    const RETRY: Duration = Duration::from_secs(4);
+    let Some(interval) = interval else { return pending().await };
+    let mut ticks = tokio::time::interval(interval);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        ticks.tick().await;
+        // A throttled account is not helped by asking sooner.
+        if job().await.is_err_and(|failure| failure.kind == FailureKind::Unavailable) {
+            ticks.reset_after(interval.min(RETRY));
+        }
+    }
+}
+
+/// NTH's two gauges.
+async fn count_tagged(inventory: &Inventory, metrics: &Metrics) -> CallResult<()> {
+    let tagged = inventory.instances.managed().await?;
+    let with_node = tagged.iter().filter(|instance| inventory.index.node(instance).is_some());
+    set(&metrics.nth_tagged_nodes, with_node.count());
+    set(&metrics.nth_tagged_instances, tagged.len());
+    Ok(())
+}

@@ -1,0 +1,81 @@
+//! Where announcements go, and those about policies.
+
+use std::sync::Arc;
+
+use tracing::{info, warn};
+use vacate_cluster::Cluster;
+use vacate_core::{
+    planner::PolicyReport,
+    policy::{Condition, GateCall, Policy},
+};
+use vacate_webhook::Webhook;
+
+use super::events::Events;
+use crate::{
+    settings::Settings,
+    supervisor::Supervisor,
+    telemetry::{log_limit::LogLimit, metrics::Metrics},
+};
+
+pub struct Sinks {
+    pub metrics: Arc<Metrics>,
+    pub events: Events,
+    pub webhook: Option<Webhook>,
+    pub region: String,
+    pub log_fields_v2: bool,
+    pub cordon_only: bool,
+    /// For messages that concern no Node.
+    pub nodeless_log: LogLimit,
+}
+
+impl Sinks {
+    pub fn start(
+        settings: &Settings,
+        cluster: &Cluster,
+        webhook: Option<Webhook>,
+        metrics: Arc<Metrics>,
+        supervisor: &Supervisor,
+    ) -> Self {
+        if let Some(webhook) = webhook.clone() {
+            supervisor.spawn("webhook", async move { webhook.closed().await });
+        }
+        let host = settings.node_name.clone().unwrap_or_default();
+        Self {
+            events: Events::start(settings.events.clone(), cluster.clone(), host, Arc::clone(&metrics), supervisor),
+            metrics,
+            webhook,
+            region: settings.queue.region.clone(),
+            log_fields_v2: settings.log_fields_v2,
+            cordon_only: settings.case.cordon_only,
+            nodeless_log: LogLimit::default(),
+        }
+    }
+
+    pub fn report_policy(&self, policy: &Policy, report: PolicyReport) {
+        let gate = |call: GateCall, what: &str| {
+            let message = format!("The afterTermination gate of {} {what}", call.instance_id);
+            warn!(policy = call.policy, node = call.node, "{message}");
+            message
+        };
+        let (reason, message) = match report {
+            PolicyReport::GateFailed(call, why) => ("GateFailed", gate(call, &format!("has not agreed: {why}"))),
+            PolicyReport::GateGivenUp(call) => ("WaitTimedOut", gate(call, "is no longer waited for")),
+            PolicyReport::CalledOff(why) => {
+                info!(policy = policy.name, why, "Called off a removal");
+                ("RemovalCalledOff", why)
+            }
+            PolicyReport::Changed(condition) => {
+                let (trouble, Condition { r#type, reason, message, .. }) = (condition.trouble(), condition);
+                let Some(trouble) = trouble else {
+                    if r#type == "Progressing" {
+                        info!(policy = policy.name, state = reason, why = message, "A policy's state changed");
+                    }
+                    return;
+                };
+                warn!(policy = policy.name, reason = trouble, why = message, "A policy needs attention");
+                (trouble, message)
+            }
+        };
+        self.events.about_policy(policy, reason, message);
+    }
+}

@@ -1,0 +1,10 @@
+//! Telling people what cases and the planner report: in the log, in metrics, in Kubernetes Events and by webhook.
+//!
+//! None of it waits for anything, so none of it can slow a drain.
+
+mod announcer;
+mod events;
+mod handles;
+mod nth;
+
+pub use self::{announcer::Announcer, handles::Sinks};

@@ -1,0 +1,54 @@
+//! The owner of the tasks that must last. One that panics or returns fails the liveness probe.
+
+use std::{
+    future::{pending, poll_fn},
+    panic::AssertUnwindSafe,
+    pin::pin,
+};
+
+use futures::FutureExt;
+use tokio::sync::watch;
+use tracing::error;
+
+/// Has the name of the first service that died.
+#[derive(Clone, Default)]
+pub struct Supervisor(watch::Sender<Option<&'static str>>);
+
+impl Supervisor {
+    /// Runs a service for as long as this future is kept. It never ends.
+    pub async fn run(&self, name: &'static str, service: impl Future) {
+        unless_panicked(name, service).await;
+        error!(service = name, "A service has died, so the process must be restarted");
+        self.0.send_modify(|dead| _ = dead.get_or_insert(name));
+        pending().await
+    }
+
+    /// Runs a service for as long as the process lasts.
+    pub fn spawn(&self, name: &'static str, service: impl Future<Output: Send> + Send + 'static) {
+        let supervisor = self.clone();
+        tokio::spawn(async move { supervisor.run(name, service).await });
+    }
+
+    pub fn dead(&self) -> Option<&'static str> {
+        *self.0.borrow()
+    }
+
+    pub async fn until_one_dies(&self) {
+        drop(self.0.subscribe().wait_for(Option::is_some).await);
+    }
+}
+
+/// Nothing of the task is used after a panic, so it cannot be seen in a broken state.
+pub async fn unless_panicked<T>(name: &str, task: impl Future<Output = T>) -> Option<T> {
+    let mut task = pin!(task);
+    let task = poll_fn(|context| {
+        // For tests, as no input is known to cause a panic. A release build has none of this.
+        if cfg!(debug_assertions)
+            && let Some(directory) = std::env::var_os("VACATE_PANIC_DIR")
+        {
+            assert!(std::fs::remove_file(std::path::Path::new(&directory).join(name)).is_err(), "asked to panic");
+        }
+        task.as_mut().poll(context)
+    });
+    AssertUnwindSafe(task).catch_unwind().await.ok()
+}
