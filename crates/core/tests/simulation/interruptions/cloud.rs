@@ -4,16 +4,17 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use vacate_core::{
-    Cause, Hook, InstanceEvent, InstanceId, InstanceInfo, InstanceState, Maintenance, Membership, Notice, Readiness,
-    SpotAction, TimeExt, case::HookTimeouts,
+    Cause, Hook, InstanceEvent, InstanceInfo, InstanceState, Maintenance, Membership, Notice, Readiness, SpotAction,
+    TimeExt, case::HookTimeouts,
 };
 
-use crate::{
+use super::{
+    World,
     cluster::NODE,
     pods::CONTROLLER_POD,
     scenario::{Story, Whose},
-    world::{START, World, secs},
 };
+use crate::harness::{START, instance, secs};
 
 pub const GROUP: &str = "workers";
 /// The terminate hooks that send to vacate's queue.
@@ -21,10 +22,6 @@ pub const OUR_HOOKS: [&str; 2] = ["drain", "flush"];
 /// A terminate hook of the same group that is someone else's to answer.
 pub const FOREIGN_HOOK: &str = "backup";
 pub const LAUNCH_HOOK: &str = "join";
-
-pub fn instance() -> InstanceId {
-    InstanceId::parse("i-0abc1234").unwrap()
-}
 
 #[derive(Default)]
 pub struct Cloud {
@@ -74,7 +71,7 @@ impl Cloud {
 
 impl World {
     pub fn begin_story(&mut self) {
-        let story = self.scenario.story;
+        let story = self.model.scenario.story;
         if story == Story::Rebalance || (story != Story::Launch && self.chance(25)) {
             self.sometime(5..15, |world| drop(world.announce(Cause::Rebalance, None)));
         }
@@ -90,12 +87,12 @@ impl World {
 
     fn event(&mut self, cause: Cause, deadline: Option<Timestamp>) -> Notice {
         self.note(format_args!("AWS announces {cause:?}"));
-        Notice::new(instance(), InstanceEvent { cause, id: self.serial().to_string(), sent: self.now, deadline })
+        Notice::new(instance(0), InstanceEvent { cause, id: self.serial().to_string(), sent: self.now, deadline })
     }
 
     fn announce(&mut self, cause: Cause, deadline: Option<Timestamp>) -> Notice {
         let (announced, hard) = (self.now, !matches!(cause, Cause::ScheduledChange(_)));
-        self.cloud.deadlines.extend(deadline.map(|at| Deadline { announced, at, hard }));
+        self.model.cloud.deadlines.extend(deadline.map(|at| Deadline { announced, at, hard }));
         let notice = self.event(cause, deadline);
         self.publish(&notice);
         notice
@@ -120,7 +117,7 @@ impl World {
         let InstanceEvent { cause, deadline, .. } =
             self.announce(Cause::ScheduledChange(maintenance), Some(start)).event;
         let close = move |world: &mut Self| {
-            world.cloud.maintenance_over = true;
+            world.model.cloud.maintenance_over = true;
             let notice = Notice { withdrawn: true, ..world.event(cause, deadline) };
             world.publish(&notice);
         };
@@ -141,7 +138,7 @@ impl World {
     }
 
     fn scale_in(&mut self, to_warm_pool: bool) {
-        self.cloud.leaving = true;
+        self.model.cloud.leaving = true;
         self.start_action(OUR_HOOKS[0], to_warm_pool);
         for other in [OUR_HOOKS[1], FOREIGN_HOOK] {
             if self.chance(20) {
@@ -154,20 +151,20 @@ impl World {
     fn start_action(&mut self, name: &str, to_warm_pool: bool) {
         let hook = Hook { group: GROUP.into(), name: name.into(), to_warm_pool };
         let token = format!("token-{}", self.serial());
-        let timeout = if name == FOREIGN_HOOK { secs(100) } else { self.scenario.hook_timeout };
+        let timeout = if name == FOREIGN_HOOK { secs(100) } else { self.model.scenario.hook_timeout };
         if name != FOREIGN_HOOK {
             let cause = if name == LAUNCH_HOOK { Cause::LaunchHook } else { Cause::TerminateHook };
             let notice = Notice { token: Some(token.clone()), ..self.event(cause(hook.clone()), None) };
             self.publish(&notice);
         }
         let expires = self.now.plus(timeout);
-        self.cloud.actions.push(Action { hook, token: token.clone(), started: self.now, expires });
+        self.model.cloud.actions.push(Action { hook, token: token.clone(), started: self.now, expires });
         self.expire(token);
     }
 
     fn expire(&mut self, token: String) {
-        let Some(at) = self.cloud.actions.iter().position(|action| action.token == token) else { return };
-        match self.cloud.actions[at].expires.elapsed_since(self.now) {
+        let Some(at) = self.model.cloud.actions.iter().position(|action| action.token == token) else { return };
+        match self.model.cloud.actions[at].expires.elapsed_since(self.now) {
             Duration::ZERO => {
                 let action = self.end_action(at);
                 self.check_expiry(&action);
@@ -177,9 +174,11 @@ impl World {
     }
 
     fn end_action(&mut self, at: usize) -> Action {
-        let action = self.cloud.actions.remove(at);
-        self.cloud.deadlines.extend(self.hook_deadline(&action));
-        if action.hook.name != LAUNCH_HOOK && self.cloud.actions.iter().all(|other| other.hook.name == LAUNCH_HOOK) {
+        let action = self.model.cloud.actions.remove(at);
+        self.model.cloud.deadlines.extend(self.hook_deadline(&action));
+        if action.hook.name != LAUNCH_HOOK
+            && self.model.cloud.actions.iter().all(|other| other.hook.name == LAUNCH_HOOK)
+        {
             let how = if action.hook.to_warm_pool { SpotAction::Stop } else { SpotAction::Terminate };
             self.sometime(0..5, move |world| world.power_off(how));
         }
@@ -189,18 +188,18 @@ impl World {
     /// The earliest that a terminate hook of ours expires, as far as anyone can know.
     pub fn hook_deadline(&self, action: &Action) -> Option<Deadline> {
         // A heartbeat whose reply was lost, or that an earlier process sent, cannot be counted on.
-        let in_doubt = action.started < START.plus(self.scenario.storm) || self.scenario.hosts_controller;
-        let at = if in_doubt { action.started.plus(self.scenario.hook_timeout) } else { action.expires };
+        let in_doubt = action.started < START.plus(self.luck.storm) || self.model.scenario.hosts_controller;
+        let at = if in_doubt { action.started.plus(self.model.scenario.hook_timeout) } else { action.expires };
         OUR_HOOKS.contains(&action.hook.name.as_str()).then_some(Deadline { announced: action.started, at, hard: true })
     }
 
     fn enter(&mut self, state: InstanceState) {
-        self.cloud.state = state;
+        self.model.cloud.state = state;
         self.announce(Cause::StateChange { state }, Some(self.now));
     }
 
     pub fn power_off(&mut self, how: SpotAction) {
-        if self.cloud.state != InstanceState::Running {
+        if self.model.cloud.state != InstanceState::Running {
             return;
         }
         let for_good = how == SpotAction::Terminate;
@@ -219,9 +218,9 @@ impl World {
 
     fn power_on(&mut self, new_boot: bool) {
         self.note(format_args!("the instance starts again"));
-        (self.cloud.state, self.cloud.restarted) = (InstanceState::Running, Some(self.now));
-        self.cloud.deadlines.clear();
-        if std::mem::take(&mut self.cloud.leaving) && self.chance(50) {
+        (self.model.cloud.state, self.model.cloud.restarted) = (InstanceState::Running, Some(self.now));
+        self.model.cloud.deadlines.clear();
+        if std::mem::take(&mut self.model.cloud.leaving) && self.chance(50) {
             self.start_action(LAUNCH_HOOK, false);
         }
         self.sometime(10..30, move |world| {
@@ -235,30 +234,34 @@ impl World {
 
     pub fn describe_instance(&self) -> Arc<InstanceInfo> {
         Arc::new(InstanceInfo {
-            managed: self.scenario.whose != Whose::Unmanaged,
-            membership: if self.scenario.whose == Whose::Foreign { Membership::Foreign } else { Membership::Unknown },
+            managed: self.model.scenario.whose != Whose::Unmanaged,
+            membership: if self.model.scenario.whose == Whose::Foreign {
+                Membership::Foreign
+            } else {
+                Membership::Unknown
+            },
             group: Some(GROUP.into()),
-            state: self.cloud.state,
+            state: self.model.cloud.state,
             dns_name: Some(format!("{NODE}.ec2.internal")),
-            launched: Some(self.cloud.restarted.unwrap_or(START)),
+            launched: Some(self.model.cloud.restarted.unwrap_or(START)),
             ..InstanceInfo::default()
         })
     }
 
     pub fn hook_timeouts(&self) -> HookTimeouts {
-        HookTimeouts { heartbeat: self.scenario.hook_timeout, global: self.scenario.hook_timeout * 100 }
+        HookTimeouts { heartbeat: self.model.scenario.hook_timeout, global: self.model.scenario.hook_timeout * 100 }
     }
 
     /// Returns whether the action was waiting.
     pub fn heartbeat(&mut self, hook: &Hook, token: Option<&str>) -> bool {
-        let Some(at) = self.cloud.find(hook, token) else { return false };
-        self.cloud.actions[at].expires = self.now.plus(self.scenario.hook_timeout);
+        let Some(at) = self.model.cloud.find(hook, token) else { return false };
+        self.model.cloud.actions[at].expires = self.now.plus(self.model.scenario.hook_timeout);
         true
     }
 
     /// Returns whether the action was waiting.
     pub fn complete(&mut self, hook: &Hook, token: Option<&str>) -> bool {
-        let Some(at) = self.cloud.find(hook, token) else { return false };
+        let Some(at) = self.model.cloud.find(hook, token) else { return false };
         let action = self.end_action(at);
         self.hook_completed(&action);
         true

@@ -5,14 +5,16 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use vacate_core::{
     CallResult, Failure, FailureKind, Group, InstanceId, InstanceInfo, InstanceState, Launch, Lifecycle, Member, Node,
-    NodeCondition, NodeDetails, Owner, Patch, Pod, Readiness, Stored, TimeExt, case::Eviction,
+    NodeCondition, NodeDetails, Owner, Patch, Pod, Readiness, TimeExt, case::Eviction,
 };
+use vacate_scheduling::{Needs, NodeInfo, PodInfo, Progress, Role, Snapshot};
 
-use crate::{
+use super::{
+    World,
     rules::History,
-    scenario::{GROUPS, Image, POLICIES, Scenario, WARM, pick},
-    world::{START, World, secs},
+    scenario::{GROUPS, Image, MIN_SIZE, POLICIES, Scenario, WARM},
 };
+use crate::harness::{START, apply, instance, pick, secs};
 
 #[derive(Default)]
 pub struct Fleet {
@@ -91,7 +93,7 @@ impl Fleet {
                     arrived: None,
                     node_lost: None,
                     node: None,
-                    facts: Some(Arc::clone(&machine.facts)),
+                    facts: None,
                 }
             });
         Group {
@@ -101,14 +103,35 @@ impl Fleet {
                 ("policy".into(), POLICIES[scenario.policy_of(group)].into()),
             ]),
             desired: self.desired[group],
+            min: MIN_SIZE,
             launch: Some(launch(self.template)),
             members: members.collect(),
             ..Group::default()
         }
     }
 
-    pub fn find(&self, id: &InstanceId) -> usize {
-        self.machines.iter().position(|machine| machine.id == *id).unwrap()
+    /// The cluster as the scheduler sees it. Each node has room for ten pods.
+    pub fn snapshot(&self) -> Snapshot {
+        let pod = PodInfo {
+            identity: Arc::default(),
+            needs: Arc::new(Needs { requests: vec![("pods".into(), 1)], ..Needs::default() }),
+            claims: Box::default(),
+            role: Role::Replica,
+            progress: Progress::Ready,
+            deletion: None,
+            protection: None,
+            priority: 0,
+            deletion_cost: 0,
+        };
+        let mut snapshot = Snapshot::default();
+        for (machine, node) in self.machines.iter().filter_map(|machine| Some((machine, machine.node.as_ref()?))) {
+            let (allocatable, takes_pods) = (vec![("pods".into(), 10)], machine.is_ready() && !node.unschedulable);
+            let info = NodeInfo { allocatable, takes_pods, taints: node.taints.clone(), ..NodeInfo::default() };
+            let pods = machine.pods.iter().map(|it| (it.name.as_str().into(), pod.clone())).collect();
+            Arc::make_mut(&mut snapshot.nodes).insert(node.name.as_str().into(), Arc::new(info));
+            Arc::make_mut(&mut snapshot.pods).insert(node.name.as_str().into(), Arc::new(pods));
+        }
+        snapshot
     }
 
     pub fn those(&self, wanted: impl Fn(&Machine) -> bool) -> Vec<usize> {
@@ -118,9 +141,9 @@ impl Fleet {
 
 impl World {
     pub fn build_fleet(&mut self) {
-        (self.now, self.fleet.template) = (START.minus(secs(3600)), 1);
-        self.fleet.desired.clone_from(&self.scenario.sizes);
-        for (group, size) in self.scenario.sizes.clone().into_iter().enumerate() {
+        (self.now, self.model.fleet.template) = (START.minus(secs(3600)), 1);
+        self.model.fleet.desired.clone_from(&self.model.scenario.sizes);
+        for (group, size) in self.model.scenario.sizes.clone().into_iter().enumerate() {
             self.set_desired(group, size);
             for _ in 0..size {
                 let at = self.add_machine(group, Lifecycle::InService);
@@ -135,8 +158,9 @@ impl World {
 
     /// What Auto Scaling and the scheduler do by themselves.
     fn tick(&mut self) {
-        for (group, desired) in self.fleet.desired.clone().into_iter().enumerate() {
+        for (group, desired) in self.model.fleet.desired.clone().into_iter().enumerate() {
             let counted = self
+                .model
                 .fleet
                 .those(|it| it.group == group && matches!(it.lifecycle, Lifecycle::Pending | Lifecycle::InService));
             for _ in counted.len()..desired {
@@ -148,8 +172,9 @@ impl World {
                 self.shut_down(victim);
             }
         }
-        for at in self.fleet.those(|it| it.is_ready() && it.pods.is_empty()) {
-            if !self.fleet.machines[at].node.as_ref().unwrap().unschedulable && self.chance(30) {
+        for at in self.model.fleet.those(|it| it.is_ready() && it.pods.is_empty()) {
+            let node = self.model.fleet.machines[at].node.as_ref().unwrap();
+            if !node.unschedulable && node.taints.is_empty() && self.chance(30) {
                 self.land_pod(at);
             }
         }
@@ -159,22 +184,22 @@ impl World {
 
     pub fn set_desired(&mut self, group: usize, desired: usize) {
         self.note(format_args!("the desired capacity of {} is {desired}", GROUPS[group]));
-        self.fleet.desired[group] = desired;
+        self.model.fleet.desired[group] = desired;
         self.desired_changed(group);
     }
 
     fn add_machine(&mut self, group: usize, lifecycle: Lifecycle) -> usize {
-        let (at, template) = (self.fleet.machines.len(), self.fleet.template);
+        let (at, template) = (self.model.fleet.machines.len(), self.model.fleet.template);
         let mut zones = [at % 2, 1 - at % 2].map(|zone| zone.to_string()).into_iter();
-        let zone = zones.find(|zone| self.fleet.outage.as_ref().is_none_or(|(down, _)| down != zone)).unwrap();
+        let zone = zones.find(|zone| self.model.fleet.outage.as_ref().is_none_or(|(down, _)| down != zone)).unwrap();
         let launched = Some(self.now);
-        self.fleet.machines.push(Machine {
-            id: InstanceId::parse(&format!("i-{at:08}")).unwrap(),
+        self.model.fleet.machines.push(Machine {
+            id: instance(at),
             group,
-            policy: self.scenario.policy_of(group),
+            policy: self.model.scenario.policy_of(group),
             lifecycle,
             template,
-            image: if template == 2 { self.scenario.image } else { Image::Good },
+            image: if template == 2 { self.model.scenario.image } else { Image::Good },
             facts: Arc::new(InstanceInfo {
                 managed: true,
                 group: Some(GROUPS[group].into()),
@@ -192,9 +217,9 @@ impl World {
 
     fn launch(&mut self, group: usize) {
         let at = self.add_machine(group, Lifecycle::Pending);
-        self.note(format_args!("{at} is launched in {} from version {}", GROUPS[group], self.fleet.template));
+        self.note(format_args!("{at} is launched in {} from version {}", GROUPS[group], self.model.fleet.template));
         self.sometime(1..5, move |world| {
-            if world.fleet.machines[at].lifecycle == Lifecycle::Pending {
+            if world.model.fleet.machines[at].lifecycle == Lifecycle::Pending {
                 world.set_lifecycle(at, Lifecycle::InService);
             }
         });
@@ -205,7 +230,7 @@ impl World {
     }
 
     fn join(&mut self, at: usize) {
-        let (machine, now) = (&mut self.fleet.machines[at], self.now);
+        let (machine, now) = (&mut self.model.fleet.machines[at], self.now);
         if machine.is_present() && machine.image != Image::NeverJoins {
             let (name, provider_id) = (format!("node-{at}"), machine.id.to_string());
             let created = Timestamp::from_second(now.as_second()).unwrap();
@@ -222,7 +247,7 @@ impl World {
     }
 
     pub fn warm_up(&mut self, at: usize) {
-        let (machine, now) = (&mut self.fleet.machines[at], self.now);
+        let (machine, now) = (&mut self.model.fleet.machines[at], self.now);
         let image = machine.image;
         if machine.is_running() && image != Image::NeverReady && !machine.history.cut_off {
             machine.history.has_worked |= image == Image::Good;
@@ -236,12 +261,12 @@ impl World {
 
     pub fn set_lifecycle(&mut self, at: usize, lifecycle: Lifecycle) {
         self.note(format_args!("{at} is {lifecycle:?}"));
-        self.fleet.machines[at].lifecycle = lifecycle;
+        self.model.fleet.machines[at].lifecycle = lifecycle;
         self.lifecycle_changed(at);
     }
 
     pub fn shut_down(&mut self, at: usize) {
-        if self.fleet.machines[at].is_present() {
+        if self.model.fleet.machines[at].is_present() {
             self.set_lifecycle(at, Lifecycle::Terminating);
             self.sometime(1..4, move |world| world.power_off(at));
             self.sometime(4..8, move |world| world.set_lifecycle(at, Lifecycle::Out));
@@ -249,18 +274,31 @@ impl World {
     }
 
     pub fn power_off(&mut self, at: usize) {
-        Arc::make_mut(&mut self.fleet.machines[at].facts).state = InstanceState::Terminated;
+        Arc::make_mut(&mut self.model.fleet.machines[at].facts).state = InstanceState::Terminated;
         self.sometime(0..6, move |world| {
-            let machine = &mut world.fleet.machines[at];
+            let machine = &mut world.model.fleet.machines[at];
             (machine.node, machine.pods) = (None, Vec::new());
-            world.fleet.version += 1;
+            world.model.fleet.version += 1;
             world.feed_index(at);
         });
     }
 
+    /// Terminates an instance, and lowers its group's desired capacity.
+    pub fn remove(&mut self, at: usize) -> CallResult<bool> {
+        let group = self.model.fleet.machines[at].group;
+        self.check_removal(at);
+        if self.model.fleet.desired[group] <= MIN_SIZE {
+            return Err(Failure::new(FailureKind::Rejected, "the group is at its minimum size"));
+        }
+        self.check_termination(at);
+        self.set_desired(group, self.model.fleet.desired[group] - 1);
+        self.shut_down(at);
+        Ok(true)
+    }
+
     pub fn enter_standby(&mut self, at: usize) -> CallResult<bool> {
         self.check_touch();
-        if self.fleet.machines[at].lifecycle != Lifecycle::InService {
+        if self.model.fleet.machines[at].lifecycle != Lifecycle::InService {
             return Err(Failure::new(FailureKind::Rejected, "it is not in service"));
         }
         self.set_lifecycle(at, Lifecycle::Standby);
@@ -268,61 +306,57 @@ impl World {
     }
 
     pub fn exit_standby(&mut self, at: usize) -> CallResult<bool> {
-        let Machine { group, lifecycle, .. } = self.fleet.machines[at];
-        if lifecycle != Lifecycle::Standby || self.fleet.desired[group] == self.scenario.max_size(group) {
+        let Machine { group, lifecycle, .. } = self.model.fleet.machines[at];
+        if lifecycle != Lifecycle::Standby || self.model.fleet.desired[group] == self.model.scenario.max_size(group) {
             return Err(Failure::new(FailureKind::Rejected, "it is not in Standby, or the group is full"));
         }
         self.reach("an instance left Standby");
-        self.set_desired(group, self.fleet.desired[group] + 1);
+        self.set_desired(group, self.model.fleet.desired[group] + 1);
         self.set_lifecycle(at, Lifecycle::InService);
         Ok(true)
     }
 
     pub fn edit_node(&mut self, at: usize, edit: impl FnOnce(&mut Node)) {
-        let Some(node) = self.fleet.machines[at].node.as_mut().map(Arc::make_mut) else { return };
+        let Some(node) = self.model.fleet.machines[at].node.as_mut().map(Arc::make_mut) else { return };
         edit(node);
-        self.fleet.version += 1;
-        node.version = self.fleet.version;
-        self.evidence.last_write = self.now;
+        self.model.fleet.version += 1;
+        node.version = self.model.fleet.version;
+        self.model.evidence.last_write = self.now;
         self.feed_index(at);
     }
 
     /// Returns the Node as it is afterwards, whether or not the patch applied.
     pub fn patch_node(&mut self, at: usize, patch: &Patch) -> Option<Arc<Node>> {
-        if self.fleet.machines[at].node.as_ref()?.version == patch.base.version {
-            if patch.unschedulable == Some(true) && self.fleet.machines[at].is_ready() && self.chance(30) {
+        if self.model.fleet.machines[at].node.as_ref()?.version == patch.base.version {
+            if patch.unschedulable == Some(true) && self.model.fleet.machines[at].is_ready() && self.chance(30) {
                 self.land_pod(at);
             }
-            self.edit_node(at, |node| {
-                node.unschedulable = patch.unschedulable.unwrap_or(node.unschedulable);
-                node.scale_down_disabled = patch.scale_down_disabled.unwrap_or(node.scale_down_disabled);
-                node.stored = patch.record.clone().map_or(Stored::Nothing, |record| Stored::Record(Arc::new(record)));
-            });
+            self.edit_node(at, |node| apply(patch, node));
             self.check_patch(at, patch);
         }
-        self.fleet.machines[at].node.clone()
+        self.model.fleet.machines[at].node.clone()
     }
 
     fn land_pod(&mut self, at: usize) {
-        self.fleet.version += 1;
-        let (name, version) = (format!("pod-{}", self.fleet.version), self.fleet.version);
+        self.model.fleet.version += 1;
+        let (name, version) = (format!("pod-{}", self.model.fleet.version), self.model.fleet.version);
         let owner = Some(Owner { uid: name.clone(), ..Owner::default() });
         let pod = Pod { uid: name.clone(), name, version, owner, grace: secs(2), ..Pod::default() };
-        self.fleet.machines[at].pods.push(pod);
+        self.model.fleet.machines[at].pods.push(pod);
     }
 
     pub fn evict(&mut self, at: usize, uid: &str) -> Eviction {
-        if self.now < self.fleet.machines[at].held_until {
+        if self.now < self.model.fleet.machines[at].held_until {
             return Eviction::Budget("its budget allows no disruption".into());
         }
         self.delete_pod(at, uid)
     }
 
     pub fn delete_pod(&mut self, at: usize, uid: &str) -> Eviction {
-        let pods = &mut self.fleet.machines[at].pods;
+        let pods = &mut self.model.fleet.machines[at].pods;
         let Some(place) = pods.iter().position(|pod| pod.uid == uid) else { return Eviction::Gone };
         pods.remove(place);
-        self.fleet.version += 1;
+        self.model.fleet.version += 1;
         Eviction::Accepted
     }
 }

@@ -5,11 +5,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use vacate_core::{Detached, Owner, Pod, Protection, TEMPLATE_HASH_LABEL, TimeExt, VolumeClaim, case::Eviction};
 
-use crate::{
-    cluster::NODE,
-    scenario::pick,
-    world::{World, secs},
-};
+use super::{World, cluster::NODE};
+use crate::harness::{pick, secs};
 
 pub const CONTROLLER_POD: &str = "vacate";
 
@@ -60,7 +57,7 @@ impl World {
 
     pub fn schedule_controller(&mut self) {
         let pod = self.new_pod(CONTROLLER_POD.into(), NODE, secs(1));
-        self.cluster.workloads.insert(pod.uid.clone(), Workload::default());
+        self.model.cluster.workloads.insert(pod.uid.clone(), Workload::default());
         self.write_pod(pod, true);
     }
 
@@ -74,7 +71,7 @@ impl World {
         let mut workload = Workload { grace, ..Workload::default() };
         // Every obstacle ends, so that every drain can.
         let obstacle = secs(pick(&mut self.rng, &[22, 25, 30, 40, 220]));
-        self.evidence.disturbed = self.evidence.disturbed.max(self.now.plus(obstacle));
+        self.disturb_for(obstacle);
         match self.rng.u8(..12) {
             0 => pod.mirror = true,
             1 | 2 => pod.owner = Some(owner("DaemonSet", &pod.name)),
@@ -93,32 +90,32 @@ impl World {
         }
         if node == NODE && !workload.stuck && self.chance(25) {
             pod.claims.push(VolumeClaim { name: pod.uid.clone(), ephemeral: true });
-            self.cluster.volumes.insert(pod.uid.clone(), Volume::default());
+            self.model.cluster.volumes.insert(pod.uid.clone(), Volume::default());
             self.edit_node(|node| node.has_volumes = true);
         }
         self.note(format_args!("{pod} lands, with a budget until {}: {pod:?}", workload.budget));
-        self.cluster.workloads.insert(pod.uid.clone(), workload);
+        self.model.cluster.workloads.insert(pod.uid.clone(), workload);
         self.write_pod(pod, true);
     }
 
     fn write_pod(&mut self, mut pod: Pod, exists: bool) {
-        self.cluster.version += 1;
-        pod.version = self.cluster.version;
+        self.model.cluster.version += 1;
+        pod.version = self.model.cluster.version;
         if exists {
-            self.cluster.pods.insert(pod.uid.clone(), pod.clone());
+            self.model.cluster.pods.insert(pod.uid.clone(), pod.clone());
         }
-        self.cluster.history.push((self.now, pod.clone(), exists));
+        self.model.cluster.history.push((self.now, pod.clone(), exists));
         self.feed_watch(pod, exists);
     }
 
     pub fn remove_pod(&mut self, uid: &str) {
-        let Some(pod) = self.cluster.pods.remove(uid) else { return };
+        let Some(pod) = self.model.cluster.pods.remove(uid) else { return };
         self.note(format_args!("{pod} is gone"));
-        self.timeline.pod_gone = self.now;
+        self.model.timeline.pod_gone = self.now;
         if pod.name == CONTROLLER_POD {
             self.crash();
         }
-        if let Some(volume) = self.cluster.volumes.get_mut(uid) {
+        if let Some(volume) = self.model.cluster.volumes.get_mut(uid) {
             // Daemons stop after the wait for volumes, so theirs are left out of it.
             volume.released = Some(self.now).filter(|_| pod.daemon_set().is_none());
             let (uid, detaching) = (uid.to_owned(), secs(pick(&mut self.rng, &[3, 15, 5000])));
@@ -131,19 +128,19 @@ impl World {
 
     fn detach_volume(&mut self, name: &str) {
         self.note(format_args!("the volume of {name} is detached"));
-        self.cluster.volumes.remove(name);
-        self.timeline.volume_gone = self.now;
-        let has_volumes = !self.cluster.volumes.is_empty();
+        self.model.cluster.volumes.remove(name);
+        self.model.timeline.volume_gone = self.now;
+        let has_volumes = !self.model.cluster.volumes.is_empty();
         self.edit_node(|node| node.has_volumes = has_volumes);
     }
 
     pub fn hosts_controller(&self) -> bool {
-        self.cluster.pods.contains_key(CONTROLLER_POD)
+        self.model.cluster.pods.contains_key(CONTROLLER_POD)
     }
 
     pub fn is_held_by_budget(&self, uid: &str) -> bool {
-        let running = self.cluster.pods.get(uid).is_some_and(|pod| pod.deletion.is_none());
-        running && self.now < self.cluster.workloads[uid].budget && !self.is_replaced(uid)
+        let running = self.model.cluster.pods.get(uid).is_some_and(|pod| pod.deletion.is_none());
+        running && self.now < self.model.cluster.workloads[uid].budget && !self.is_replaced(uid)
     }
 
     pub fn evict(&mut self, uid: &str, grace: Option<Duration>) -> Eviction {
@@ -151,7 +148,7 @@ impl World {
             self.reach("a budget refused an eviction");
             return Eviction::Budget("its budget allows no disruption".into());
         }
-        if std::mem::take(&mut self.cluster.workloads.get_mut(uid).unwrap().swallowed) {
+        if std::mem::take(&mut self.model.cluster.workloads.get_mut(uid).unwrap().swallowed) {
             self.reach("an eviction was granted and did nothing");
             return Eviction::Accepted;
         }
@@ -159,7 +156,7 @@ impl World {
     }
 
     pub fn delete_pod(&mut self, uid: &str, grace: Option<Duration>) -> Eviction {
-        let Some(mut pod) = self.cluster.pods.get(uid).cloned() else { return Eviction::Gone };
+        let Some(mut pod) = self.model.cluster.pods.get(uid).cloned() else { return Eviction::Gone };
         if pod.deletion.is_none() {
             if pod.name == CONTROLLER_POD {
                 self.reach("the controller evicted itself");
@@ -169,7 +166,7 @@ impl World {
             self.write_pod(pod, true);
             let stopping = grace.min(secs(30)) * self.rng.u32(..=10) / 10;
             self.after(stopping, move |world| {
-                if !world.cloud.is_off() && !world.cluster.workloads[&uid].stuck {
+                if !world.model.cloud.is_off() && !world.model.cluster.workloads[&uid].stuck {
                     world.remove_pod(&uid);
                 }
             });
@@ -178,26 +175,26 @@ impl World {
     }
 
     pub fn detach(&mut self, uid: &str) {
-        let Some(mut pod) = self.cluster.pods.get(uid).cloned() else { return };
+        let Some(mut pod) = self.model.cluster.pods.get(uid).cloned() else { return };
         self.note(format_args!("{pod} is detached"));
         pod.detached =
             Some(Detached { replica_set: pod.name.clone(), hash: "hash".into(), since: self.now, deployment: None });
         pod.owner = None;
         pod.labels.clear();
-        let workload = self.cluster.workloads.get_mut(uid).unwrap();
+        let workload = self.model.cluster.workloads.get_mut(uid).unwrap();
         workload.replaced = workload.replaced.or(workload.startup.map(|startup| self.now.plus(startup)));
         self.write_pod(pod, true);
     }
 
     pub fn reattach(&mut self, uid: &str) {
-        let Some(mut pod) = self.cluster.pods.get(uid).cloned() else { return };
+        let Some(mut pod) = self.model.cluster.pods.get(uid).cloned() else { return };
         self.reach("a detached pod was given back");
         adopt(&mut pod);
-        self.cluster.workloads.get_mut(uid).unwrap().replaced = None;
+        self.model.cluster.workloads.get_mut(uid).unwrap().replaced = None;
         self.write_pod(pod, true);
     }
 
     pub fn is_replaced(&self, uid: &str) -> bool {
-        self.cluster.workloads[uid].replaced.is_some_and(|ready| ready <= self.now)
+        self.model.cluster.workloads[uid].replaced.is_some_and(|ready| ready <= self.now)
     }
 }

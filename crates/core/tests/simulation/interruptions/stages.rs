@@ -5,11 +5,12 @@ use std::{collections::BTreeSet, time::Duration};
 use jiff::Timestamp;
 use vacate_core::{Cause, Hook, Outcome, Pod, Readiness, Record, Stage, TimeExt};
 
-use crate::{
+use super::{
+    World,
     cloud::Deadline,
     rules::{Rule, STALE, STUCK},
-    world::{START, World, secs},
 };
+use crate::harness::{START, secs};
 
 /// What a stage leaves over before a deadline.
 const MARGIN: Duration = secs(5);
@@ -34,67 +35,70 @@ pub struct Timeline {
 
 impl World {
     fn deadlines(&self) -> impl Iterator<Item = Deadline> {
-        let hooks = self.cloud.actions.iter().filter_map(|action| self.hook_deadline(action));
-        self.cloud.deadlines.iter().copied().chain(hooks)
+        let hooks = self.model.cloud.actions.iter().filter_map(|action| self.hook_deadline(action));
+        self.model.cloud.deadlines.iter().copied().chain(hooks)
     }
 
     /// Whether the pod must stop now to have its grace period, which gets no more than half of a warning.
     fn is_due(&self, uid: &str, Deadline { announced, at, .. }: Deadline) -> bool {
-        let grace = self.scenario.config.pod_grace.unwrap_or(self.cluster.workloads[uid].grace);
+        let grace = self.model.scenario.config.pod_grace.unwrap_or(self.model.cluster.workloads[uid].grace);
         self.now.plus(grace.min(at.elapsed_since(announced) / 2) + MARGIN) >= at
     }
 
     /// Whether a hook must be completed now, if at all.
     pub fn is_pressed(&self) -> bool {
-        let needed = MARGIN + self.scenario.config.completion_delay;
+        let needed = MARGIN + self.model.scenario.config.completion_delay;
         // A drain that a stop cut short keeps its deadline.
-        let mut open = self.cluster.record().into_iter().flat_map(|record| record.at(Stage::Open));
-        let overtaken = open.any(|reason| self.cloud.restarted.is_some_and(|restarted| reason.event.sent < restarted));
+        let mut open = self.model.cluster.record().into_iter().flat_map(|record| record.at(Stage::Open));
+        let overtaken =
+            open.any(|reason| self.model.cloud.restarted.is_some_and(|restarted| reason.event.sent < restarted));
         overtaken || self.deadlines().any(|deadline| deadline.hard && self.now.plus(needed) >= deadline.at)
     }
 
     pub fn has_run_out(&self, limit: Duration) -> bool {
-        self.timeline.told.is_some_and(|told| told.plus(limit) <= self.now)
+        self.model.timeline.told.is_some_and(|told| told.plus(limit) <= self.now)
     }
 
     /// Whether the pod was there in time for any view of the node to show it.
     fn was_known(&self, pod: &Pod) -> bool {
-        self.timeline.told.is_some_and(|told| pod.created.plus(STALE) <= told)
+        self.model.timeline.told.is_some_and(|told| pod.created.plus(STALE) <= told)
     }
 
     fn is_refused(&self, pod: &Pod) -> bool {
-        pod.local_data && self.scenario.config.refuse_local_data
+        pod.local_data && self.model.scenario.config.refuse_local_data
     }
 
     fn is_lifeless(&self) -> bool {
-        self.lately(self.evidence.off) || self.lately(self.evidence.unreachable)
+        self.lately(self.model.evidence.off) || self.lately(self.model.evidence.unreachable)
     }
 
     pub fn record_written(&mut self, annotation: Option<&str>, cordons: bool) {
         let emptied = annotation.is_some_and(|text| text.contains("\"emptied\""));
-        let holds = self.cluster.record().is_some_and(Record::keeps_cordoned);
+        let holds = self.model.cluster.record().is_some_and(Record::keeps_cordoned);
         // A node that went back to work after its drain may have had new volumes, so its next drain waits anew.
         let was_done =
             |record: &Record| record.reported.iter().any(|it| matches!(it, Outcome::Drained | Outcome::Cordoned));
-        let anew = cordons && self.cluster.record().is_some_and(was_done);
-        let earlier = self.timeline.emptied.filter(|at| holds && !anew && *at > self.evidence.undrained);
-        self.timeline.emptied = earlier.or(emptied.then_some(self.now));
+        let anew = cordons && self.model.cluster.record().is_some_and(was_done);
+        let earlier = self.model.timeline.emptied.filter(|at| holds && !anew && *at > self.model.evidence.undrained);
+        self.model.timeline.emptied = earlier.or(emptied.then_some(self.now));
     }
 
     pub fn check_override(&mut self, uid: &str) {
         self.reach("a budget was overridden");
         let due = self.deadlines().any(|deadline| deadline.hard && self.is_due(uid, deadline));
-        self.require(Rule::RespectBudgets, self.scenario.config.stop_before_deadline, "a pod is deleted unasked");
+        self.require(Rule::RespectBudgets, self.model.scenario.config.stop_before_deadline, "a pod is deleted unasked");
         self.require(Rule::RespectBudgets, due, "a pod is deleted while its budget could still be kept");
     }
 
     /// EC2 takes a spot instance.
     pub fn check_reclaim(&mut self) {
-        let config = &self.scenario.config;
-        let able =
-            self.process.is_some() && !self.cloud.is_off() && !config.cordon_only && !self.scenario.hosts_controller;
-        let unhindered = START.plus(self.scenario.storm).max(self.timeline.resumed);
-        let known = self.cluster.record().into_iter().flat_map(|record| &record.reasons).any(|reason| {
+        let config = &self.model.scenario.config;
+        let able = self.process.is_some()
+            && !self.model.cloud.is_off()
+            && !config.cordon_only
+            && !self.model.scenario.hosts_controller;
+        let unhindered = START.plus(self.luck.storm).max(self.model.timeline.resumed);
+        let known = self.model.cluster.record().into_iter().flat_map(|record| &record.reasons).any(|reason| {
             let is_spot = matches!(reason.event.cause, Cause::SpotInterruption { .. });
             is_spot && reason.keeps_cordoned() && !self.lately(reason.since.max(unhindered))
         });
@@ -103,25 +107,29 @@ impl World {
             pod.deletion.is_none() && pod.daemon_set().is_none() && !self.is_refused(pod) && !excused
         });
         self.require(Rule::StopInTime, !(able && known && killed), "a pod dies with its instance, unwarned");
-        let cordoned = self.cluster.is_cordoned() || self.lately(self.evidence.refused);
+        let cordoned = self.model.cluster.is_cordoned() || self.lately(self.model.evidence.refused);
         self.require(Rule::StayCordoned, cordoned || !(able && known), "a doomed node is left open to pods");
     }
 
     /// Judges the first attempt to evict a pod.
     pub fn check_turn(&mut self, pod: &Pod) {
-        if !self.timeline.asked.insert(pod.uid.clone()) {
+        if !self.model.timeline.asked.insert(pod.uid.clone()) {
             return;
         }
         // A drain that a stop cut short goes on until the case learns that the instance is back.
-        let overtaken = self.cloud.restarted.is_some() || self.is_lifeless();
+        let overtaken = self.model.cloud.restarted.is_some() || self.is_lifeless();
         let unreachable = self.node(&pod.node).is_some_and(|node| node.readiness == Readiness::Unreachable);
         let pressed = overtaken || unreachable || self.deadlines().any(|deadline| self.is_due(&pod.uid, deadline));
-        let config = self.scenario.config.clone();
+        let config = self.model.scenario.config.clone();
         if pod.daemon_set().is_some() {
             self.reach("a daemon was stopped");
-            let doomed = overtaken || self.cloud.leaving || self.deadlines().any(|deadline| deadline.hard);
+            let doomed = overtaken || self.model.cloud.leaving || self.deadlines().any(|deadline| deadline.hard);
             self.require(Rule::Order, doomed, "a daemon is stopped on a node that may stay");
-            self.require(Rule::Order, pressed || self.lately(self.evidence.drained), "a daemon goes before the rest");
+            self.require(
+                Rule::Order,
+                pressed || self.lately(self.model.evidence.drained),
+                "a daemon goes before the rest",
+            );
         } else if pod.critical {
             let is_ordinary = |other: &Pod| !other.critical && other.daemon_set().is_none() && !self.is_refused(other);
             let early = self.pods_to_wait_for().any(|other| is_ordinary(other) && self.was_known(other));
@@ -140,14 +148,14 @@ impl World {
                 self.require(Rule::Protect, pressed || !self.can_wait(), "a protected pod is evicted needlessly");
             }
         }
-        if let Some(limit) = self.cluster.workloads[&pod.uid].startup.and(config.surge_timeout) {
+        if let Some(limit) = self.model.cluster.workloads[&pod.uid].startup.and(config.surge_timeout) {
             if self.is_replaced(&pod.uid) {
                 self.reach("a pod went after its replacement was Ready");
             } else {
                 self.reach("a pod went without a replacement");
-                let limit = if self.cloud.leaving && !self.can_wait() { limit.min(TWO_MINUTES) } else { limit };
+                let limit = if self.model.cloud.leaving && !self.can_wait() { limit.min(TWO_MINUTES) } else { limit };
                 // Calls that keep failing leave it unknown whether the pod asks for one.
-                let unknown = self.has_run_out(secs(10)) && self.lately(START.plus(self.scenario.storm));
+                let unknown = self.has_run_out(secs(10)) && self.lately(START.plus(self.luck.storm));
                 let excused = pressed || unknown || self.has_run_out(limit);
                 self.require(Rule::Surge, excused, "a pod goes before its replacement");
             }
@@ -156,26 +164,29 @@ impl World {
 
     fn can_wait(&self) -> bool {
         // A scale-in that the sweep finds, without a hook's name, gets no heartbeats.
-        let scenario = &self.scenario;
+        let scenario = &self.model.scenario;
         let kept_alive = scenario.config.heartbeats.is_some() && !scenario.heartbeats_denied && scenario.hooks_named;
-        (kept_alive || !self.cloud.leaving) && self.deadlines().all(|deadline| self.now.plus(TWO_MINUTES) < deadline.at)
+        (kept_alive || !self.model.cloud.leaving)
+            && self.deadlines().all(|deadline| self.now.plus(TWO_MINUTES) < deadline.at)
     }
 
     /// Judges the moment at which a hook is completed.
     pub fn check_holds(&mut self, hook: &Hook) {
-        let config = self.scenario.config.clone();
-        let Some(opened) = self.cluster.owed_since(hook) else { return };
-        let waiting = self.cloud.actions.iter().any(|action| action.hook.name == hook.name);
+        let config = self.model.scenario.config.clone();
+        let Some(opened) = self.model.cluster.owed_since(hook) else { return };
+        let waiting = self.model.cloud.actions.iter().any(|action| action.hook.name == hook.name);
         if !waiting || config.cordon_only || self.is_lifeless() {
             return;
         }
         let pressed = self.is_pressed();
-        let Timeline { resumed, pod_gone, volume_gone, emptied, .. } = self.timeline;
-        let mut free = [opened, resumed, pod_gone, self.evidence.undrained, START.plus(self.scenario.storm)].to_vec();
+        let Timeline { resumed, pod_gone, volume_gone, emptied, .. } = self.model.timeline;
+        let mut free = [opened, resumed, pod_gone, self.model.evidence.undrained, START.plus(self.luck.storm)].to_vec();
 
-        free.extend(self.cluster.pods.values().filter_map(|pod| pod.deletion).map(|deletion| deletion.plus(STUCK)));
+        free.extend(
+            self.model.cluster.pods.values().filter_map(|pod| pod.deletion).map(|deletion| deletion.plus(STUCK)),
+        );
         if let Some(limit) = config.volume_timeout {
-            let lingering = self.cluster.volumes.values().filter_map(|volume| volume.released).min();
+            let lingering = self.model.cluster.volumes.values().filter_map(|volume| volume.released).min();
             if let Some(released) = lingering {
                 self.reach("a hook gave up on a volume");
                 self.require(Rule::Hold, pressed || released.plus(limit) <= self.now, "a volume is not waited for");
@@ -185,7 +196,7 @@ impl World {
             free.push(if lingering.is_some() { emptied.unwrap_or(self.now).plus(limit) } else { volume_gone });
         }
         if let Some(limit) = config.load_balancer_timeout {
-            let drained = self.cluster.targets_drained.unwrap_or(Timestamp::MAX);
+            let drained = self.model.cluster.targets_drained.unwrap_or(Timestamp::MAX);
             if self.is_a_target() {
                 self.reach("a hook gave up on the load balancer");
                 self.require(Rule::Hold, pressed || self.has_run_out(limit), "the load balancer is not waited for");
@@ -194,7 +205,7 @@ impl World {
             }
             free.push(drained.min(opened.plus(limit)));
         }
-        if config.stop_daemon_sets && !self.scenario.hosts_controller {
+        if config.stop_daemon_sets && !self.model.scenario.hosts_controller {
             let running = self.pods_to_wait_for().any(|pod| pod.daemon_set().is_some() && self.was_known(pod));
             self.require(Rule::Hold, !running, "a daemon is not waited for");
         }

@@ -8,11 +8,12 @@ use vacate_core::{
     policy::{Disruption, Mode, Policy, PolicyStatus},
 };
 
-use crate::{
+use super::{
+    Policies, World,
     fleet::Machine,
-    scenario::{GROUPS, Image, POLICIES, REPAIR_AFTER},
-    world::{START, World, secs},
+    scenario::{GROUPS, Image, MIN_SIZE, POLICIES, REPAIR_AFTER},
 };
+use crate::harness::{Model, START, place, secs};
 
 /// The controller cannot be blamed for not knowing what happened less than this long ago.
 const NEWS: Duration = secs(10);
@@ -36,6 +37,8 @@ pub enum Rule {
     NeverEarly,
     /// No instance is terminated in a zone whose nodes have failed together.
     SpareImpairedZone,
+    /// No removal is asked for that would take a group below its minimum size.
+    KeepMinimum,
     ObserveOnly,
     /// An instance in Standby is in the policy's status, or reported as stranded.
     ReportStandby,
@@ -76,6 +79,7 @@ pub struct History {
 
     terminated: bool,
     left_service: Option<Timestamp>,
+    returned: Option<Timestamp>,
     /// The lowest desired capacity since it first did.
     least_desired: Option<usize>,
     unreported_for: u8,
@@ -90,6 +94,10 @@ fn is_repair(why: DisruptionReason) -> bool {
     matches!(why, DisruptionReason::Unhealthy | DisruptionReason::NeverJoined)
 }
 
+fn is_removal(why: DisruptionReason) -> bool {
+    matches!(why, DisruptionReason::Empty | DisruptionReason::Underutilized)
+}
+
 impl Machine {
     fn is_sound(&self) -> bool {
         self.image == Image::Good && !self.history.troubled
@@ -97,64 +105,54 @@ impl Machine {
 }
 
 impl World {
-    pub fn require(&mut self, rule: Rule, holds: bool, what: &str) {
-        if !holds && self.broken.is_none() {
-            self.note(format_args!("BROKEN {rule:?}: {what}"));
-            self.broken = Some((rule, what.to_owned()));
-        }
-    }
-
     pub fn disturb(&mut self, at: usize) {
-        self.fleet.machines[at].history.troubled = true;
-        self.evidence.disturbed = self.now;
+        self.model.fleet.machines[at].history.troubled = true;
+        self.model.evidence.disturbed = self.now;
     }
 
     pub fn desired_changed(&mut self, group: usize) {
-        let (desired, most) = (self.fleet.desired[group], self.evidence.most_desired.entry(group).or_default());
-        self.evidence.disturbed = self.now;
-        self.evidence.shrunk |= desired < *most;
+        let (desired, most) =
+            (self.model.fleet.desired[group], self.model.evidence.most_desired.entry(group).or_default());
+        self.model.evidence.disturbed = self.now;
+        self.model.evidence.shrunk |= desired < *most;
         *most = desired.max(*most);
-        for machine in self.fleet.machines.iter_mut().filter(|machine| machine.group == group) {
+        for machine in self.model.fleet.machines.iter_mut().filter(|machine| machine.group == group) {
             machine.history.least_desired = machine.history.least_desired.min(Some(desired));
         }
     }
 
     fn most_desired(&self, policy: usize) -> usize {
-        self.scenario.groups_of(policy).map(|group| self.evidence.most_desired[&group]).sum()
+        self.model.scenario.groups_of(policy).map(|group| self.model.evidence.most_desired[&group]).sum()
     }
 
     pub fn policy_changed(&mut self, policy: usize) {
-        for group in self.scenario.groups_of(policy) {
+        for group in self.model.scenario.groups_of(policy) {
             let lists = |policy: &Policy| policy.status.groups.iter().any(|it| it.name == GROUPS[group]);
-            if self.policies.get(&policy).is_some_and(|policy| !self.scenario.by_tag || lists(policy)) {
-                self.evidence.claimed.entry(group).or_insert(self.now);
+            if self.model.stored.get(&policy).is_some_and(|policy| !self.model.scenario.by_tag || lists(policy)) {
+                self.model.evidence.claimed.entry(group).or_insert(self.now);
             } else {
-                self.evidence.claimed.remove(&group);
+                self.model.evidence.claimed.remove(&group);
             }
         }
     }
 
     pub fn lifecycle_changed(&mut self, at: usize) {
-        self.evidence.last_write = self.now;
-        let Machine { group, lifecycle, history, .. } = &mut self.fleet.machines[at];
+        self.model.evidence.last_write = self.now;
+        let Machine { group, lifecycle, history, .. } = &mut self.model.fleet.machines[at];
         if *lifecycle == Lifecycle::InService {
-            history.left_service = None;
+            history.returned = history.left_service.take().map(|_| self.now);
         } else if history.left_service.is_none() {
             history.left_service = Some(self.now);
-            history.least_desired.get_or_insert(self.fleet.desired[*group]);
+            history.least_desired.get_or_insert(self.model.fleet.desired[*group]);
         }
     }
 
     pub fn check_touch(&mut self) {
-        self.require(Rule::ObserveOnly, !self.scenario.observe, "a policy that only observes has an effect");
+        self.require(Rule::ObserveOnly, !self.model.scenario.observe, "a policy that only observes has an effect");
     }
 
     /// Judges a pass by those whom it admits.
     pub fn check_status(&mut self, policy: usize, status: &PolicyStatus) {
-        let before = &self.process.as_ref().unwrap().planner.policies[&policy].status;
-        if before == status {
-            return;
-        }
         let is_new = |entry: &&Disruption| entry.admitted == self.now && entry.phase == Phase::Admitted;
         let admitted: Vec<_> = status.in_progress.iter().filter(is_new).collect();
         let entries: Vec<_> = status.in_progress.iter().map(|it| (it.instance.as_str(), it.reason, it.phase)).collect();
@@ -162,12 +160,15 @@ impl World {
             "{}: {} disrupted, {entries:?}, {:?}",
             POLICIES[policy], status.disrupted, status.conditions[1].message
         ));
-        status.conditions.iter().for_each(|condition| self.reach(&condition.reason));
         for entry in admitted {
-            let at = self.fleet.find(&entry.instance);
+            let at = place(&entry.instance);
             match entry.reason {
                 why if is_repair(why) => self.check_repair(at),
-                DisruptionReason::Drifted if self.fleet.machines[at].is_sound() => self.check_budget(policy, status),
+                why if (why == DisruptionReason::Drifted || is_removal(why))
+                    && self.model.fleet.machines[at].is_sound() =>
+                {
+                    self.check_budget(policy, status)
+                }
                 DisruptionReason::Maintenance => {
                     self.require(Rule::NeverEarly, false, "a node is replaced two weeks early")
                 }
@@ -178,38 +179,41 @@ impl World {
 
     fn check_budget(&mut self, policy: usize, status: &PolicyStatus) {
         let is_listed = |machine: &Machine| status.in_progress.iter().any(|entry| entry.instance == machine.id);
-        let rolling = self.fleet.those(|it| {
+        let rolling = self.model.fleet.those(|it| {
             // One that is called off before its drain disrupts nothing while it is undone.
             let recorded = it.node.as_deref().and_then(retirement).is_some_and(|it| it.phase >= Phase::Draining);
             it.policy == policy && it.is_present() && it.is_sound() && (is_listed(it) || recorded)
         });
-        let within = rolling.len() <= self.scenario.budget(self.most_desired(policy));
+        let within = rolling.len() <= self.model.scenario.budget(self.most_desired(policy));
         self.require(Rule::WithinBudget, within, "more working nodes are being retired than the budget allows");
 
         let working = |group| {
             let is_up = |it: &Machine| it.is_ready() && it.image == Image::Good && !it.history.doomed;
-            self.fleet
+            self.model
+                .fleet
                 .those(|it| it.group == group && is_up(it) && it.lifecycle == Lifecycle::InService && !is_listed(it))
         };
-        let desired = || self.scenario.groups_of(policy).map(|group| (group, self.fleet.desired[group]));
+        let desired = || self.model.scenario.groups_of(policy).map(|group| (group, self.model.fleet.desired[group]));
         let lacking: usize = desired().map(|(group, desired)| desired.saturating_sub(working(group).len())).sum();
         // Nothing shows a new policy whose a group is that has tags and no Node.
-        let hidden = self.scenario.groups_of(policy).any(|group| !self.evidence.claimed.contains_key(&group));
+        let hidden =
+            self.model.scenario.groups_of(policy).any(|group| !self.model.evidence.claimed.contains_key(&group));
         // Nodes that fail only the readiness gate look like any other to a policy that is new.
-        let excused = self.now < self.evidence.disturbed.plus(NEWS) || self.scenario.image == Image::FailsTheGate;
-        let within = lacking <= self.scenario.budget(desired().map(|(_, desired)| desired).sum());
-        let excused = excused || (hidden && self.evidence.forgotten);
+        let excused =
+            self.now < self.model.evidence.disturbed.plus(NEWS) || self.model.scenario.image == Image::FailsTheGate;
+        let within = lacking <= self.model.scenario.budget(desired().map(|(_, desired)| desired).sum());
+        let excused = excused || (hidden && self.model.evidence.forgotten);
         self.require(Rule::WithinBudget, within || excused, "a node is admitted although too few would be working");
-        if self.scenario.groups_of(policy).count() > 1 {
+        if self.model.scenario.groups_of(policy).count() > 1 {
             self.reach("a budget was shared by several groups");
         }
     }
 
     fn check_repair(&mut self, at: usize) {
-        let is_working = self.fleet.machines[at].is_sound() && self.fleet.machines[at].is_present();
+        let is_working = self.model.fleet.machines[at].is_sound() && self.model.fleet.machines[at].is_present();
         self.require(Rule::RepairWithinLimit, !is_working, "a working node is repaired");
-        let policy = self.fleet.machines[at].policy;
-        let failed = self.fleet.those(|it| {
+        let policy = self.model.fleet.machines[at].policy;
+        let failed = self.model.fleet.those(|it| {
             let old = it.facts.launched.is_some_and(|launched| launched.plus(secs(REPAIR_AFTER)) < self.now);
             let down = it.history.failed.is_some_and(|since| since.plus(NEWS) < self.now) && !it.is_ready();
             it.policy == policy && old && down && it.lifecycle == Lifecycle::InService && !it.history.doomed
@@ -219,7 +223,7 @@ impl World {
     }
 
     pub fn check_patch(&mut self, at: usize, patch: &Patch) {
-        let node = self.fleet.machines[at].node.clone().unwrap();
+        let node = self.model.fleet.machines[at].node.clone().unwrap();
         let reasons = node.stored.record().into_iter().flat_map(|record| &record.reasons);
         let reasons: Vec<_> = reasons.map(|reason| (reason.event.cause.kind(), reason.stage)).collect();
         self.note(format_args!("{at} is patched: cordon {}, {reasons:?}, {:?}", node.unschedulable, retirement(&node)));
@@ -228,11 +232,13 @@ impl World {
         self.check_touch();
         // From here on, nothing but a gate stands before the drain.
         let was_cleared = self::retirement(&patch.base).is_some_and(|it| it.phase >= Phase::BeforeDrain);
-        let machine = &self.fleet.machines[at];
+        let machine = &self.model.fleet.machines[at];
         if retirement.phase < Phase::BeforeDrain || was_cleared || machine.history.doomed || !machine.is_present() {
             return;
         }
-        if retirement.launch_first || (machine.is_sound() && self.scenario.launch_first) {
+        if retirement.launch_first
+            || (machine.is_sound() && !is_removal(retirement.why) && self.model.scenario.launch_first)
+        {
             self.check_replacement(at);
         }
     }
@@ -240,15 +246,15 @@ impl World {
     /// A notice may go by the settings only if it came while its group had no policy, or before one had seen it.
     fn check_waiting(&mut self, at: usize, node: &Node) {
         let Some(record) = node.stored.record() else { return };
-        let machine = &mut self.fleet.machines[at];
-        let claimed = self.evidence.claimed.get(&machine.group).copied();
+        let machine = &mut self.model.fleet.machines[at];
+        let claimed = self.model.evidence.claimed.get(&machine.group).copied();
         let mut is_early = false;
         for reason in &record.reasons {
             let had_policy = claimed.is_some_and(|since| since.plus(NEWS) < reason.event.sent || since == START);
             is_early |= reason.keeps_cordoned()
                 && match reason.event.cause {
                     Cause::ScheduledChange(_) => had_policy || machine.history.promised,
-                    Cause::Rebalance => had_policy && self.scenario.rebalance == "Ignore",
+                    Cause::Rebalance => had_policy && self.model.scenario.rebalance == "Ignore",
                     _ => false,
                 };
         }
@@ -261,13 +267,13 @@ impl World {
     }
 
     fn check_zone(&mut self, at: usize) {
-        let Some((zone, since)) = self.fleet.outage.clone() else { return };
+        let Some((zone, since)) = self.model.fleet.outage.clone() else { return };
         let counts = |it: &Machine| it.facts.zone == zone && it.node.is_some() && !it.history.doomed;
-        let failed = self.fleet.those(|it| counts(it) && it.history.cut_off).len();
-        let impaired = failed > 1 && failed * 2 > self.fleet.those(counts).len() && since.plus(NEWS) < self.now;
-        let Machine { history, image, template, .. } = &self.fleet.machines[at];
+        let failed = self.model.fleet.those(|it| counts(it) && it.history.cut_off).len();
+        let impaired = failed > 1 && failed * 2 > self.model.fleet.those(counts).len() && since.plus(NEWS) < self.now;
+        let Machine { history, image, template, .. } = &self.model.fleet.machines[at];
         // A replacement from a template that has since been changed again may have failed because of that template.
-        let is_superseded = at >= self.scenario.sizes.iter().sum() && *template != self.fleet.template;
+        let is_superseded = at >= self.model.scenario.sizes.iter().sum() && *template != self.model.fleet.template;
         let is_its_own_fault = history.doomed || *image != Image::Good || !history.cut_off || is_superseded;
         self.require(
             Rule::SpareImpairedZone,
@@ -277,15 +283,19 @@ impl World {
     }
 
     fn check_replacement(&mut self, at: usize) {
-        let Machine { id, group, lifecycle, history, .. } = &self.fleet.machines[at];
+        let Machine { id, group, lifecycle, history, .. } = &self.model.fleet.machines[at];
+        // The patch was sent while it was still in Standby.
+        if history.returned.is_some_and(|returned| returned.plus(Policies::LAG) >= self.now) {
+            return;
+        }
         // A policy that is deleted and made again may go on with an instance that has just been put back in service.
-        if *lifecycle != Lifecycle::Standby && !(self.evidence.forgotten && history.least_desired.is_some()) {
+        if *lifecycle != Lifecycle::Standby && !(self.model.evidence.forgotten && history.least_desired.is_some()) {
             return self.require(Rule::ReplacementFirst, false, "a node is drained without a replacement launched");
         }
         // One that has only just left service still counts.
-        let capacity = self.fleet.those(|it| {
+        let capacity = self.model.fleet.those(|it| {
             let served = it.history.left_service.is_none_or(|since| since.plus(NEWS) > self.now);
-            it.group == *group && it.id != *id && served && (it.history.has_worked || self.evidence.forgotten)
+            it.group == *group && it.id != *id && served && (it.history.has_worked || self.model.evidence.forgotten)
         });
         let replaced = history.least_desired.is_some_and(|desired| capacity.len() >= desired);
         self.require(Rule::ReplacementFirst, replaced, "its replacement is not Ready");
@@ -293,16 +303,29 @@ impl World {
     }
 
     pub fn check_force(&mut self, at: usize) {
-        let machine = &self.fleet.machines[at];
-        let repaired = self.scenario.repairs && !machine.is_sound();
-        self.require(Rule::DrainFirst, self.scenario.forces_drains || repaired, "pods are stopped by force");
+        let machine = &self.model.fleet.machines[at];
+        let repaired = self.model.scenario.repairs && !machine.is_sound();
+        self.require(Rule::DrainFirst, self.model.scenario.forces_drains || repaired, "pods are stopped by force");
         self.reach("a drain was forced");
+    }
+
+    pub fn check_removal(&mut self, at: usize) {
+        let Machine { group, pods, .. } = &self.model.fleet.machines[at];
+        let (has_room, is_empty) = (self.model.fleet.desired[*group] > MIN_SIZE, pods.is_empty());
+        let excused = self.now < self.model.evidence.disturbed.plus(NEWS);
+        self.require(Rule::KeepMinimum, has_room || excused, "a group at its minimum size is to shrink");
+        self.require(
+            Rule::DrainFirst,
+            is_empty || !self.model.fleet.machines[at].is_running(),
+            "a node is removed with its pods",
+        );
+        self.reach("a node was removed");
     }
 
     pub fn check_termination(&mut self, at: usize) {
         self.check_touch();
         self.check_zone(at);
-        let machine = &mut self.fleet.machines[at];
+        let machine = &mut self.model.fleet.machines[at];
         let again = mem::replace(&mut machine.history.terminated, true);
         let repaired = machine.node.as_deref().and_then(retirement).is_some_and(|it| is_repair(it.why));
         if machine.is_running() && !machine.pods.is_empty() {
@@ -312,12 +335,15 @@ impl World {
         if repaired {
             self.reach("a node was repaired");
         }
-        if self.fleet.machines[at].is_sound() && self.scenario.image != Image::Good && self.fleet.template == 2 {
-            let policy = self.fleet.machines[at].policy;
-            *self.evidence.spent.entry(policy).or_default() += 1;
-            let within = self.evidence.spent[&policy] <= self.scenario.budget(self.most_desired(policy));
+        if self.model.fleet.machines[at].is_sound()
+            && self.model.scenario.image != Image::Good
+            && self.model.fleet.template == 2
+        {
+            let policy = self.model.fleet.machines[at].policy;
+            *self.model.evidence.spent.entry(policy).or_default() += 1;
+            let within = self.model.evidence.spent[&policy] <= self.model.scenario.budget(self.most_desired(policy));
             // A smaller group needs no replacement, and a policy that is new starts a roll of its own.
-            let excused = self.evidence.shrunk || self.evidence.forgotten;
+            let excused = self.model.evidence.shrunk || self.model.evidence.forgotten;
             self.require(Rule::OneBatch, within || excused, "a bad image takes a second batch");
         }
     }
@@ -327,11 +353,11 @@ impl World {
     }
 
     pub fn check_standby(&mut self) {
-        for at in self.fleet.those(|it| it.lifecycle == Lifecycle::Standby && it.is_running()) {
-            let mut entries = self.policies.values().flat_map(|policy| &policy.status.in_progress);
-            let listed = entries.any(|entry| entry.instance == self.fleet.machines[at].id);
+        for at in self.model.fleet.those(|it| it.lifecycle == Lifecycle::Standby && it.is_running()) {
+            let mut entries = self.model.stored.values().flat_map(|policy| &policy.status.in_progress);
+            let listed = entries.any(|entry| entry.instance == self.model.fleet.machines[at].id);
             let fine = listed || self.is_stranded(at) || !self.is_calm();
-            let machine = &mut self.fleet.machines[at];
+            let machine = &mut self.model.fleet.machines[at];
             machine.history.unreported_for = if fine { 0 } else { machine.history.unreported_for + 1 };
             let noticed = machine.history.unreported_for < NOTICE_STANDBY;
             self.require(Rule::ReportStandby, noticed, "an instance is left in Standby, and nothing says so");
@@ -339,23 +365,23 @@ impl World {
     }
 
     pub fn check_the_end(&mut self) {
-        (0..self.scenario.policies).for_each(|policy| self.check_rest(policy));
+        (0..self.model.scenario.policies).for_each(|policy| self.check_rest(policy));
     }
 
     fn check_rest(&mut self, policy: usize) {
-        let spec = self.policies.get(&policy).and_then(|policy| policy.spec.as_ref().ok());
-        let status = self.policies.get(&policy).map(|policy| &policy.status);
+        let spec = self.model.stored.get(&policy).and_then(|policy| policy.spec.as_ref().ok());
+        let status = self.model.stored.get(&policy).map(|policy| &policy.status);
         let acts = spec.is_some_and(|spec| spec.mode == Mode::Act)
             && status.is_some_and(|it| it.allowed_disruptions + it.disrupted > 0);
         let idle = status.is_none_or(|status| status.in_progress.is_empty());
         self.require(Rule::ComeToRest, idle, "a retirement never ends");
-        for at in self.fleet.those(|it| it.policy == policy && it.is_present() && it.is_running()) {
-            let machine = &self.fleet.machines[at];
+        for at in self.model.fleet.those(|it| it.policy == policy && it.is_present() && it.is_running()) {
+            let machine = &self.model.fleet.machines[at];
             let marked = machine
                 .node
                 .as_ref()
                 .is_some_and(|node| node.unschedulable || (node.scale_down_disabled && !self.is_stranded(at)));
-            let current = machine.template == self.fleet.template && machine.lifecycle == Lifecycle::InService;
+            let current = machine.template == self.model.fleet.template && machine.lifecycle == Lifecycle::InService;
             self.require(Rule::ComeToRest, !marked, "a mark is left behind");
             self.require(Rule::ComeToRest, current || !acts, "the roll stops short");
         }

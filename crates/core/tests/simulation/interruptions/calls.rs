@@ -10,13 +10,8 @@ use vacate_core::{
     },
 };
 
-use crate::{
-    Bug,
-    cluster::NODE,
-    scenario::{Service, Whose},
-    trace::Brief,
-    world::{LAG, Scope, World, secs},
-};
+use super::{Bug, LAG, World, cluster::NODE, scenario::Whose};
+use crate::harness::{Scope, Service, secs};
 
 fn unavailable() -> Failure {
     Failure::new(FailureKind::Unavailable, "no answer")
@@ -24,9 +19,8 @@ fn unavailable() -> Failure {
 
 impl World {
     pub fn perform(&mut self, effect: Effect) {
-        self.note(format_args!("  -> {}", Brief(&effect)));
         self.check_effect(&effect);
-        let task = self.task().unwrap();
+        let task = self.task(0).unwrap();
         let calls = task.calls.handle();
         match effect {
             Effect::Describe => {
@@ -34,28 +28,29 @@ impl World {
                     world.find_takeover();
                     Some(world.describe_instance())
                 };
-                self.call(calls, Service::Ec2, serve, Input::Described);
+                self.ask(0, calls, Service::Ec2, serve, Input::Described);
             }
             Effect::Search(_) => {
-                let serve = |world: &mut Self| world.cluster.node.clone().filter(|_| !world.knows_of_takeover());
-                self.call(calls, Service::Kubernetes, serve, Input::Searched);
+                let serve = |world: &mut Self| world.model.cluster.node.clone().filter(|_| !world.knows_of_takeover());
+                self.ask(0, calls, Service::Kubernetes, serve, Input::Searched);
             }
             Effect::FindOrphans(_) => {
                 let serve = |world: &mut Self| {
-                    let orphaned = !world.pods_on(NODE).is_empty() && world.bug != Some(Bug::ForgetsDeletedNodes);
+                    let orphaned = !world.pods_on(NODE).is_empty();
                     Vec::from_iter(orphaned.then(|| NODE.to_owned()))
                 };
-                self.call(calls, Service::Kubernetes, serve, Input::Orphans);
+                self.ask(0, calls, Service::Kubernetes, serve, Input::Orphans);
             }
             Effect::CheckGroup(_) => {
-                let ours = !matches!(self.scenario.whose, Whose::Foreign | Whose::Unmarked);
+                let ours = !matches!(self.model.scenario.whose, Whose::Foreign | Whose::Unmarked);
                 let ours = ours || self.bug == Some(Bug::ClaimsEveryGroup);
-                self.call(calls, Service::AutoScaling, move |_| ours, Input::GroupChecked);
+                self.ask(0, calls, Service::AutoScaling, move |_| ours, Input::GroupChecked);
             }
             Effect::Patch(patch, _) => {
                 task.patch = Scope::default();
                 let scope = task.patch.handle();
-                self.call(
+                self.ask(
+                    0,
                     scope,
                     Service::Kubernetes,
                     move |world| world.admit_patch(&patch),
@@ -66,19 +61,19 @@ impl World {
             Effect::Group(_) | Effect::Gate(_) => unreachable!("there is no policy to retire the instance"),
             Effect::AwaitWorker => {
                 let scope = task.worker.handle();
-                self.timeline.awaits_worker = true;
+                self.model.timeline.awaits_worker = true;
                 let wait = secs(if self.chance(25) { 20 } else { 0 });
                 self.after_within(scope, wait, |world| {
-                    world.timeline.resumed = world.now;
-                    world.timeline.awaits_worker = false;
-                    world.observe(Input::Worker);
+                    world.model.timeline.resumed = world.now;
+                    world.model.timeline.awaits_worker = false;
+                    world.observe(0, Input::Worker);
                 });
             }
             Effect::FreeWorker => {
                 task.worker = Scope::default();
                 // A drain that turns urgent stops waiting for one.
-                if std::mem::take(&mut self.timeline.awaits_worker) {
-                    self.timeline.resumed = self.now;
+                if std::mem::take(&mut self.model.timeline.awaits_worker) {
+                    self.model.timeline.resumed = self.now;
                 }
             }
             Effect::StartDrain(node, _) => self.start_watch(node),
@@ -89,50 +84,26 @@ impl World {
         }
     }
 
-    /// A request that is under way may take effect even if its caller has given up on it, or died.
-    fn call<T: 'static>(
-        &mut self,
-        scope: Weak<()>,
-        service: Service,
-        serve: impl FnOnce(&mut Self) -> T + 'static,
-        input: impl FnOnce(CallResult<T>) -> Input + 'static,
-    ) {
-        let outward = self.latency();
-        self.after(outward, move |world| {
-            let answer = if !world.fails(service) {
-                Ok(serve(world))
-            } else if world.chance(40) {
-                serve(world);
-                world.reach("a reply was lost");
-                Err(unavailable())
-            } else {
-                Err(unavailable())
-            };
-            let back = world.latency();
-            world.after_within(scope, back, |world| world.observe(input(answer)));
-        });
-    }
-
     fn call_hook(&mut self, scope: Weak<()>, hook: Hook, request: HookRequest) {
         let (service, called) = (Service::AutoScaling, hook.clone());
         let input = |answer| Input::Hook(hook, answer);
         match request {
             HookRequest::Describe => {
                 let serve = |world: &mut Self| Some(world.hook_timeouts());
-                self.call(scope, service, serve, |answer| input(HookAnswer::Described(answer)));
+                self.ask(0, scope, service, serve, |answer| input(HookAnswer::Described(answer)));
             }
-            HookRequest::Heartbeat(_) if self.scenario.heartbeats_denied => {
+            HookRequest::Heartbeat(_) if self.model.scenario.heartbeats_denied => {
                 let denied = Err(Failure::new(FailureKind::Denied, "not authorized"));
-                self.call(scope, service, |_| (), |answer| input(HookAnswer::Heartbeat(answer.and(denied))));
+                self.ask(0, scope, service, |_| (), |answer| input(HookAnswer::Heartbeat(answer.and(denied))));
             }
             HookRequest::Heartbeat(token) => {
                 let serve = move |world: &mut Self| world.heartbeat(&called, token.as_deref());
-                self.call(scope, service, serve, |answer| input(HookAnswer::Heartbeat(answer)));
+                self.ask(0, scope, service, serve, |answer| input(HookAnswer::Heartbeat(answer)));
             }
             HookRequest::Complete(token) => {
                 let careless = self.bug == Some(Bug::IgnoresFailedCompletion);
                 let serve = move |world: &mut Self| world.complete(&called, token.as_deref());
-                self.call(scope, service, serve, move |answer| {
+                self.ask(0, scope, service, serve, move |answer| {
                     input(HookAnswer::Completed(if careless { Ok(true) } else { answer }))
                 });
             }
@@ -144,8 +115,8 @@ impl World {
         serve: impl FnOnce(&mut Self) -> T + 'static,
         input: impl FnOnce(CallResult<T>) -> DrainInput + 'static,
     ) {
-        let scope = self.task().unwrap().drain.handle();
-        self.call(scope, Service::Kubernetes, serve, |answer| Input::Drain(input(answer)));
+        let scope = self.task(0).unwrap().drain.handle();
+        self.ask(0, scope, Service::Kubernetes, serve, |answer| Input::Drain(input(answer)));
     }
 
     fn call_for_drain(&mut self, request: DrainRequest) {
@@ -153,11 +124,11 @@ impl World {
             DrainRequest::Fence if self.bug == Some(Bug::TrustsStaleCache) => {
                 self.call_kubernetes(|_| 0, DrainInput::Fenced);
             }
-            DrainRequest::Fence => self.call_kubernetes(|world| world.cluster.version, DrainInput::Fenced),
+            DrainRequest::Fence => self.call_kubernetes(|world| world.model.cluster.version, DrainInput::Fenced),
             DrainRequest::List(node) => {
                 let listed = node.clone();
                 self.call_kubernetes(
-                    move |world| (world.pods_on(&listed), world.cluster.version),
+                    move |world| (world.pods_on(&listed), world.model.cluster.version),
                     |answer| of(node, DrainInput::Listed(answer)),
                 );
             }
@@ -187,7 +158,7 @@ impl World {
                 let has_them = node == NODE;
                 let stays = move |name: &String| staying.iter().flat_map(|pod| &pod.claims).any(|it| it.name == *name);
                 self.call_kubernetes(
-                    move |world| world.cluster.volumes.keys().find(|name| has_them && !stays(name)).cloned(),
+                    move |world| world.model.cluster.volumes.keys().find(|name| has_them && !stays(name)).cloned(),
                     |answer| of(node, DrainInput::Held(PostDrainWait::Volumes, answer)),
                 );
             }
@@ -200,7 +171,7 @@ impl World {
 
     fn call_for_surge(&mut self, pod: Arc<Pod>, request: SurgeRequest) {
         let uid = pod.uid.clone();
-        let surges = self.cluster.workloads[&uid].startup.is_some();
+        let surges = self.model.cluster.workloads[&uid].startup.is_some();
         let input = |answer| DrainInput::Surge(pod, answer);
         match request {
             SurgeRequest::Inspect => self.call_kubernetes(
@@ -222,12 +193,12 @@ impl World {
     }
 
     fn pods_on(&self, node: &str) -> Vec<Pod> {
-        self.cluster.pods.values().filter(|pod| pod.node == node).cloned().collect()
+        self.model.cluster.pods.values().filter(|pod| pod.node == node).cloned().collect()
     }
 
     /// Lists the pods from a cache that may be behind, and then replays what it missed.
     fn start_watch(&mut self, node: String) {
-        let task = self.task().unwrap();
+        let task = self.task(0).unwrap();
         task.watches.remove(&node);
         let (scope, delay) = (task.drain.handle(), self.latency());
         self.after_within(scope, delay, |world| {
@@ -236,7 +207,7 @@ impl World {
             }
             let cached = world.now.minus(if world.chance(50) { LAG } else { secs(0) });
             let history: Vec<_> =
-                world.cluster.history.iter().filter(|(_, pod, _)| pod.node == node).cloned().collect();
+                world.model.cluster.history.iter().filter(|(_, pod, _)| pod.node == node).cloned().collect();
             let (known, missed) = history.split_at(history.partition_point(|(at, ..)| *at <= cached));
             let latest: BTreeMap<_, _> = known.iter().map(|(_, pod, exists)| (&pod.uid, (pod, *exists))).collect();
             let pods = latest.into_values().filter(|(_, exists)| *exists).map(|(pod, _)| pod.clone()).collect();
@@ -244,26 +215,26 @@ impl World {
             if !missed.is_empty() {
                 world.reach("a watch started from a stale cache");
             }
-            world.task().unwrap().watches.insert(node.clone(), (Scope::default(), now));
+            world.task(0).unwrap().watches.insert(node.clone(), (Scope::default(), now));
             for (_, pod, exists) in missed {
                 world.feed_watch(pod.clone(), *exists);
             }
-            world.observe(Input::Drain(of(node, DrainInput::Reset(pods))));
+            world.observe(0, Input::Drain(of(node, DrainInput::Reset(pods))));
         });
     }
 
     fn interrupt_watch(&mut self, node: String, input: DrainInput) {
-        let task = self.task().unwrap();
+        let task = self.task(0).unwrap();
         task.watches.remove(&node);
         let (scope, input) = (task.drain.handle(), of(node.clone(), input));
         self.after_within(scope, secs(1), |world| world.start_watch(node));
-        self.observe(Input::Drain(input));
+        self.observe(0, Input::Drain(input));
     }
 
     pub fn feed_watch(&mut self, pod: Pod, exists: bool) {
-        let Some(last) = self.task().and_then(|task| Some(task.watches.get(&pod.node)?.1)) else { return };
-        let (lag, now) = (self.lag_behind(last), self.now);
-        let (scope, fed) = self.task().and_then(|task| task.watches.get_mut(&pod.node)).unwrap();
+        let Some(last) = self.task(0).and_then(|task| Some(task.watches.get(&pod.node)?.1)) else { return };
+        let (lag, now) = (self.lag().max(last.elapsed_since(self.now)), self.now);
+        let (scope, fed) = self.task(0).and_then(|task| task.watches.get_mut(&pod.node)).unwrap();
         *fed = now.plus(lag);
         let scope = scope.handle();
         self.after_within(scope, lag, move |world| {
@@ -272,7 +243,7 @@ impl World {
                 world.interrupt_watch(node, DrainInput::Unwatched);
             } else {
                 let input = if exists { DrainInput::Applied(pod) } else { DrainInput::Deleted(pod) };
-                world.observe(Input::Drain(of(node, input)));
+                world.observe(0, Input::Drain(of(node, input)));
             }
         });
     }

@@ -4,10 +4,8 @@ use std::collections::BTreeMap;
 
 use vacate_core::Notice;
 
-use crate::{
-    scenario::{Service, pick},
-    world::World,
-};
+use super::World;
+use crate::harness::{Service, pick};
 
 const VISIBILITY_SECONDS: u64 = 30;
 
@@ -33,9 +31,9 @@ impl World {
 
     fn enqueue(&mut self, notice: Notice) {
         let id = self.serial();
-        self.queue.messages.insert(id, notice);
-        self.after(self.scenario.retention, move |world| {
-            if let Some(notice) = world.queue.messages.remove(&id) {
+        self.model.queue.messages.insert(id, notice);
+        self.after(self.model.scenario.retention, move |world| {
+            if let Some(notice) = world.model.queue.messages.remove(&id) {
                 world.note(format_args!("message {id} expires"));
                 world.message_expired(&notice);
             }
@@ -44,7 +42,7 @@ impl World {
     }
 
     fn offer(&mut self, id: u64) {
-        let Some(notice) = self.queue.messages.get(&id).cloned() else { return };
+        let Some(notice) = self.model.queue.messages.get(&id).cloned() else { return };
         if self.process.is_none() || self.fails(Service::Sqs) {
             self.sometime(1..4, move |world| world.offer(id));
         } else {
@@ -55,7 +53,7 @@ impl World {
     /// Nobody keeps this message hidden any more.
     pub fn release(&mut self, id: u64) {
         self.sometime(VISIBILITY_SECONDS / 2..VISIBILITY_SECONDS, move |world| {
-            if world.queue.messages.contains_key(&id) {
+            if world.model.queue.messages.contains_key(&id) {
                 world.reach("a message came again");
                 world.offer(id);
             }
@@ -63,12 +61,12 @@ impl World {
     }
 
     pub fn delete_message(&mut self, id: u64) {
-        let Some(notice) = self.queue.messages.get(&id).cloned() else { return };
+        let Some(notice) = self.model.queue.messages.get(&id).cloned() else { return };
         self.check_deletion(&notice);
         if self.fails(Service::Sqs) {
             self.release(id);
         } else {
-            self.queue.messages.remove(&id);
+            self.model.queue.messages.remove(&id);
         }
     }
 }

@@ -3,10 +3,14 @@
 use fastrand::Rng;
 use serde_json::{Value, json};
 
+use crate::harness::{Luck, pick, secs};
+
 /// The groups' names. A group's place here is its name in the simulation.
 pub const GROUPS: [&str; 3] = ["a", "b", "c"];
 /// The same for policies, which is also the value of the tag that selects their groups.
 pub const POLICIES: [&str; 2] = ["first", "second"];
+/// Of every group.
+pub const MIN_SIZE: usize = 1;
 /// The label that the readiness gate asks for.
 pub const WARM: &str = "warm";
 /// In seconds, like all times here: how long a node is down before it is repaired.
@@ -33,12 +37,8 @@ pub struct Scenario {
     pub maintenance: &'static str,
     /// The image that the groups are rolled to. A bad one is mended when the storm ends.
     pub image: Image,
-    /// For how long from the start things go wrong.
-    pub storm: u64,
-    pub fault_percent: u8,
-    /// The chance of a crash before each effect.
-    pub crash_percent: u8,
-    pub slow: bool,
+    /// `scaleDown.when`, if there is scale-down.
+    pub scale_down: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,19 +49,15 @@ pub enum Image {
     FailsTheGate,
 }
 
-pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
-    choices[rng.usize(..choices.len())]
-}
-
 impl Scenario {
-    pub fn random(rng: &mut Rng) -> Self {
+    pub fn random(rng: &mut Rng) -> (Self, Luck) {
         use Image::*;
         let sizes: Vec<_> = match rng.usize(1..=3) {
             1 => vec![rng.usize(2..=5)],
             groups => (0..groups).map(|_| pick(rng, &[1, 1, 2, 3])).collect(),
         };
         let image = pick(rng, &[Good, Good, Good, Good, Good, NeverJoins, NeverReady, FailsTheGate]);
-        Self {
+        let scenario = Self {
             policies: pick(rng, &[1, 1, 2]).min(sizes.len()),
             sizes,
             headroom: pick(rng, &[0, 2]),
@@ -76,11 +72,16 @@ impl Scenario {
             rebalance: pick(rng, &["Replace", "Replace", "Drain", "Ignore"]),
             maintenance: pick(rng, &["Drain", "Replace"]),
             image,
-            storm: if image == Good { pick(rng, &[30, 70, 120]) } else { 120 },
+            scale_down: pick(rng, &[None, None, None, Some("Empty"), Some("Underutilized")]),
+        };
+        let luck = Luck {
+            storm: secs(if image == Good { pick(rng, &[30, 70, 120]) } else { 120 }),
             fault_percent: pick(rng, &[0, 5, 20]),
             crash_percent: pick(rng, &[0, 1, 5]),
-            slow: rng.bool(),
-        }
+            outage: None,
+            slow_watches: rng.bool(),
+        };
+        (scenario, luck)
     }
 
     pub fn budget(&self, nodes: usize) -> usize {
@@ -107,6 +108,9 @@ impl Scenario {
             let conditions = ["False", "Unknown"].map(|it| json!({"type": "Ready", "status": it, "timeout": timeout}));
             json!({"conditions": conditions, "startupTimeout": timeout, "drainTimeout": "10s", "backoff": "5s"})
         });
+        let scale_down = self.scale_down.map(|when| {
+json!({"when": when, "after": "2s", "settleTime": "3s", "drainTimeout": "15s", "ignoreOtherScalers": true})
+});
         json!({
             "groups": if self.by_tag { json!({"tags": {"policy": POLICIES[policy]}}) } else { json!({"names": names}) },
             "mode": if self.observe { "Observe" } else { "Act" },
@@ -114,6 +118,7 @@ impl Scenario {
             "rebalance": {"action": self.rebalance},
             "maintenance": {"action": self.maintenance, "leadTime": "2h"},
             "repair": repair,
+            "scaleDown": scale_down,
             "replacement": {
                 "onDrift": true,
                 "order": if self.launch_first { "LaunchFirst" } else { "TerminateFirst" },

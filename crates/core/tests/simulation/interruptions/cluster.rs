@@ -3,16 +3,14 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
-use vacate_core::{
-    Hook, InstanceState, LOAD_BALANCER_LABEL_VALUE, Node, Patch, Pod, Readiness, Reason, Record, Stage, Stored, Taint,
-    TimeExt,
-};
+use vacate_core::{Hook, InstanceState, Node, Patch, Pod, Readiness, Reason, Record, Stage, Taint, TimeExt};
 
-use crate::{
+use super::{
+    World,
     pods::{Volume, Workload},
-    scenario::{Whose, pick},
-    world::{World, secs},
+    scenario::Whose,
 };
+use crate::harness::{apply, pick, secs};
 
 pub const NODE: &str = "node";
 
@@ -59,11 +57,11 @@ impl Cluster {
 
 impl World {
     pub fn build_cluster(&mut self) {
-        let whose = self.scenario.whose;
+        let whose = self.model.scenario.whose;
         match whose {
             Whose::Ours | Whose::Unmanaged => self.register_node(Readiness::Ready),
             Whose::Joining if self.chance(70) => self.sometime(5..70, |world| {
-                if world.cloud.state == InstanceState::Running {
+                if world.model.cloud.state == InstanceState::Running {
                     world.register_node(Readiness::NotReady);
                     world.sometime(0..20, |world| world.set_readiness(Readiness::Ready));
                 }
@@ -77,49 +75,49 @@ impl World {
     }
 
     fn register_node(&mut self, readiness: Readiness) {
-        self.cluster.node = Some(Arc::new(self.new_node(NODE, readiness)));
+        self.model.cluster.node = Some(Arc::new(self.new_node(NODE, readiness)));
         self.edit_node(|node| node.boot_id = "first".into());
         for _ in 0..self.rng.u8(..5) {
             self.schedule_pod();
         }
-        if self.scenario.hosts_controller {
+        if self.model.scenario.hosts_controller {
             self.schedule_controller();
         }
     }
 
     pub fn edit_node(&mut self, edit: impl FnOnce(&mut Node)) {
-        let Some(node) = self.cluster.node.as_mut().map(Arc::make_mut) else { return };
+        let Some(node) = self.model.cluster.node.as_mut().map(Arc::make_mut) else { return };
         edit(node);
-        self.cluster.version += 1;
-        node.version = self.cluster.version;
+        self.model.cluster.version += 1;
+        node.version = self.model.cluster.version;
         if node.load_balancer_label.is_none() {
-            self.cluster.targets_drained = None;
-        } else if self.cluster.targets_drained.is_none() {
-            self.cluster.targets_drained = Some(self.now.plus(secs(pick(&mut self.rng, &[0, 15, 40, 5000]))));
+            self.model.cluster.targets_drained = None;
+        } else if self.model.cluster.targets_drained.is_none() {
+            self.model.cluster.targets_drained = Some(self.now.plus(secs(pick(&mut self.rng, &[0, 15, 40, 5000]))));
         }
         self.feed_index();
     }
 
     pub fn is_a_target(&self) -> bool {
-        self.cluster.targets_drained.is_none_or(|drained| self.now < drained)
+        self.model.cluster.targets_drained.is_none_or(|drained| self.now < drained)
     }
 
     pub fn delete_node(&mut self) {
         self.note(format_args!("the Node is deleted"));
-        (self.cluster.node, self.cluster.older) = (None, None);
+        (self.model.cluster.node, self.model.cluster.older) = (None, None);
         self.feed_index();
-        self.cluster.pods.clone().keys().for_each(|uid| self.remove_pod(uid));
+        self.model.cluster.pods.clone().keys().for_each(|uid| self.remove_pod(uid));
     }
 
     pub fn set_readiness(&mut self, readiness: Readiness) {
-        if readiness != Readiness::Ready || !self.cloud.is_off() {
+        if readiness != Readiness::Ready || !self.model.cloud.is_off() {
             self.note(format_args!("the Node is {readiness:?}"));
             self.edit_node(|node| node.readiness = readiness);
         }
     }
 
     pub fn boot(&mut self, new_boot: bool) {
-        if self.cloud.state != InstanceState::Running {
+        if self.model.cloud.state != InstanceState::Running {
             return;
         }
         let boot_id = self.serial().to_string();
@@ -130,7 +128,7 @@ impl World {
                 node.boot_id = boot_id;
             }
         });
-        let deleted: Vec<_> = self.cluster.pods.values().filter(|pod| pod.deletion.is_some()).cloned().collect();
+        let deleted: Vec<_> = self.model.cluster.pods.values().filter(|pod| pod.deletion.is_some()).cloned().collect();
         for pod in deleted {
             self.remove_pod(&pod.uid);
         }
@@ -138,8 +136,8 @@ impl World {
 
     /// An operator changes the Node.
     fn meddle(&mut self) {
-        let Some(node) = self.cluster.node.clone() else { return };
-        let marked = self.cluster.record().is_some_and(Record::keeps_cordoned);
+        let Some(node) = self.model.cluster.node.clone() else { return };
+        let marked = self.model.cluster.record().is_some_and(Record::keeps_cordoned);
         let edit: Box<dyn Fn(&mut Node)> = match self.rng.u8(..4) {
             0 if node.unschedulable => Box::new(|node| node.unschedulable = false),
             // A cordon on top of vacate's own leaves no trace that anyone could go by.
@@ -150,9 +148,9 @@ impl World {
                 Box::new(move |node| node.taints.push(taint.clone()))
             }
         };
-        edit(&mut self.cluster.operators);
+        edit(&mut self.model.cluster.operators);
         self.edit_node(edit);
-        self.note(format_args!("an operator edits the Node; cordoned: {}", self.cluster.is_cordoned()));
+        self.note(format_args!("an operator edits the Node; cordoned: {}", self.model.cluster.is_cordoned()));
         if node.unschedulable && self.node(NODE).is_some_and(|node| !node.unschedulable) {
             if marked {
                 self.reach("an operator uncordoned a marked node");
@@ -175,15 +173,4 @@ impl World {
             self.schedule_pod();
         }
     }
-}
-
-pub fn apply(patch: &Patch, node: &mut Node) {
-    node.unschedulable = patch.unschedulable.unwrap_or(node.unschedulable);
-    node.taints = patch.taints.as_ref().unwrap_or(&node.taints).clone();
-    if let Some(present) = patch.load_balancer_label {
-        node.load_balancer_label = present.then(|| LOAD_BALANCER_LABEL_VALUE.into());
-    }
-    // Through its text, so that a new process knows only what the format keeps.
-    let annotation = patch.record.as_ref().map(|record| serde_json::to_string(record).unwrap());
-    node.stored = Stored::read(annotation, &node.provider_id);
 }

@@ -11,12 +11,13 @@ use vacate_core::{
     case::{DrainRequest, Effect, HookRequest, SurgeRequest},
 };
 
-use crate::{
+use super::{
+    LAG, World,
     cloud::{Action, FOREIGN_HOOK, LAUNCH_HOOK},
     pods::CONTROLLER_POD,
     scenario::{Refusal, Registration, Whose},
-    world::{LAG, START, World, secs},
 };
+use crate::harness::{START, secs};
 
 /// The age of the oldest news that a case may act on: a request, its reply and a watch, each at its slowest.
 pub const STALE: Duration = LAG.saturating_mul(3);
@@ -55,9 +56,7 @@ pub enum Rule {
     UndoExactly,
     /// A doomed node that was uncordoned is cordoned again.
     StayCordoned,
-    /// Each ticket is settled exactly once.
-    SettleOnce,
-    /// A case never spins, and closes in the end.
+    /// A case closes in the end.
     ComeToRest,
 }
 
@@ -88,28 +87,25 @@ fn marks(node: &Node) -> (bool, &[Taint], Option<&str>) {
 }
 
 impl World {
-    pub fn require(&mut self, rule: Rule, holds: bool, otherwise: &str) {
-        if !holds && self.broken.is_none() {
-            self.note(format_args!("BROKEN {rule:?}: {otherwise}"));
-            self.broken = Some((rule, otherwise.to_owned()));
-        }
+    pub fn disturb_for(&mut self, time: Duration) {
+        self.model.evidence.disturbed = self.model.evidence.disturbed.max(self.now.plus(time));
     }
 
     pub fn gather_evidence(&mut self) {
-        let readiness = self.cluster.node.as_ref().map(|node| node.readiness);
+        let readiness = self.model.cluster.node.as_ref().map(|node| node.readiness);
         let is_spot = |reason: &Reason| matches!(reason.event.cause, Cause::SpotInterruption { .. });
-        if self.cluster.record().is_some_and(|record| record.at(Stage::Settled).any(is_spot)) {
-            self.evidence.settled.get_or_insert(self.now);
+        if self.model.cluster.record().is_some_and(|record| record.at(Stage::Settled).any(is_spot)) {
+            self.model.evidence.settled.get_or_insert(self.now);
         }
-        let (drained, evidence) = (self.is_drained(), &mut self.evidence);
+        let (drained, evidence) = (self.is_drained(), &mut self.model.evidence);
         for (is_so, last) in [
             (drained, &mut evidence.drained),
-            (self.cluster.is_cordoned(), &mut evidence.cordoned),
+            (self.model.cluster.is_cordoned(), &mut evidence.cordoned),
             (readiness.is_none(), &mut evidence.unregistered),
             (!drained, &mut evidence.undrained),
             (readiness == Some(Readiness::Ready), &mut evidence.ready),
             (readiness == Some(Readiness::Unreachable), &mut evidence.unreachable),
-            (self.cloud.is_off(), &mut evidence.off),
+            (self.model.cloud.is_off(), &mut evidence.off),
         ] {
             if is_so {
                 *last = self.now;
@@ -119,25 +115,30 @@ impl World {
 
     fn is_drained(&self) -> bool {
         let empty = || self.pods_to_wait_for().all(|pod| pod.daemon_set().is_some());
-        self.cloud.is_off() || (!self.lacks_cordon() && (self.scenario.config.cordon_only || empty()))
+        self.model.cloud.is_off() || (!self.lacks_cordon() && (self.model.scenario.config.cordon_only || empty()))
     }
 
     /// Whether a Node is open to pods, although it could have been cordoned.
     fn lacks_cordon(&self) -> bool {
-        !self.cluster.is_cordoned() && !self.lately(self.evidence.cordoned) && !self.is_uncordonable()
+        !self.model.cluster.is_cordoned() && !self.lately(self.model.evidence.cordoned) && !self.is_uncordonable()
     }
 
     /// Whether the instance is doomed, and its cordon has been kept from landing for a while.
     fn is_uncordonable(&self) -> bool {
-        let doomed =
-            self.cloud.leaving || self.cloud.restarted.is_some() || self.cloud.deadlines.iter().any(|it| it.hard);
-        let hindered = self.lately(self.evidence.refused) || self.lately(START.plus(self.scenario.storm));
+        let doomed = self.model.cloud.leaving
+            || self.model.cloud.restarted.is_some()
+            || self.model.cloud.deadlines.iter().any(|it| it.hard);
+        let hindered = self.lately(self.model.evidence.refused) || self.lately(START.plus(self.luck.storm));
         doomed && hindered && self.has_run_out(secs(3))
     }
 
     /// The pods that can be stopped and waited for, on any Node of the instance, other than the controller's.
     pub fn pods_to_wait_for(&self) -> impl Iterator<Item = &Pod> {
-        self.cluster.pods.values().filter(|pod| !pod.mirror && !self.is_given_up(pod) && pod.name != CONTROLLER_POD)
+        self.model
+            .cluster
+            .pods
+            .values()
+            .filter(|pod| !pod.mirror && !self.is_given_up(pod) && pod.name != CONTROLLER_POD)
     }
 
     /// The documented limits on the wait for a pod that is being deleted.
@@ -161,15 +162,15 @@ impl World {
             Effect::Hook(hook, HookRequest::Complete(_)) => {
                 self.check_hook_is_ours(hook);
                 let (last, otherwise) = match hook.name.as_str() {
-                    LAUNCH_HOOK => (self.evidence.ready, "a launch hook is completed before the Node is Ready"),
-                    _ => (self.evidence.drained, "a hook is completed before the drain"),
+                    LAUNCH_HOOK => (self.model.evidence.ready, "a launch hook is completed before the Node is Ready"),
+                    _ => (self.model.evidence.drained, "a hook is completed before the drain"),
                 };
                 self.require(Rule::DrainBeforeHook, self.lately(last), otherwise);
                 self.check_holds(hook);
             }
             Effect::Drain(DrainRequest::Evict(pod, _) | DrainRequest::ReadAndEvict(pod, _), _) => {
                 self.check_write();
-                let config = &self.scenario.config;
+                let config = &self.model.scenario.config;
                 let wanted =
                     !pod.mirror && !config.cordon_only && (pod.daemon_set().is_none() || config.stop_daemon_sets);
                 self.require(Rule::OnlyOurs, wanted, "a pod that should stay is evicted");
@@ -184,7 +185,8 @@ impl World {
             }
             Effect::Drain(DrainRequest::Surge(pod, SurgeRequest::Detach), _) => {
                 self.check_write();
-                let asked = self.cluster.workloads[&pod.uid].startup.and(self.scenario.config.surge_timeout);
+                let asked =
+                    self.model.cluster.workloads[&pod.uid].startup.and(self.model.scenario.config.surge_timeout);
                 self.require(Rule::Surge, asked.is_some(), "a pod is detached unasked");
             }
             _ => {}
@@ -194,7 +196,7 @@ impl World {
     fn check_eviction(&mut self, pod: &Pod) {
         // While EC2 cannot be asked, a drain that was under way goes on.
         let anothers =
-            self.cluster.taken_over.is_some_and(|at| at <= pod.created && START.plus(self.scenario.storm) < at);
+            self.model.cluster.taken_over.is_some_and(|at| at <= pod.created && START.plus(self.luck.storm) < at);
         self.require(Rule::OnlyOurs, !anothers, "a pod of the instance that took over the Node is evicted");
         match self.node(&pod.node) {
             None => self.reach("a pod was evicted from a deleted Node"),
@@ -202,8 +204,8 @@ impl World {
                 self.reach("a pod was evicted from a node that could not be cordoned");
             }
             Some(_)
-                if self.evidence.settled.is_some_and(|settled| settled < pod.created)
-                    && self.cloud.restarted.is_none() =>
+                if self.model.evidence.settled.is_some_and(|settled| settled < pod.created)
+                    && self.model.cloud.restarted.is_none() =>
             {
                 self.reach("a pod was evicted from a node that had been drained");
             }
@@ -212,8 +214,8 @@ impl World {
     }
 
     fn check_write(&mut self) {
-        self.require(Rule::DryRun, !self.scenario.config.dry_run, "a dry run writes");
-        self.require(Rule::OnlyOurs, self.scenario.is_ours(), "someone else's instance is touched");
+        self.require(Rule::DryRun, !self.model.scenario.config.dry_run, "a dry run writes");
+        self.require(Rule::OnlyOurs, self.model.scenario.is_ours(), "someone else's instance is touched");
     }
 
     fn check_hook_is_ours(&mut self, hook: &Hook) {
@@ -222,39 +224,39 @@ impl World {
     }
 
     pub fn check_deletion(&mut self, notice: &Notice) {
-        self.require(Rule::DryRun, !self.scenario.config.dry_run, "a dry run deletes a message");
-        self.evidence.heard.extend(notice.token.clone());
+        self.require(Rule::DryRun, !self.model.scenario.config.dry_run, "a dry run deletes a message");
+        self.model.evidence.heard.extend(notice.token.clone());
         if notice.withdrawn {
             return;
         }
-        if !self.scenario.is_ours() {
-            let gone = matches!(self.cloud.state, InstanceState::ShuttingDown | InstanceState::Terminated);
-            let may_be_needed = self.scenario.whose == Whose::Unmarked && !gone;
+        if !self.model.scenario.is_ours() {
+            let gone = matches!(self.model.cloud.state, InstanceState::ShuttingDown | InstanceState::Terminated);
+            let may_be_needed = self.model.scenario.whose == Whose::Unmarked && !gone;
             return self.require(Rule::OnlyOurs, !may_be_needed, "another cluster's message is deleted");
         }
-        let (event, config) = (&notice.event, &self.scenario.config);
-        let waiting = self.cloud.actions.iter().any(|action| Some(&action.token) == notice.token.as_ref());
+        let (event, config) = (&notice.event, &self.model.scenario.config);
+        let waiting = self.model.cloud.actions.iter().any(|action| Some(&action.token) == notice.token.as_ref());
         let moot = match &event.cause {
             Cause::LaunchHook(_) => true,
             Cause::Rebalance => config.rebalance_restore_after.is_some_and(|after| event.sent.plus(after) <= self.now),
             Cause::ScheduledChange(_) => {
                 // With no Node to record it on, it is left to EC2's list of events.
-                self.cloud.maintenance_over
-                    || self.lately(self.evidence.unregistered)
-                    || self.cluster.record().is_some_and(|it| it.any_at(Stage::Scheduled))
+                self.model.cloud.maintenance_over
+                    || self.lately(self.model.evidence.unregistered)
+                    || self.model.cluster.record().is_some_and(|it| it.any_at(Stage::Scheduled))
             }
             _ => false,
         };
-        let drained = event.sent <= self.evidence.drained.plus(STALE);
+        let drained = event.sent <= self.model.evidence.drained.plus(STALE);
         self.require(Rule::DrainBeforeDelete, drained || moot, "a message is deleted before the drain");
         // A launch hook of an instance that is gone has no Node to wait for.
-        let gone = matches!(event.cause, Cause::LaunchHook(_)) && self.cloud.state != InstanceState::Running;
+        let gone = matches!(event.cause, Cause::LaunchHook(_)) && self.model.cloud.state != InstanceState::Running;
         self.require(Rule::AnswerHooks, !waiting || gone, "a message is deleted while its hook waits");
     }
 
     /// Judges a patch that was applied to `before`.
     pub fn check_marks(&mut self, before: &Node) {
-        let (node, theirs) = (self.cluster.node.clone().unwrap(), self.cluster.operators.clone());
+        let (node, theirs) = (self.model.cluster.node.clone().unwrap(), self.model.cluster.operators.clone());
         let kept = (node.unschedulable || !theirs.unschedulable)
             && theirs.taints.iter().all(|taint| node.taints.contains(taint))
             && (theirs.load_balancer_label.is_none() || node.load_balancer_label == theirs.load_balancer_label);
@@ -262,7 +264,7 @@ impl World {
 
         let holds = |node: &Node| node.stored.record().is_some_and(Record::keeps_cordoned);
         // After a refusal, marks come and go one by one.
-        if self.scenario.refusal.0.is_none() {
+        if self.model.scenario.refusal.0.is_none() {
             self.check_no_mark_is_left();
         }
         if holds(before) && !holds(&node) {
@@ -276,27 +278,28 @@ impl World {
         if out_of_service(&node) && !out_of_service(before) {
             self.reach("the out-of-service taint was applied");
             // EC2 is asked every 15 s or so, and its last word stands while it cannot be reached.
-            let off = self.evidence.off.plus(secs(20) + STALE) >= self.now;
+            let off = self.model.evidence.off.plus(secs(20) + STALE) >= self.now;
             self.require(Rule::RespectBudgets, off, "a running instance is tainted out of service");
         }
     }
 
     fn check_no_mark_is_left(&mut self) {
-        let holds = self.cluster.record().is_some_and(Record::keeps_cordoned);
-        let left = self.cluster.node.as_ref().is_some_and(|node| marks(node) != marks(&self.cluster.operators));
+        let holds = self.model.cluster.record().is_some_and(Record::keeps_cordoned);
+        let left =
+            self.model.cluster.node.as_ref().is_some_and(|node| marks(node) != marks(&self.model.cluster.operators));
         self.require(Rule::UndoExactly, holds || !left, "a mark outlives its reason");
     }
 
     pub fn message_received(&mut self, notice: &Notice) {
         if let Some(token) = notice.token.clone().filter(|_| self.is_calm() && !self.hosts_controller())
-            && self.evidence.heard.insert(token)
+            && self.model.evidence.heard.insert(token)
         {
-            self.evidence.disturbed = self.evidence.disturbed.max(self.now);
+            self.model.evidence.disturbed = self.model.evidence.disturbed.max(self.now);
         }
     }
 
     pub fn message_expired(&mut self, notice: &Notice) {
-        self.evidence.expired.extend(notice.token.clone());
+        self.model.evidence.expired.extend(notice.token.clone());
     }
 
     pub fn hook_completed(&mut self, action: &Action) {
@@ -305,18 +308,18 @@ impl World {
         } else {
             "a hook was completed"
         });
-        if action.hook.name != LAUNCH_HOOK && !self.cloud.is_off() {
-            match self.scenario.registration {
+        if action.hook.name != LAUNCH_HOOK && !self.model.cloud.is_off() {
+            match self.model.scenario.registration {
                 Registration::Twice => self.reach("a hook was completed for two Nodes"),
                 Registration::TookOver => self.reach("a hook was completed for a Node that was taken over"),
                 _ => {}
             }
-            if self.cluster.pods.values().any(|pod| pod.deletion.is_some_and(|at| at.plus(STUCK) <= self.now)) {
+            if self.model.cluster.pods.values().any(|pod| pod.deletion.is_some_and(|at| at.plus(STUCK) <= self.now)) {
                 self.reach("a hook gave up on a stuck pod");
             }
         }
-        let queued = self.queue.notices().any(|notice| notice.token.as_ref() == Some(&action.token));
-        if self.evidence.expired.contains(&action.token) && !queued {
+        let queued = self.model.queue.notices().any(|notice| notice.token.as_ref() == Some(&action.token));
+        if self.model.evidence.expired.contains(&action.token) && !queued {
             self.reach("a hook was completed after its message had expired");
         }
         if self.process.as_ref().is_some_and(|process| process.started > action.started) {
@@ -325,19 +328,20 @@ impl World {
     }
 
     pub fn check_expiry(&mut self, action: &Action) {
-        if action.hook.name == FOREIGN_HOOK || !self.scenario.is_ours() || self.scenario.config.dry_run {
+        if action.hook.name == FOREIGN_HOOK || !self.model.scenario.is_ours() || self.model.scenario.config.dry_run {
             return;
         }
         self.reach("a hook expired");
-        let heard = self.evidence.heard.contains(&action.token);
+        let heard = self.model.evidence.heard.contains(&action.token);
         let owed = if action.hook.name == LAUNCH_HOOK {
-            heard && self.lately(self.evidence.ready)
+            heard && self.lately(self.model.evidence.ready)
         } else {
-            let recorded = self.cluster.owed_since(&action.hook).is_some();
-            let swept = self.scenario.hooks_named && self.cluster.node.is_some() && !action.hook.to_warm_pool;
+            let recorded = self.model.cluster.owed_since(&action.hook).is_some();
+            let swept =
+                self.model.scenario.hooks_named && self.model.cluster.node.is_some() && !action.hook.to_warm_pool;
             heard || recorded || swept
         };
-        let unhindered = action.started.max(self.evidence.disturbed).max(START.plus(self.scenario.storm));
+        let unhindered = action.started.max(self.model.evidence.disturbed).max(START.plus(self.luck.storm));
         let had_time = self.now > unhindered.plus(PATIENCE);
         self.require(Rule::AnswerHooks, !(owed && had_time), "a hook that was owed expires");
     }
@@ -345,26 +349,27 @@ impl World {
     /// Only a rebalance recommendation holds a node for ever. Terminating the instance ends that too.
     pub fn epilogue(&mut self) {
         // A crash or a lost reply loses track of a mark that could not be recorded.
-        if !matches!(self.scenario.refusal.0, Some(Refusal::Record | Refusal::Everything)) {
+        if !matches!(self.model.scenario.refusal.0, Some(Refusal::Record | Refusal::Everything)) {
             self.check_no_mark_is_left();
         }
-        let holding: Vec<_> = self.cluster.record().into_iter().flat_map(|record| record.reasons.clone()).collect();
+        let holding: Vec<_> =
+            self.model.cluster.record().into_iter().flat_map(|record| record.reasons.clone()).collect();
         for reason in holding.iter().filter(|reason| reason.keeps_cordoned()) {
             let for_ever =
-                reason.event.cause == Cause::Rebalance && self.scenario.config.rebalance_restore_after.is_none();
+                reason.event.cause == Cause::Rebalance && self.model.scenario.config.rebalance_restore_after.is_none();
             self.require(Rule::UndoExactly, for_ever, "a node that outlived its reason is still marked");
             self.power_off(SpotAction::Terminate);
         }
     }
 
     pub fn check_all_is_closed(&mut self) {
-        let closed = self.task().is_none();
+        let closed = self.task(0).is_none();
         self.require(Rule::ComeToRest, closed, "the case stays open with nothing to wait for");
-        let recorded = self.cluster.nodes().any(|node| node.stored.record().is_some());
+        let recorded = self.model.cluster.nodes().any(|node| node.stored.record().is_some());
         self.require(Rule::ComeToRest, !recorded, "the record stays for ever");
-        let orphaned = self.cluster.pods.values().any(|pod| pod.detached.is_some() && pod.deletion.is_none());
+        let orphaned = self.model.cluster.pods.values().any(|pod| pod.detached.is_some() && pod.deletion.is_none());
         // The record that tells of it goes with a deleted Node, and the memory of it with a crash.
-        let forgotten = self.scenario.registration == Registration::Deleted && self.scenario.crash_percent > 0;
+        let forgotten = self.model.scenario.registration == Registration::Deleted && self.luck.crash_percent > 0;
         self.require(Rule::Surge, !orphaned || forgotten, "a pod stays detached for ever");
     }
 }

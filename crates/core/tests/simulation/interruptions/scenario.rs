@@ -1,14 +1,13 @@
 //! What a seed settles before the clock starts.
 
-use std::{ops::Range, time::Duration};
+use std::time::Duration;
 
 use fastrand::Rng;
 use vacate_core::{Config, Heartbeats, SpotAction};
 
-use crate::world::secs;
+use crate::harness::{Luck, Service, pick, secs};
 
 #[derive(Debug)]
-#[expect(clippy::struct_excessive_bools, reason = "independent dimensions of the search")]
 pub struct Scenario {
     pub config: Config,
     pub whose: Whose,
@@ -19,13 +18,6 @@ pub struct Scenario {
     pub heartbeats_denied: bool,
     pub retention: Duration,
     pub hosts_controller: bool,
-    /// For how long from the start things go wrong.
-    pub storm: Duration,
-    pub fault_percent: u8,
-    /// The chance of a crash before each effect.
-    pub crash_percent: u8,
-    pub outage: (Option<Service>, Range<Duration>),
-    pub slow_watches: bool,
     pub registration: Registration,
     /// What an admission webhook refuses in a write to a Node, and for how long from the start.
     pub refusal: (Option<Refusal>, Duration),
@@ -78,20 +70,8 @@ pub enum Story {
     Launch,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Service {
-    Kubernetes,
-    Ec2,
-    AutoScaling,
-    Sqs,
-}
-
-pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
-    choices[rng.usize(..choices.len())]
-}
-
 impl Scenario {
-    pub fn random(rng: &mut Rng) -> Self {
+    pub fn random(rng: &mut Rng) -> (Self, Luck) {
         use {Refusal::*, Registration::*, Service::*, SpotAction::*, Story::*, Whose::*};
         let spot = Spot(pick(rng, &[Terminate, Terminate, Terminate, Stop, Hibernate]));
         let story = pick(rng, &[spot, spot, spot, ScaleIn, ScaleIn, ScaleIn, WarmPool, Rebalance, Maintenance, Launch]);
@@ -102,7 +82,15 @@ impl Scenario {
             // Chance alone would seldom call a drain off while a pod waits for its replacement.
             (config.rebalance_restore_after, config.surge_timeout) = (Some(secs(20)), Some(secs(60)));
         }
-        Self {
+        let luck = Luck {
+            storm: secs(pick(rng, &[0, 40, 80, 160, 400])),
+            fault_percent: pick(rng, &[0, 5, 15, 40]),
+            crash_percent: pick(rng, &[0, 1, 4, 12]),
+            outage: pick(rng, &[None, None, None, Some(Kubernetes), Some(Ec2), Some(AutoScaling), Some(Sqs)])
+                .zip(Some(secs(outage_begins)..secs(outage_begins + rng.u64(1..30)))),
+            slow_watches: rng.bool(),
+        };
+        let scenario = Self {
             config,
             whose: if story == Launch && whose == Ours { Joining } else { whose },
             story,
@@ -111,14 +99,6 @@ impl Scenario {
             heartbeats_denied: rng.u8(..8) == 0,
             retention: secs(pick(rng, &[60, 300])),
             hosts_controller: whose == Ours && story != Launch && rng.u8(..8) == 0,
-            storm: secs(pick(rng, &[0, 40, 80, 160, 400])),
-            fault_percent: pick(rng, &[0, 5, 15, 40]),
-            crash_percent: pick(rng, &[0, 1, 4, 12]),
-            outage: (
-                pick(rng, &[None, None, None, Some(Kubernetes), Some(Ec2), Some(AutoScaling), Some(Sqs)]),
-                secs(outage_begins)..secs(outage_begins + rng.u64(1..30)),
-            ),
-            slow_watches: rng.bool(),
             registration: match whose {
                 Ours if story != Launch && rng.bool() => pick(rng, &[Twice, Deleted, TookOver, TakenOver]),
                 _ => Plain,
@@ -127,7 +107,8 @@ impl Scenario {
                 Some(pick(rng, &[Everything, Cordon, Record, Taints])).filter(|_| rng.u8(..5) == 0),
                 secs(pick(rng, &[40, 200])),
             ),
-        }
+        };
+        (scenario, luck)
     }
 
     /// Whether the settings and the tags give vacate the right to act on the instance.
