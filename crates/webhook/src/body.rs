@@ -49,6 +49,14 @@ impl Body {
     }
 }
 
+impl Config {
+    /// What is accepted, but can't be what was meant: a template that gives no JSON under a JSON content type. Unusable
+    /// settings are left to [`Webhook::start`].
+    pub fn warning(&self) -> Option<String> {
+        Body::new(self.clone()).ok()?.warning()
+    }
+}
+
 fn load(path: &Path) -> Result<Template, Error> {
     let mut source = String::new();
     File::open(path)

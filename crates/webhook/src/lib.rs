@@ -34,14 +34,6 @@ pub struct Config {
     pub template_file: Option<PathBuf>,
 }
 
-impl Config {
-    /// What is accepted, but can't be what was meant: a template that gives no JSON under a JSON content type. Unusable
-    /// settings are left to [`Webhook::start`].
-    pub fn warning(&self) -> Option<String> {
-        body::Body::new(self.clone()).ok()?.warning()
-    }
-}
-
 /// A setting that can't be used. The message is complete, and never quotes a URL or a header's value.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -7,12 +7,18 @@ use std::{collections::BTreeSet, slice};
 use gotmpl::parse::{BranchNode, Expr, ListNode, Node, PipeNode, Pos, SmolStr};
 use jiff::Zoned;
 
-use super::{Fault, Template, TemplateError, data, functions, members, value::Value};
+use super::{
+    data,
+    error::{Fault, TemplateError},
+    functions, members,
+    tree::Tree,
+    value::Value,
+};
 
 /// A value of the expression's type, if the type is certain.
 type Sample = Option<Value>;
 
-pub fn names(template: &Template) -> Result<(), TemplateError> {
+pub fn names(template: &Tree) -> Result<(), TemplateError> {
     let mut check = Check::default();
     // The first pass learns which variables change, and so may change type, since a loop can use one before that.
     check.template(template);
@@ -36,7 +42,7 @@ impl<'t> Check<'t> {
         self.problem.get_or_insert_with(|| fault.at(pos));
     }
 
-    fn template(&mut self, template: &'t Template) {
+    fn template(&mut self, template: &'t Tree) {
         self.includes.extend(template.defined.iter().map(|(name, body)| (body.pos, name.as_str(), None)));
         self.body(&template.main, Some(&data::empty()));
         let mut seen = BTreeSet::new();

@@ -2,17 +2,7 @@
 
 use jiff::SignedDuration;
 
-use super::value::Value;
-
 pub const SECOND: i64 = 1_000_000_000;
-
-impl Value {
-    /// Saturates at about 292 years, as Go does.
-    pub fn duration(duration: SignedDuration) -> Self {
-        let limit = if duration.is_negative() { i64::MIN } else { i64::MAX };
-        Self::Duration(duration.as_nanos().try_into().unwrap_or(limit))
-    }
-}
 
 /// As in `1h2m3.5s` or `250ms`.
 pub fn format(nanos: i64) -> String {

@@ -5,16 +5,18 @@ use std::mem;
 use gotmpl::parse::{BranchNode, CommandNode, Expr, ListNode, Node, Number, PipeNode, Pos, SmolStr, TemplateNode};
 
 use super::{
-    Fallible, Fault, Template, TemplateError, functions, members,
+    error::{Fault, TemplateError},
+    functions, members,
     output::{NO_VALUE, Output},
-    value::{self, Dict, OVERHEAD, Value},
+    tree::Tree,
+    value::{self, Dict, Fallible, OVERHEAD, Value},
 };
 
 /// Every step and every value handled is charged by size, so this one number bounds both time and memory.
 const BUDGET: usize = 32 * value::MAX_SIZE;
 const MAX_DEPTH: usize = 200;
 
-pub fn run(template: &Template, data: &Value) -> Result<Output, TemplateError> {
+pub fn run(template: &Tree, data: &Value) -> Result<Output, TemplateError> {
     let mut run = Run {
         template,
         out: Output::default(),
@@ -33,7 +35,7 @@ pub fn run(template: &Template, data: &Value) -> Result<Output, TemplateError> {
 }
 
 struct Run<'t> {
-    template: &'t Template,
+    template: &'t Tree,
     out: Output,
     /// Innermost last.
     variables: Vec<(&'t str, Value)>,

@@ -3,9 +3,10 @@
 use jiff::{SignedDuration, Span, Timestamp, Zoned, tz::TimeZone};
 
 use super::{
-    Fallible, Fault, duration,
+    duration,
+    error::Fault,
     layout::{self, ZERO_TIME},
-    value::Value,
+    value::{Fallible, Value},
 };
 
 /// Evaluates `receiver.name args`. It fails with [`Fault::Member`] only if there is no such name.

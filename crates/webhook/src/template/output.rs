@@ -2,7 +2,7 @@
 
 use std::{iter, mem, ops::Range};
 
-use super::{Fallible, value};
+use super::value::{self, Fallible};
 
 /// What Go prints for a missing value.
 pub const NO_VALUE: &str = "<no value>";

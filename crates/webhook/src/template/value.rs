@@ -7,9 +7,9 @@ use std::{
     rc::Rc,
 };
 
-use jiff::Zoned;
+use jiff::{SignedDuration, Zoned};
 
-use super::{Fallible, Fault, duration, layout};
+use super::{duration, error::Fault, layout};
 
 /// The limit on the body and on any one value, in bytes.
 pub const MAX_SIZE: usize = 1024 * 1024;
@@ -17,6 +17,7 @@ pub const MAX_SIZE: usize = 1024 * 1024;
 pub const OVERHEAD: usize = 32;
 const MAX_NESTING: usize = 32;
 
+pub type Fallible<T = Value> = Result<T, Fault>;
 pub type Entries = BTreeMap<Rc<str>, Value>;
 /// Shared and mutable, like a Go map: `set` is seen through every variable that holds the dict.
 pub type Dict = Rc<RefCell<Entries>>;
@@ -73,6 +74,12 @@ impl Value {
 
     pub fn dict(entries: Entries) -> Self {
         Self::Dict(Rc::new(RefCell::new(entries)))
+    }
+
+    /// Saturates at about 292 years, as Go does.
+    pub fn duration(duration: SignedDuration) -> Self {
+        let limit = if duration.is_negative() { i64::MIN } else { i64::MAX };
+        Self::Duration(duration.as_nanos().try_into().unwrap_or(limit))
     }
 
     /// Go cuts strings by the byte. A character cut in two is replaced.

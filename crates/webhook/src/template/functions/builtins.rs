@@ -4,10 +4,13 @@ use std::{cmp::Ordering, env, sync::LazyLock};
 
 use regex::{Captures, Regex};
 
-use super::{Function, exactly, first_and_rest, printf, texts};
+use super::{
+    args::{Function, exactly, first_and_rest, texts},
+    printf,
+};
 use crate::template::{
-    Fallible, Fault,
-    value::{Value, append, spaced},
+    error::Fault,
+    value::{Fallible, Value, append, spaced},
 };
 
 pub fn find(name: &str) -> Option<Function> {

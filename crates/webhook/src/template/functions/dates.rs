@@ -2,13 +2,13 @@
 
 use jiff::{Timestamp, Zoned, tz::TimeZone};
 
-use super::{Function, exactly, texts};
+use super::args::{Function, exactly, texts};
 use crate::template::{
-    Fallible, Fault,
     duration::{self, SECOND},
+    error::Fault,
     layout::{self, ZERO_TIME},
     members,
-    value::Value,
+    value::{Fallible, Value},
 };
 
 pub fn find(name: &str) -> Option<Function> {

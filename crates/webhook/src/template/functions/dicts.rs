@@ -1,9 +1,9 @@
 //! Dicts. Those that only read also take `.NodeLabels`, which Sprig's refuse.
 
-use super::{Function, exactly, first_and_rest};
+use super::args::{Function, exactly, first_and_rest};
 use crate::template::{
-    Fallible, Fault,
-    value::{Entries, Value},
+    error::Fault,
+    value::{Entries, Fallible, Value},
 };
 
 pub fn find(name: &str) -> Option<Function> {

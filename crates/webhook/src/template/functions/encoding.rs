@@ -4,10 +4,11 @@ use aws_lc_rs::digest::{SHA256, digest};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Serialize, Serializer};
 
-use super::{Function, exactly, texts};
+use super::args::{Function, exactly, texts};
 use crate::template::{
-    Fallible, Fault, layout,
-    value::{OVERHEAD, Value, fits},
+    error::Fault,
+    layout,
+    value::{Fallible, OVERHEAD, Value, fits},
 };
 
 /// Go escapes the line and paragraph separators always, and the rest unless the JSON is raw.

@@ -2,8 +2,11 @@
 
 use std::iter;
 
-use super::{Function, exactly, first_and_rest};
-use crate::template::{Fallible, Fault, value::Value};
+use super::args::{Function, exactly, first_and_rest};
+use crate::template::{
+    error::Fault,
+    value::{Fallible, Value},
+};
 
 pub fn find(name: &str) -> Option<Function> {
     Some(match name {

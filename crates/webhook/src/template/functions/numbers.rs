@@ -1,7 +1,10 @@
 //! Arithmetic and conversions. Arguments are converted freely, and what is not a number counts as zero.
 
-use super::{Function, exactly, first_and_rest, texts};
-use crate::template::{Fallible, Fault, value::Value};
+use super::args::{Function, exactly, first_and_rest, texts};
+use crate::template::{
+    error::Fault,
+    value::{Fallible, Value},
+};
 
 pub fn find(name: &str) -> Option<Function> {
     Some(match name {

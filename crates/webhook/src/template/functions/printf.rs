@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use crate::template::{
-    Fallible, Fault,
-    value::{Value, append},
+    error::Fault,
+    value::{Fallible, Value, append},
 };
 
 pub fn all(format: &str, args: &[Value]) -> Fallible<String> {

@@ -2,10 +2,10 @@
 
 use regex::{Regex, RegexBuilder};
 
-use super::{Function, exactly, texts};
+use super::args::{Function, exactly, texts};
 use crate::template::{
-    Fallible, Fault,
-    value::{MAX_SIZE, Value, append, fits},
+    error::Fault,
+    value::{Fallible, MAX_SIZE, Value, append, fits},
 };
 
 pub fn find(name: &str) -> Option<Function> {

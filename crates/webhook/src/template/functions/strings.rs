@@ -2,10 +2,13 @@
 
 use std::rc::Rc;
 
-use super::{Function, exactly, printf, texts};
+use super::{
+    args::{Function, exactly, texts},
+    printf,
+};
 use crate::template::{
-    Fallible, Fault,
-    value::{MAX_SIZE, OVERHEAD, Value, fits, spaced},
+    error::Fault,
+    value::{Fallible, MAX_SIZE, OVERHEAD, Value, fits, spaced},
 };
 
 pub fn find(name: &str) -> Option<Function> {

@@ -2,11 +2,8 @@
 
 use std::iter;
 
-use super::{Function, exactly, texts};
-use crate::template::{
-    Fallible,
-    value::{Value, append},
-};
+use super::args::{Function, exactly, texts};
+use crate::template::value::{Fallible, Value, append};
 
 pub fn find(name: &str) -> Option<Function> {
     Some(match name {
