@@ -2,8 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::Identity;
-use crate::{DisruptionBudget, LabelSelector};
+use crate::{DisruptionBudget, Identity, LabelSelector};
 
 /// `PodDisruptionBudgets`, indexed once a pass.
 #[derive(Default)]

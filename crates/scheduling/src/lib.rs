@@ -6,27 +6,26 @@
 //! of one size that is exact; otherwise it errs towards keeping a node.
 //!
 //! ```text
-//! Layout ─┬─ Terrain: which nodes suit a pod, and their room ─┬─ Pressure: how much room the others can spoil
-//!         └─ Crowds: which pods a rule is about ──────────────┴─ Neighbours: which nodes those pods open or close
+//! Snapshot ─┬─ NodeFilters: which nodes suit a pod ───── Contention: how much room the others can spoil
+//!           └─ PodIndex: which pods a rule is about ──── InterPodFilters: which nodes those pods open or close
 //! ```
 
 mod api;
 mod budgets;
-mod crowds;
-mod layout;
+mod compat;
+mod filters;
 mod memo;
-mod neighbours;
-mod pressure;
-mod rules;
+mod pod_info;
 mod simulation;
-mod tenant;
-mod terrain;
+mod snapshot;
 
 pub use self::{
-    api::{DisruptionBudget, Evictee, LabelSelector, Protection, Taint, TimeExt, parse_duration},
+    api::{
+        DisruptionBudget, Evictee, Identity, LabelSelector, Labels, NodeSelector, Placement, PodSelector, Protection,
+        Spread, Taint, Term, TimeExt, Toleration, parse_duration,
+    },
     budgets::Budgets,
-    layout::{AttachLimits, Claim, Load, NodeInfo, NodePods, Snapshot, Table, Volume},
-    rules::{NodeSelector, Placement, PodSelector, Spread, Term, Toleration},
+    pod_info::{Amounts, Needs, PodInfo, Progress, Role},
     simulation::Simulation,
-    tenant::{Amounts, Identity, Labels, Needs, PodInfo, Progress, Role},
+    snapshot::{AttachLimits, Claim, Load, NodeInfo, NodePods, Snapshot, Table, Volume},
 };

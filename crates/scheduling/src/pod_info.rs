@@ -1,19 +1,16 @@
 //! A pod, as the scheduler sees it.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Placement, Spread, Term};
-use crate::{Protection, TimeExt};
+use crate::{Identity, Placement, Protection, Spread, Term, TimeExt};
 
 /// The time that a kubelet needs to clear a pod away once its grace period is over.
 const CLEAN_UP: Duration = Duration::from_secs(10);
 /// A pod that will be gone within this time is as good as gone.
 const SHORT_GRACE: Duration = Duration::from_secs(60);
 
-/// Labels, by key.
-pub type Labels = BTreeMap<String, String>;
 /// Resources by name: CPU in thousandths, and all others in their own units.
 pub type Amounts = Vec<(String, u64)>;
 
@@ -40,16 +37,7 @@ pub struct PodInfo {
     pub deletion_cost: i32,
 }
 
-/// What selectors see of a pod.
-#[derive(Debug, Default, PartialEq, Eq, Hash)]
-pub struct Identity {
-    /// Its namespace.
-    pub namespace: String,
-    /// Its labels.
-    pub labels: Labels,
-}
-
-/// What a pod needs of a node and of its neighbours.
+/// What a pod needs of a node and of other pods.
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub struct Needs {
     /// Its requests in all, with one of `pods`.
@@ -110,7 +98,7 @@ impl PodInfo {
     }
 
     /// Why a drain would wait long for it, although it is being deleted.
-    pub(super) fn lingers(&self, name: &str, now: Timestamp) -> Option<String> {
+    pub(super) fn slow_termination(&self, name: &str, now: Timestamp) -> Option<String> {
         let end = **self.deletion.as_ref().filter(|_| self.role != Role::Fixture)?;
         if end.plus(CLEAN_UP) < now {
             Some(format!("pod {name} is stuck Terminating"))
@@ -125,7 +113,7 @@ impl PodInfo {
     }
 
     /// Whether a replacement that does not exist yet will need a node, if its own goes.
-    pub(super) fn comes_back(&self) -> bool {
+    pub(super) fn gets_replaced(&self) -> bool {
         self.role == Role::Stateful || (self.role == Role::Replica && !self.is_terminating())
     }
 

@@ -4,8 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 
-use super::{Amounts, Budgets, Labels, NodeSelector, PodInfo, Progress, Role, Simulation};
-use crate::{Evictee, Taint};
+use crate::{Amounts, Budgets, Evictee, Labels, NodeSelector, PodInfo, Progress, Role, Taint};
 
 /// Objects by name, or by `namespace/name`. A table is copied only if it changes while a snapshot shares it.
 pub type Table<T> = Arc<BTreeMap<Arc<str>, Arc<T>>>;
@@ -71,7 +70,7 @@ pub struct Load {
     pub movable: usize,
     /// One, plus about one for each of them, as Karpenter reckons it.
     pub cost: f64,
-    /// The bare or lingering pod, controller, budget, annotation or unmodelled constraint that keeps the node.
+    /// The bare or slowly terminating pod, controller, budget, annotation or unmodelled constraint that keeps the node.
     pub obstacle: Option<String>,
 }
 
@@ -82,10 +81,10 @@ impl Snapshot {
     /// What it would take to empty a node; none if there is no such node.
     pub fn load(&self, node: &str, budgets: &Budgets<'_>, now: Timestamp) -> Option<Load> {
         self.nodes.get(node)?;
-        let movable = || self.tenants(node).map(|(_, pod)| pod).filter(|pod| pod.is_movable());
-        let obstacle = self.tenants(node).find_map(|(name, pod)| {
+        let movable = || self.pods_on(node).map(|(_, pod)| pod).filter(|pod| pod.is_movable());
+        let obstacle = self.pods_on(node).find_map(|(name, pod)| {
             if pod.is_terminating() {
-                return pod.lingers(name, now);
+                return pod.slow_termination(name, now);
             }
             let evictee = Evictee {
                 name: &name,
@@ -97,18 +96,12 @@ impl Snapshot {
                 ready: pod.progress == Progress::Ready,
                 is_replaced_first: false,
             };
-            evictee.obstacle(budgets.near(&pod.identity), now).or_else(|| self.anchor(node, name, pod))
+            evictee.obstacle(budgets.near(&pod.identity), now).or_else(|| self.why_unmovable(node, name, pod))
         });
         Some(Load { movable: movable().count(), cost: 1.0 + movable().map(PodInfo::cost).sum::<f64>(), obstacle })
     }
 
-    /// Prepares for questions about removing nodes. Pending pods and those of `leaving` nodes need room too, except
-    /// for a pending pod that fits nowhere even now. Only Ready, schedulable nodes that are not leaving take pods.
-    pub fn simulation(&self, leaving: &[&str]) -> Simulation<'_> {
-        Simulation::new(self, leaving)
-    }
-
-    pub(super) fn tenants(&self, node: &str) -> impl Iterator<Item = (&str, &PodInfo)> + use<'_> {
+    pub(super) fn pods_on(&self, node: &str) -> impl Iterator<Item = (&str, &PodInfo)> + use<'_> {
         self.pods.get(node).into_iter().flat_map(|pods| pods.iter()).map(|(name, pod)| (&**name, pod))
     }
 
@@ -117,7 +110,7 @@ impl Snapshot {
     }
 
     /// Why a pod keeps its node, however much room the others have.
-    pub(super) fn anchor(&self, node: &str, name: &str, pod: &PodInfo) -> Option<String> {
+    pub(super) fn why_unmovable(&self, node: &str, name: &str, pod: &PodInfo) -> Option<String> {
         if !pod.is_movable() {
             return None;
         }
@@ -127,7 +120,7 @@ impl Snapshot {
         // The scheduler would part two pods that share a disk, and then only one of them could start.
         let shared = pod.claims.iter().find(|claim| {
             self.claims.get(claim.as_str()).is_some_and(|claim| !claim.is_shareable)
-                && self.tenants(node).any(|(other, it)| other != name && it.is_movable() && it.claims.contains(claim))
+                && self.pods_on(node).any(|(other, it)| other != name && it.is_movable() && it.claims.contains(claim))
         });
         match shared {
             _ if pod.role == Role::Bare => Some(format!("pod {name} has no controller to replace it")),

@@ -38,11 +38,11 @@ impl Source {
     /// `read` gives the text of a file below `src`, if there is one.
     pub fn load(read: &dyn Fn(&str) -> Option<String>) -> Self {
         let mut source = Self::default();
-        source.load_file(&[], ["lib.rs".into(), "main.rs".into()], read);
+        source.load_file(&[], &["lib.rs".into(), "main.rs".into()], read);
         source
     }
 
-    fn load_file(&mut self, path: &[String], files: [String; 2], read: &dyn Fn(&str) -> Option<String>) {
+    fn load_file(&mut self, path: &[String], files: &[String; 2], read: &dyn Fn(&str) -> Option<String>) {
         let (file, text) = files.iter().find_map(|file| Some((file, read(file)?))).expect("each module has a file");
         let syntax = syn::parse_file(&text).unwrap_or_else(|error| panic!("{file}: {error}"));
         self.load_items(path, (path, file), &syntax.items, read);
@@ -67,7 +67,7 @@ impl Source {
                 let path = [path, &[child.ident.to_string()]].concat();
                 match &child.content {
                     Some((_, items)) => self.load_items(&path, (owner, file), items, read),
-                    None => self.load_file(&path, [".rs", "/mod.rs"].map(|end| path.join("/") + end), read),
+                    None => self.load_file(&path, &[".rs", "/mod.rs"].map(|end| path.join("/") + end), read),
                 }
             }
         }

@@ -3,14 +3,14 @@
 use jiff::Timestamp;
 use serde_json::json;
 use vacate_core::policy::DisruptionBudget;
-use vacate_scheduling::{Budgets, Load};
+use vacate_scheduling::{Budgets, Load, Simulation};
 
-use crate::{Object, fits, layout, node, pod, stays};
+use crate::{Object, fits, node, pod, snapshot, stays};
 
 const SAFE_TO_EVICT: &str = "metadata annotations cluster-autoscaler.kubernetes.io/safe-to-evict";
 
 fn load(pods: &[Object], budgets: &[DisruptionBudget]) -> Load {
-    layout(&[&[node("a")], pods].concat()).load("a", &Budgets::new(budgets), Timestamp::UNIX_EPOCH).unwrap()
+    snapshot(&[&[node("a")], pods].concat()).load("a", &Budgets::new(budgets), Timestamp::UNIX_EPOCH).unwrap()
 }
 
 #[test]
@@ -25,7 +25,7 @@ fn only_pods_that_a_drain_moves_count() {
         pod("going", "a").with("metadata deletionTimestamp", "1970-01-01T00:00:30Z"),
     ];
     assert_eq!(load(&pods, &[]), Load { movable: 3, cost: 5.0, obstacle: None });
-    assert_eq!(layout(&pods).load("a", &Budgets::default(), Timestamp::UNIX_EPOCH), None);
+    assert_eq!(snapshot(&pods).load("a", &Budgets::default(), Timestamp::UNIX_EPOCH), None);
 }
 
 #[test]
@@ -74,8 +74,8 @@ fn only_pods_that_kubernetes_own_controllers_replace_are_moved_unless_annotated(
 #[test]
 fn another_controllers_pod_on_a_leaving_node_still_needs_room() {
     let clone = pod("clone", "c").owner_from("apps.kruise.io/v1alpha1", "CloneSet").cpu("3");
-    let layout = layout(&[node("a"), node("b"), node("c"), pod("web", "b").cpu("3"), clone]);
-    assert!(layout.simulation(&["c"]).without(&["a"]).is_err());
+    let snapshot = snapshot(&[node("a"), node("b"), node("c"), pod("web", "b").cpu("3"), clone]);
+    assert!(Simulation::new(&snapshot, &["c"]).without(&["a"]).is_err());
 }
 
 #[test]

@@ -8,7 +8,7 @@ mod room;
 
 use serde_json::{Value, json};
 use vacate_cluster::LayoutReader;
-use vacate_scheduling::Snapshot;
+use vacate_scheduling::{Simulation, Snapshot};
 
 const ZONE: &str = "topology.kubernetes.io/zone";
 const HOST: &str = "kubernetes.io/hostname";
@@ -76,7 +76,7 @@ fn pod(name: &str, node: &str) -> Object {
         .with("status conditions", json!([{"type": "Ready", "status": "True"}]))
 }
 
-fn layout(objects: &[Object]) -> Snapshot {
+fn snapshot(objects: &[Object]) -> Snapshot {
     let mut reader = LayoutReader::default();
     for object in objects {
         reader.read(&object.0.to_string()).unwrap();
@@ -86,7 +86,7 @@ fn layout(objects: &[Object]) -> Snapshot {
 
 /// Whether node `a` can go, from a cluster that has it and node `b` unless `objects` replace them.
 fn verdict(objects: &[Object]) -> Result<(), String> {
-    layout(&[&[node("a"), node("b")], objects].concat()).simulation(&[]).without(&["a"])
+    Simulation::new(&snapshot(&[&[node("a"), node("b")], objects].concat()), &[]).without(&["a"])
 }
 
 #[track_caller]
@@ -100,8 +100,8 @@ fn stays(why: &str, objects: &[Object]) {
     assert!(verdict.as_ref().is_err_and(|error| error.contains(why)), "{verdict:?}");
 
     // With a pod on the move, the simulation takes short cuts and remembers answers. Neither may turn this into a yes.
-    let layout = layout(&[&[node("a"), node("b"), pod("idle", "")], objects].concat());
-    let mut simulation = layout.simulation(&[]);
+    let snapshot = snapshot(&[&[node("a"), node("b"), pod("idle", "")], objects].concat());
+    let mut simulation = Simulation::new(&snapshot, &[]);
     let _ = simulation.without(&["b"]);
     assert!(simulation.without(&["a"]).is_err());
 }

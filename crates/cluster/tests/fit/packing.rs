@@ -2,8 +2,9 @@
 
 use fastrand::Rng;
 use serde_json::json;
+use vacate_scheduling::Simulation;
 
-use crate::{layout, node, pod};
+use crate::{node, pod, snapshot};
 
 /// Thousandths of a CPU, and mebibytes.
 type Size = [u32; 2];
@@ -28,7 +29,7 @@ fn can_go(nodes: &[Vec<Size>], leaving: usize) -> bool {
         }
     }
     let names: Vec<_> = names.iter().map(String::as_str).collect();
-    layout(&objects).simulation(&names[..leaving]).without(&names[names.len() - 1..]).is_ok()
+    Simulation::new(&snapshot(&objects), &names[..leaving]).without(&names[names.len() - 1..]).is_ok()
 }
 
 /// Whether every order of the pods and every choice of nodes places them all.

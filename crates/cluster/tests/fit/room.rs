@@ -1,8 +1,9 @@
 //! Requests, and the pods that compete for room.
 
 use serde_json::json;
+use vacate_scheduling::Simulation;
 
-use crate::{Object, container, fits, layout, node, pod, stays};
+use crate::{Object, container, fits, node, pod, snapshot, stays};
 
 const NO_ROOM: &str = "has room for it";
 const SPOILED: &str = "could take every place";
@@ -101,12 +102,12 @@ fn a_pending_pod_that_cannot_be_simulated_holds_everything_until_it_is_refused()
 
 #[test]
 fn leaving_nodes_need_room_and_offer_none() {
-    let layout = layout(&[node("a"), node("b"), node("c"), pod("web1", "a").cpu("3"), pod("web2", "c").cpu("2")]);
-    let mut simulation = layout.simulation(&[]);
+    let snapshot = snapshot(&[node("a"), node("b"), node("c"), pod("web1", "a").cpu("3"), pod("web2", "c").cpu("2")]);
+    let mut simulation = Simulation::new(&snapshot, &[]);
     assert!(simulation.without(&["a", "c"]).is_err());
     assert_eq!(simulation.without(&["a"]), Ok(()), "a question leaves no trace");
-    assert!(layout.simulation(&["c"]).without(&["a"]).is_err());
-    assert!(layout.simulation(&["b"]).without(&["a"]).is_err());
+    assert!(Simulation::new(&snapshot, &["c"]).without(&["a"]).is_err());
+    assert!(Simulation::new(&snapshot, &["b"]).without(&["a"]).is_err());
     assert!(simulation.without(&["z"]).is_err());
 }
 

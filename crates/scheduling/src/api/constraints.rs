@@ -1,9 +1,13 @@
 //! The scheduler's hard rules, as pods and volumes state them. Preferences never keep a pod from running.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 
-use super::{Identity, Labels};
-use crate::{LabelSelector, Taint};
+use super::{LabelSelector, Taint};
+
+/// Labels, by key.
+pub type Labels = BTreeMap<String, String>;
 
 /// What a pod asks of a node, whatever else runs there.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -19,19 +23,19 @@ pub struct Placement {
 #[serde(default)]
 pub struct NodeSelector {
     #[serde(rename = "nodeSelectorTerms")]
-    pub(super) terms: Vec<NodeTerm>,
+    pub(crate) terms: Vec<NodeTerm>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct NodeTerm {
+pub(crate) struct NodeTerm {
     pub match_expressions: Vec<NodeRequirement>,
     /// The only field is the node's name.
     pub match_fields: Vec<NodeRequirement>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
-pub(super) struct NodeRequirement {
+pub(crate) struct NodeRequirement {
     pub key: String,
     pub operator: Operator,
     #[serde(default)]
@@ -39,7 +43,7 @@ pub(super) struct NodeRequirement {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
-pub(super) enum Operator {
+pub(crate) enum Operator {
     In,
     NotIn,
     Exists,
@@ -59,7 +63,7 @@ impl NodeSelector {
 }
 
 impl NodeRequirement {
-    pub fn holds(&self, value: Option<&str>) -> bool {
+    pub fn matches(&self, value: Option<&str>) -> bool {
         let listed = || self.values.iter().any(|listed| Some(listed.as_str()) == value);
         let order = || Some(value?.parse::<i64>().ok()?.cmp(&self.values.first()?.parse().ok()?));
         match self.operator {
@@ -96,13 +100,22 @@ impl Toleration {
 }
 
 impl Placement {
-    pub(super) fn tolerates(&self, Taint { key, value, effect, .. }: &Taint) -> bool {
+    pub(crate) fn tolerates(&self, Taint { key, value, effect, .. }: &Taint) -> bool {
         effect == "PreferNoSchedule" || self.tolerations.iter().any(|it| it.covers(key, value, effect))
     }
 
-    pub(super) fn tolerates_cordon(&self) -> bool {
+    pub(crate) fn tolerates_cordon(&self) -> bool {
         self.tolerations.iter().any(|it| it.covers("node.kubernetes.io/unschedulable", "", "NoSchedule"))
     }
+}
+
+/// What selectors see of a pod.
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
+pub struct Identity {
+    /// Its namespace.
+    pub namespace: String,
+    /// Its labels.
+    pub labels: Labels,
 }
 
 /// Selects pods across namespaces.
@@ -118,7 +131,7 @@ pub struct PodSelector {
 }
 
 impl PodSelector {
-    pub(super) fn matches(&self, pod: &Identity, namespace_labels: &Labels) -> bool {
+    pub(crate) fn matches(&self, pod: &Identity, namespace_labels: &Labels) -> bool {
         let in_scope = self.namespaces.contains(&pod.namespace)
             || self.namespace_selector.as_ref().is_some_and(|selector| selector.matches(namespace_labels));
         in_scope && self.label_selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))

@@ -1,13 +1,16 @@
-//! The Kubernetes objects and annotations that scheduling shares with the drain.
+//! The parts of the Kubernetes API that scheduling reads. It shares some with the drain.
 
 mod budget;
+mod constraints;
 mod protection;
 mod selector;
 mod taint;
 mod time;
 
+pub(crate) use self::constraints::{NodeRequirement, Operator};
 pub use self::{
     budget::{DisruptionBudget, Evictee},
+    constraints::{Identity, Labels, NodeSelector, Placement, PodSelector, Spread, Term, Toleration},
     protection::Protection,
     selector::LabelSelector,
     taint::Taint,

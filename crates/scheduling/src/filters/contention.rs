@@ -9,19 +9,19 @@ use std::{cmp::Reverse, rc::Rc};
 
 use rustc_hash::FxHashMap;
 
-use super::terrain::{Demand, Topology};
+use super::node::{Demand, Topology};
 
 /// Pods that can each close a whole domain to another, whatever room it has.
 #[derive(Clone)]
-pub(super) struct Rivals<'a> {
+pub struct Blockers<'a> {
     pub topology: Rc<Topology<'a>>,
     /// How many domains they can close.
-    pub closures: usize,
+    pub domains: usize,
 }
 
 /// What the moving pods take in all, by resource.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Pressure(Vec<Use>);
+pub struct Contention(Vec<Use>);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Use {
@@ -29,19 +29,19 @@ struct Use {
     /// Every request is a multiple of this.
     grain: u64,
     /// By currency, the request of the pod that takes this resource most cheaply: what it pays, and what it takes.
-    bargains: Vec<(u64, u64)>,
+    best_rates: Vec<(u64, u64)>,
 }
 
-impl Pressure {
+impl Contention {
     pub fn new(resources: usize) -> Self {
-        Self(vec![Use { total: 0, grain: 0, bargains: vec![(1, 0); resources] }; resources])
+        Self(vec![Use { total: 0, grain: 0, best_rates: vec![(1, 0); resources] }; resources])
     }
 
     pub fn add(&mut self, demand: &Demand) {
         for &(resource, amount) in demand {
-            let Use { total, grain, bargains } = &mut self.0[resource];
+            let Use { total, grain, best_rates } = &mut self.0[resource];
             (*total, *grain) = (total.saturating_add(amount), gcd(*grain, amount));
-            for (currency, (pays, takes)) in bargains.iter_mut().enumerate() {
+            for (currency, (pays, takes)) in best_rates.iter_mut().enumerate() {
                 let price = demand.iter().find(|(it, _)| *it == currency).map_or(0, |(_, price)| *price);
                 if u128::from(price) * u128::from(*takes) < u128::from(*pays) * u128::from(amount) {
                     (*pays, *takes) = (price, amount);
@@ -60,12 +60,12 @@ impl Pressure {
     }
 
     /// Whether one of `nodes`, which all have room for `demand` now, is sure to be left for it. It must have been added.
-    pub fn spares(
+    pub fn leaves_room(
         &self,
         demand: &Demand,
         free: &[Vec<u64>],
         nodes: &mut dyn Iterator<Item = usize>,
-        rivals: &[Rivals<'_>],
+        blockers: &[Blockers<'_>],
     ) -> bool {
         let mut seen = Vec::new();
         demand.iter().any(|&(currency, own)| {
@@ -82,7 +82,9 @@ impl Pressure {
                     seen.iter().take(to).skip(from).map(|node| price(*node).unwrap_or(u128::MAX).min(funds + 1)),
                 );
                 let total = prices.iter().sum::<u128>();
-                if total > funds && total > funds + rivals.iter().map(|it| it.dearest(&seen, &prices)).sum::<u128>() {
+                if total > funds
+                    && total > funds + blockers.iter().map(|it| it.highest_price(&seen, &prices)).sum::<u128>()
+                {
                     return true;
                 }
             }
@@ -92,8 +94,8 @@ impl Pressure {
     /// The least that spoiling a node for `demand` costs, in grains of the currency; none if it cannot be done.
     fn price(&self, currency: usize, demand: &Demand, free: &[Vec<u64>]) -> impl Fn(usize) -> Option<u128> {
         let by_resource = |&(resource, amount): &(usize, u64)| {
-            let Use { total, grain, ref bargains } = self.0[resource];
-            let (pays, takes) = (bargains[currency].0 / self.0[currency].grain, bargains[currency].1 / grain);
+            let Use { total, grain, ref best_rates } = self.0[resource];
+            let (pays, takes) = (best_rates[currency].0 / self.0[currency].grain, best_rates[currency].1 / grain);
             move |node: usize| {
                 let slack = free[resource][node] - amount;
                 // A total that has saturated says nothing about how much the others take.
@@ -106,9 +108,9 @@ impl Pressure {
     }
 }
 
-impl Rivals<'_> {
+impl Blockers<'_> {
     /// The most that the domains which they close can be worth.
-    fn dearest(&self, nodes: &[usize], prices: &[u128]) -> u128 {
+    fn highest_price(&self, nodes: &[usize], prices: &[u128]) -> u128 {
         let mut by_domain = FxHashMap::<usize, u128>::default();
         for (node, price) in nodes.iter().zip(prices) {
             if let Some(domain) = self.topology.domain_of[*node] {
@@ -117,7 +119,7 @@ impl Rivals<'_> {
         }
         let mut prices: Vec<_> = by_domain.into_values().collect();
         prices.sort_unstable_by_key(|price| Reverse(*price));
-        prices.iter().take(self.closures).sum()
+        prices.iter().take(self.domains).sum()
     }
 }
 

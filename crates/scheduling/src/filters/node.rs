@@ -8,16 +8,16 @@ use std::rc::Rc;
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
-use super::{
+use crate::{
     NodeInfo, NodeSelector, Placement, PodInfo, Snapshot, Toleration,
+    api::{NodeRequirement, Operator},
     memo::Memo,
-    rules::{NodeRequirement, Operator},
 };
 
 /// A set of nodes.
-pub(super) type Nodes = FixedBitSet;
+pub type NodeSet = FixedBitSet;
 /// What a pod takes of a node: resources by number, in order, and none of them with nothing.
-pub(super) type Demand = Vec<(usize, u64)>;
+pub type Demand = Vec<(usize, u64)>;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Resource<'a> {
@@ -28,7 +28,7 @@ enum Resource<'a> {
 
 /// What groups nodes into domains.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Key<'a> {
+pub enum TopologyKey<'a> {
     Label(&'a str),
     /// Each node is a domain of its own.
     Name,
@@ -36,7 +36,7 @@ pub(super) enum Key<'a> {
 
 /// The domains of one key, which are numbered too.
 #[derive(Default)]
-pub(super) struct Topology<'a> {
+pub struct Topology<'a> {
     /// By node.
     pub domain_of: Vec<Option<usize>>,
     /// By domain.
@@ -44,34 +44,34 @@ pub(super) struct Topology<'a> {
     by_value: FxHashMap<&'a str, usize>,
 }
 
-pub(super) struct Terrain<'a> {
-    layout: &'a Snapshot,
+pub struct NodeFilters<'a> {
+    snapshot: &'a Snapshot,
     pub nodes: Vec<(&'a str, &'a NodeInfo)>,
     resources: Vec<Resource<'a>>,
     /// By resource, and then by node.
     pub free: Vec<Vec<u64>>,
-    topologies: Memo<Key<'a>, Topology<'a>>,
-    selected: Memo<&'a NodeSelector, Nodes>,
-    tolerated: Memo<&'a [Toleration], Nodes>,
-    roomy: Memo<Demand, Nodes>,
+    topologies: Memo<TopologyKey<'a>, Topology<'a>>,
+    selected: Memo<&'a NodeSelector, NodeSet>,
+    tolerated: Memo<&'a [Toleration], NodeSet>,
+    with_room: Memo<Demand, NodeSet>,
 }
 
-impl<'a> Terrain<'a> {
+impl<'a> NodeFilters<'a> {
     /// The nodes, as yet without pods.
-    pub fn new(layout: &'a Snapshot) -> Self {
-        let mut terrain = Self {
-            layout,
-            nodes: layout.nodes.iter().map(|(name, node)| (&**name, &**node)).collect(),
+    pub fn new(snapshot: &'a Snapshot) -> Self {
+        let mut node_filters = Self {
+            snapshot,
+            nodes: snapshot.nodes.iter().map(|(name, node)| (&**name, &**node)).collect(),
             resources: Vec::new(),
             free: Vec::new(),
             topologies: Memo::default(),
             selected: Memo::default(),
             tolerated: Memo::default(),
-            roomy: Memo::default(),
+            with_room: Memo::default(),
         };
         // Resources are tried as currencies in order, and a count of pods is the one that works most often.
-        terrain.resource(Resource::Named("pods"));
-        terrain
+        node_filters.resource(Resource::Named("pods"));
+        node_filters
     }
 
     pub fn number(&self, name: &str) -> Option<usize> {
@@ -79,9 +79,9 @@ impl<'a> Terrain<'a> {
     }
 
     /// Takes a pod's room on its node, if it has one, and returns what it takes.
-    pub fn settle(&mut self, pod: &'a PodInfo, node: Option<usize>) -> Demand {
-        let layout = self.layout;
-        let claimed = pod.claims.iter().filter_map(|claim| layout.volume(claim)?.driver.as_deref());
+    pub fn add_pod(&mut self, pod: &'a PodInfo, node: Option<usize>) -> Demand {
+        let snapshot = self.snapshot;
+        let claimed = pod.claims.iter().filter_map(|claim| snapshot.volume(claim)?.driver.as_deref());
         let disks = claimed.chain(pod.needs.inline_disks.iter().copied()).map(|it| (Resource::Attachments(it), 1));
         let requests = pod.needs.requests.iter().map(|(name, amount)| (Resource::Named(name), *amount));
         let mut demand = Demand::with_capacity(pod.needs.requests.len());
@@ -100,11 +100,11 @@ impl<'a> Terrain<'a> {
 
     fn resource(&mut self, resource: Resource<'a>) -> usize {
         self.resources.iter().position(|known| *known == resource).unwrap_or_else(|| {
-            let offered = |(node, machine): &(&str, &NodeInfo)| match resource {
-                Resource::Named(name) => Some(machine.allocatable.iter().find(|(it, _)| it == name)?.1),
+            let offered = |(node, info): &(&str, &NodeInfo)| match resource {
+                Resource::Named(name) => Some(info.allocatable.iter().find(|(it, _)| it == name)?.1),
                 // The scheduler would use a node that lacks the driver, but the pod could not start there.
                 Resource::Attachments(driver) => {
-                    let (_, limit) = self.layout.attach_limits.get(*node)?.iter().find(|(it, _)| it == driver)?;
+                    let (_, limit) = self.snapshot.attach_limits.get(*node)?.iter().find(|(it, _)| it == driver)?;
                     Some(limit.unwrap_or(u64::MAX))
                 }
             };
@@ -114,19 +114,21 @@ impl<'a> Terrain<'a> {
         })
     }
 
-    pub fn filter(&self, mut keep: impl FnMut(usize) -> bool) -> Nodes {
-        let mut nodes = Nodes::with_capacity(self.nodes.len());
+    pub fn filter(&self, mut keep: impl FnMut(usize) -> bool) -> NodeSet {
+        let mut nodes = NodeSet::with_capacity(self.nodes.len());
         nodes.extend((0..self.nodes.len()).filter(|node| keep(*node)));
         nodes
     }
 
-    pub fn topology(&self, key: Key<'a>) -> Rc<Topology<'a>> {
+    pub fn topology(&self, key: TopologyKey<'a>) -> Rc<Topology<'a>> {
         self.topologies.get(&key, || {
             let mut topology = Topology::default();
-            for (node, &(name, machine)) in self.nodes.iter().enumerate() {
+            for (node, &(name, info)) in self.nodes.iter().enumerate() {
                 let value = match key {
-                    Key::Label(key) => machine.labels.iter().find(|(it, _)| **it == *key).map(|(_, value)| &**value),
-                    Key::Name => Some(name),
+                    TopologyKey::Label(key) => {
+                        info.labels.iter().find(|(it, _)| **it == *key).map(|(_, value)| &**value)
+                    }
+                    TopologyKey::Name => Some(name),
                 };
                 let domain = value.map(|value| *topology.by_value.entry(value).or_insert(topology.members.len()));
                 if let Some(domain) = domain {
@@ -140,9 +142,9 @@ impl<'a> Terrain<'a> {
     }
 
     /// The sets that a node must be in to suit a pod, each with what is wrong if that leaves none.
-    pub fn filters(&self, pod: &'a PodInfo, demand: &Demand) -> Vec<(Rc<Nodes>, &'static str)> {
+    pub fn filters(&self, pod: &'a PodInfo, demand: &Demand) -> Vec<(Rc<NodeSet>, &'static str)> {
         let placement = &pod.needs.placement;
-        let volumes = pod.claims.iter().filter_map(|claim| self.layout.volume(claim));
+        let volumes = pod.claims.iter().filter_map(|claim| self.snapshot.volume(claim));
         let reaching = volumes.flat_map(|volume| &volume.selectors);
         (placement
             .selectors
@@ -150,28 +152,28 @@ impl<'a> Terrain<'a> {
             .map(|it| (self.selected(it), "no other node matches its node selector or affinity")))
         .chain([(self.tolerated(placement), "it does not tolerate the taints of the other nodes")])
         .chain(reaching.map(|it| (self.selected(it), "no other node that suits it can reach its volumes")))
-        .chain([(self.roomy(demand), "no other node that suits it has room for it")])
+        .chain([(self.with_room(demand), "no other node that suits it has room for it")])
         .collect()
     }
 
-    fn roomy(&self, demand: &Demand) -> Rc<Nodes> {
-        self.roomy.get(demand, || {
+    fn with_room(&self, demand: &Demand) -> Rc<NodeSet> {
+        self.with_room.get(demand, || {
             self.filter(|node| demand.iter().all(|&(resource, amount)| self.free[resource][node] >= amount))
         })
     }
 
-    pub fn tolerated(&self, placement: &'a Placement) -> Rc<Nodes> {
+    pub fn tolerated(&self, placement: &'a Placement) -> Rc<NodeSet> {
         self.tolerated.get(&placement.tolerations.as_slice(), || {
             self.filter(|node| self.nodes[node].1.taints.iter().all(|taint| placement.tolerates(taint)))
         })
     }
 
-    pub fn selected(&self, selector: &'a NodeSelector) -> Rc<Nodes> {
+    pub fn selected(&self, selector: &'a NodeSelector) -> Rc<NodeSet> {
         self.selected.get(&selector, || {
-            let mut selected = Nodes::with_capacity(self.nodes.len());
+            let mut selected = NodeSet::with_capacity(self.nodes.len());
             for term in &selector.terms {
-                let labels = term.match_expressions.iter().map(|it| self.meeting(Key::Label(&it.key), it));
-                let fields = term.match_fields.iter().map(|it| self.meeting(Key::Name, it));
+                let labels = term.match_expressions.iter().map(|it| self.matching(TopologyKey::Label(&it.key), it));
+                let fields = term.match_fields.iter().map(|it| self.matching(TopologyKey::Name, it));
                 // A term without requirements matches nothing.
                 selected.union_with(&labels.chain(fields).reduce(|a, b| &a & &b).unwrap_or_default());
             }
@@ -179,18 +181,18 @@ impl<'a> Terrain<'a> {
         })
     }
 
-    fn meeting(&self, key: Key<'a>, requirement: &NodeRequirement) -> Nodes {
+    fn matching(&self, key: TopologyKey<'a>, requirement: &NodeRequirement) -> NodeSet {
         let topology = self.topology(key);
         let domains: Vec<_> = if requirement.operator == Operator::In {
             // Each local volume names a node of its own, so this must not take a look at all of them.
             requirement.values.iter().filter_map(|value| topology.by_value.get(value.as_str())).collect()
         } else {
-            topology.by_value.iter().filter(|(value, _)| requirement.holds(Some(value))).map(|(_, it)| it).collect()
+            topology.by_value.iter().filter(|(value, _)| requirement.matches(Some(value))).map(|(_, it)| it).collect()
         };
-        let mut nodes = if requirement.holds(None) {
+        let mut nodes = if requirement.matches(None) {
             self.filter(|node| topology.domain_of[node].is_none())
         } else {
-            Nodes::with_capacity(self.nodes.len())
+            NodeSet::with_capacity(self.nodes.len())
         };
         nodes.extend(domains.into_iter().flat_map(|domain| topology.members[*domain].iter().copied()));
         nodes

@@ -1,4 +1,4 @@
-//! The cache gives a layout only while it is current.
+//! The cache gives a snapshot only while it is current.
 
 use std::slice;
 
@@ -8,8 +8,8 @@ use vacate_scheduling::{Budgets, Load, Snapshot};
 
 use super::{Followed, follow};
 
-fn load(layout: Option<Snapshot>, node: &str) -> Option<Load> {
-    layout?.load(node, &Budgets::default(), Timestamp::now())
+fn load(snapshot: Option<Snapshot>, node: &str) -> Option<Load> {
+    snapshot?.load(node, &Budgets::default(), Timestamp::now())
 }
 
 #[tokio::test]

@@ -19,7 +19,7 @@ use kube::{
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, from_value, json};
 use vacate_sandbox::{Result, Sandbox};
-use vacate_scheduling::Snapshot;
+use vacate_scheduling::{Simulation, Snapshot};
 
 use super::{
     Followed, follow,
@@ -66,8 +66,8 @@ async fn judge(seed: u64, counts: &mut Counts) -> Result<()> {
     let scene = court.dice.scene();
     court.build(scene).await?;
     for _ in 0..REMOVALS_PER_SEED {
-        let layout = court.settled_layout().await?;
-        let Some(nodes) = court.choose(&layout) else { break };
+        let snapshot = court.settled_snapshot().await?;
+        let Some(nodes) = court.choose(&snapshot) else { break };
         let (verdict, unplaced) = court.remove(&nodes).await?;
         match &verdict {
             Ok(()) => {
@@ -76,7 +76,7 @@ async fn judge(seed: u64, counts: &mut Counts) -> Result<()> {
                     Ok(court.pods().await?.iter().all(|it| !unplaced.contains(&it.name_any()) || node_of(it).is_some()))
                 };
                 let what = format!("{unplaced:?} from {nodes:?} are placed");
-                court.sandbox.eventually(&what, placed).await.with_context(|| format!("{layout:?}"))?;
+                court.sandbox.eventually(&what, placed).await.with_context(|| format!("{snapshot:?}"))?;
                 counts.confirmed += 1;
             }
             Err(why) if unplaced.is_empty() => {
@@ -172,21 +172,21 @@ impl Court {
         Ok(templates)
     }
 
-    /// The cache's layout, once it has every node, and every pod where the API server has it.
-    async fn settled_layout(&self) -> Result<Snapshot> {
+    /// The cache's snapshot, once it has every node, and every pod where the API server has it.
+    async fn settled_snapshot(&self) -> Result<Snapshot> {
         let is_current = async || {
             let pods = self.pods().await?;
             let nodes = self.sandbox.nodes().list(&ListParams::default()).await?.items;
-            let layout = self.followed.cache.snapshot().context("the cache has not synced")?;
+            let snapshot = self.followed.cache.snapshot().context("the cache has not synced")?;
             let has_pod = |pod: &Pod| {
                 let name = format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any());
                 let node = node_of(pod).map_or(Snapshot::PENDING, String::as_str);
-                layout.pods.get(node).is_some_and(|pods| pods.contains_key(name.as_str()))
+                snapshot.pods.get(node).is_some_and(|pods| pods.contains_key(name.as_str()))
             };
             let open = nodes.iter().filter(|node| node.spec.as_ref().and_then(|it| it.unschedulable) != Some(true));
-            Ok(layout.nodes.len() == nodes.len()
-                && layout.nodes.values().filter(|node| node.takes_pods).count() == open.count()
-                && layout.pods.values().map(|pods| pods.len()).sum::<usize>() == pods.len()
+            Ok(snapshot.nodes.len() == nodes.len()
+                && snapshot.nodes.values().filter(|node| node.takes_pods).count() == open.count()
+                && snapshot.pods.values().map(|pods| pods.len()).sum::<usize>() == pods.len()
                 && pods.iter().all(has_pod))
         };
         self.sandbox.eventually("the cache is current", is_current).await?;
@@ -194,12 +194,12 @@ impl Court {
     }
 
     /// One node that has pods, or two. A yes is what needs judging, so mostly those that would get one.
-    fn choose(&mut self, layout: &Snapshot) -> Option<Vec<String>> {
+    fn choose(&mut self, snapshot: &Snapshot) -> Option<Vec<String>> {
         let mut nodes: Vec<_> =
-            layout.pods.keys().map(|node| &**node).filter(|node| *node != Snapshot::PENDING).collect();
+            snapshot.pods.keys().map(|node| &**node).filter(|node| *node != Snapshot::PENDING).collect();
         self.dice.rng.shuffle(&mut nodes);
         let mut choices = nodes.windows(if self.dice.one_in(4) { 2 } else { 1 });
-        let (mut simulation, any) = (layout.simulation(&[]), choices.clone().next());
+        let (mut simulation, any) = (Simulation::new(snapshot, &[]), choices.clone().next());
         let favoured = choices.find(|nodes| simulation.without(nodes).is_ok()).filter(|_| !self.dice.one_in(4));
         Some(favoured.or(any)?.iter().map(ToString::to_string).collect())
     }
@@ -211,10 +211,10 @@ impl Court {
             api.cordon(node).await?;
         }
         let Followed { cache, cluster, .. } = &self.followed;
-        let layout = cache.fresh(cluster, nodes).await?.context("a watch broke")?;
+        let snapshot = cache.fresh(cluster, nodes).await?.context("a watch broke")?;
         let names: Vec<_> = nodes.iter().map(String::as_str).collect();
         let (leaving, candidates) = names.split_at(self.dice.rng.usize(..names.len()));
-        let verdict = layout.simulation(leaving).without(candidates);
+        let verdict = Simulation::new(&snapshot, leaving).without(candidates);
 
         // The node controller turns a cordon into a taint, and spread constraints can tell the difference.
         let is_tainted = |node: Node| {
