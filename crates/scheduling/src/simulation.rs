@@ -10,7 +10,9 @@ use crate::{
         contention::{Blockers, Contention},
         inter_pod_affinity::{InterPodFilters, Removal},
         matching_pods::PodIndex,
-        node::{Demand, NodeFilters, NodeSet, TopologyKey},
+        node::NodeFilters,
+        node_resources::Demand,
+        topology::{NodeSet, TopologyKey},
     },
     memo::Memo,
 };
@@ -18,7 +20,7 @@ use crate::{
 /// Answers questions about removing nodes from one [`Snapshot`].
 pub struct Simulation<'a> {
     snapshot: &'a Snapshot,
-    node_filters: NodeFilters<'a>,
+    filters: NodeFilters<'a>,
     inter_pod: InterPodFilters<'a>,
     pods: Vec<Pod<'a>>,
     /// By node, its part of `pods`.
@@ -37,7 +39,7 @@ pub struct Simulation<'a> {
 #[derive(Default)]
 struct Queue {
     pods: Vec<usize>,
-    /// By set, those whose places depend on it.
+    /// By set of matching pods, those whose places depend on it.
     concerned: FxHashMap<usize, Vec<usize>>,
     /// By resource, the most that can be on the move if one node goes.
     ceilings: Vec<u64>,
@@ -63,17 +65,17 @@ impl<'a> Simulation<'a> {
     /// Prepares for questions about removing nodes. Pending pods and those of `leaving` nodes need room too, except
     /// for a pending pod that fits nowhere even now. Only Ready, schedulable nodes that are not leaving take pods.
     pub fn new(snapshot: &'a Snapshot, leaving: &[&str]) -> Self {
-        let (mut node_filters, mut index, mut pods) = (NodeFilters::new(snapshot), PodIndex::default(), Vec::new());
+        let (mut filters, mut index, mut pods) = (NodeFilters::new(snapshot), PodIndex::default(), Vec::new());
         let names: FxHashSet<_> = leaving.iter().collect();
-        let leaving = node_filters.filter(|node| names.contains(&node_filters.nodes[node].0));
-        let schedulable = node_filters.filter(|node| node_filters.nodes[node].1.takes_pods && !leaving.contains(node));
+        let leaving = filters.nodes.filter(|node| names.contains(&filters.nodes.all[node].0));
+        let schedulable = filters.nodes.filter(|node| filters.nodes.all[node].1.takes_pods && !leaving.contains(node));
         let mut add = |name: &str, node: Option<usize>| {
             let start = pods.len();
             pods.extend(snapshot.pods_on(name).map(|(name, info)| Pod {
                 name,
                 info,
                 class: index.add(info, node),
-                demand: node_filters.add_pod(info, node),
+                demand: filters.resources.add_pod(info, node),
             }));
             start..pods.len()
         };
@@ -86,10 +88,10 @@ impl<'a> Simulation<'a> {
         let orphans: Vec<_> = deleted.flat_map(|name| add(name, None)).collect();
         index.match_classes(snapshot);
         let (inter_pod, contention) =
-            (InterPodFilters::new(index, leaving.clone()), Contention::new(node_filters.free.len()));
+            (InterPodFilters::new(index, leaving.clone()), Contention::new(filters.resources.free.len()));
         let queue = Ok(Queue::default());
         let mut simulation =
-            Self { snapshot, node_filters, inter_pod, pods, pods_by_node, leaving, schedulable, contention, queue };
+            Self { snapshot, filters, inter_pod, pods, pods_by_node, leaving, schedulable, contention, queue };
         simulation.queue = simulation.set_moving(pending, orphans).map(|owed| simulation.queue_of(owed));
         simulation
     }
@@ -152,7 +154,7 @@ impl<'a> Simulation<'a> {
         let (mut schedulable, mut contention) = (self.schedulable.clone(), self.contention.clone());
         let (mut removal, mut moving) = (Removal::default(), Vec::new());
         for name in nodes {
-            let node = self.node_filters.number(name).ok_or_else(|| format!("node {name} is not known"))?;
+            let node = self.filters.nodes.number(name).ok_or_else(|| format!("node {name} is not known"))?;
             if self.leaving.contains(node) || removal.nodes.contains(&node) {
                 continue;
             }
@@ -189,7 +191,7 @@ impl<'a> Simulation<'a> {
         }
         let worst = contention.with_totals(&queue.ceilings);
         let is_safe = |pod: &Pod<'a>| {
-            let any_node = Blockers { topology: self.node_filters.topology(TopologyKey::Name), domains: 1 };
+            let any_node = Blockers { topology: self.filters.nodes.topology(TopologyKey::Name), domains: 1 };
             self.check(pod, &self.schedulable, &worst, &Removal::default(), Some(any_node)).is_ok()
         };
         let risks = queue.risks.get(&worst, || Risks {
@@ -224,11 +226,10 @@ impl<'a> Simulation<'a> {
         loss: Option<Blockers<'a>>,
     ) -> Result<(), &'static str> {
         let nodes = self.suitable(pod, schedulable)?;
-        let mut state =
-            self.inter_pod.pre_filter(&self.node_filters, &self.inter_pod.index.classes[pod.class], removal);
+        let mut state = self.inter_pod.pre_filter(&self.filters, &self.inter_pod.index.classes[pod.class], removal);
         state.loss = loss;
         if state.is_sure_of(&nodes, |nodes, blockers| {
-            contention.leaves_room(&pod.demand, &self.node_filters.free, nodes, blockers)
+            contention.leaves_room(&pod.demand, &self.filters.resources.free, nodes, blockers)
         }) {
             Ok(())
         } else if nodes.ones().any(|node| state.admits(node)) {
@@ -242,7 +243,7 @@ impl<'a> Simulation<'a> {
     fn suitable(&self, pod: &Pod<'a>, schedulable: &NodeSet) -> Result<NodeSet, &'static str> {
         let mut nodes =
             Some(schedulable.clone()).filter(|nodes| !nodes.is_clear()).ok_or("no other node takes pods")?;
-        for (filter, why) in self.node_filters.filters(pod.info, &pod.demand) {
+        for (filter, why) in self.filters.required(pod.info, &pod.demand) {
             nodes.intersect_with(&filter);
             if nodes.is_clear() {
                 return Err(why);
@@ -253,7 +254,7 @@ impl<'a> Simulation<'a> {
 
     fn is_admitted(&self, pod: &Pod<'a>, nodes: &NodeSet) -> bool {
         let class = &self.inter_pod.index.classes[pod.class];
-        let state = self.inter_pod.pre_filter(&self.node_filters, class, &Removal::default());
+        let state = self.inter_pod.pre_filter(&self.filters, class, &Removal::default());
         nodes.ones().any(|node| state.admits(node))
     }
 }

@@ -9,7 +9,7 @@ use std::{cmp::Reverse, rc::Rc};
 
 use rustc_hash::FxHashMap;
 
-use super::node::{Demand, Topology};
+use super::{node_resources::Demand, topology::Topology};
 
 /// Pods that can each close a whole domain to another, whatever room it has.
 #[derive(Clone)]

@@ -1,4 +1,5 @@
-//! Which nodes other pods open or close to a moving pod: those that stay for certain, and those that move at worst.
+//! `InterPodAffinity` and `NodePorts`, joined with `PodTopologySpread`: which nodes other pods open or close to a moving
+//! pod. Those that stay count for certain, and those that move at their worst.
 
 use std::rc::Rc;
 
@@ -7,15 +8,11 @@ use rustc_hash::FxHashMap;
 use super::{
     contention::Blockers,
     matching_pods::{EquivalenceClass, PodIndex},
-    node::{NodeFilters, NodeSet, Topology, TopologyKey},
+    node::NodeFilters,
+    pod_topology_spread::{PodTopologySpread, Skew},
+    topology::{Counts, DomainCounts, NodeSet, Nodes, TopologyKey, count},
 };
-use crate::{Needs, PodInfo, Spread, memo::Memo};
-
-/// Looking at domains one by one suits zones, and would take too long for hosts.
-const FEW_DOMAINS: usize = 16;
-
-/// How many pods of a set each domain has.
-type Counts = FxHashMap<usize, usize>;
+use crate::{PodInfo, memo::Memo};
 
 /// How the removal of some nodes changes the sets of matching pods.
 #[derive(Default)]
@@ -36,45 +33,12 @@ enum Counted {
     On(usize),
 }
 
-/// The nodes over which a spread constraint counts.
-struct EligibleNodes {
-    nodes: NodeSet,
-    /// By domain, how many of them are not leaving.
-    staying: Counts,
-    /// A domain has only nodes that are leaving.
-    has_vanishing_domain: bool,
-}
-
-/// All that [`EligibleNodes`] depend on: the addresses of the sets that they are in, and the keys.
-type EligibleKey<'a> = (Vec<usize>, Vec<&'a str>, &'a str);
-
 pub struct InterPodFilters<'a> {
     pub index: PodIndex<'a>,
     /// By set, how many may turn up anywhere even if no further node goes.
     unplaced: Vec<usize>,
-    leaving: NodeSet,
     counts: Memo<(usize, TopologyKey<'a>, Counted), Counts>,
-    eligible: Memo<EligibleKey<'a>, EligibleNodes>,
-}
-
-/// The members of a set that stay, by domain.
-struct DomainCounts<'a> {
-    topology: Rc<Topology<'a>>,
-    before: Rc<Counts>,
-    removed: Counts,
-}
-
-/// A spread constraint, as it stands once the moving pods have left.
-struct Skew<'a> {
-    counts: DomainCounts<'a>,
-    /// A domain is closed once it has this many more than the emptiest.
-    reach: usize,
-    /// The emptiest has at least this many.
-    floor: usize,
-    /// How many others may yet arrive.
-    arrivals: usize,
-    /// The domains, if they are few and the emptiest of them is what sets the floor.
-    domains: Vec<usize>,
+    spread: PodTopologySpread<'a>,
 }
 
 /// What the other pods mean for one that moves.
@@ -105,7 +69,7 @@ impl Removal {
 impl<'a> InterPodFilters<'a> {
     pub fn new(index: PodIndex<'a>, leaving: NodeSet) -> Self {
         let unplaced = vec![0; index.members.len()];
-        Self { index, unplaced, leaving, counts: Memo::default(), eligible: Memo::default() }
+        Self { index, unplaced, counts: Memo::default(), spread: PodTopologySpread::new(leaving) }
     }
 
     /// Notes that one more pod of a class may turn up anywhere.
@@ -124,9 +88,8 @@ impl<'a> InterPodFilters<'a> {
             let unplaced = self.unplaced[set] + removal.unplaced.get(&set).unwrap_or(&0);
             unplaced.saturating_sub(is_in(set).into())
         };
-        let counts = |set, key, counted, eligible| {
-            self.count_by_domain(filters.topology(key), (set, key, counted), eligible, removal)
-        };
+        let counts =
+            |set, key, counted, eligible| self.count_by_domain(&filters.nodes, (set, key, counted), eligible, removal);
         let avoided = class.avoids.iter().map(|&(set, key)| (counts(set, key, Counted::All, None), others(set)));
         let joined = class.joins.iter().map(|&(set, key)| {
             // A pod that wants to be with its like may go anywhere if there are no others.
@@ -135,10 +98,9 @@ impl<'a> InterPodFilters<'a> {
         let skews = class.spreads.iter().map(|&(set, spread)| {
             let needs = &*class.representative.needs;
             let (eligible, key) =
-                (self.eligible(filters, needs, spread), TopologyKey::Label(&spread.term.topology_key));
+                (self.spread.eligible(filters, needs, spread), TopologyKey::Label(&spread.term.topology_key));
             let counted = Counted::On(Rc::as_ptr(&eligible).addr());
-            let counts =
-                self.count_by_domain(filters.topology(key), (set, key, counted), Some(&eligible.nodes), removal);
+            let counts = self.count_by_domain(&filters.nodes, (set, key, counted), Some(&eligible.nodes), removal);
             let (floor, domains) = eligible.floor(&counts, needs, spread, &removal.nodes);
             Skew { counts, reach: spread.max_skew + usize::from(!is_in(set)), floor, arrivals: others(set), domains }
         });
@@ -147,11 +109,12 @@ impl<'a> InterPodFilters<'a> {
 
     fn count_by_domain(
         &self,
-        topology: Rc<Topology<'a>>,
-        key @ (set, _, counted): (usize, TopologyKey<'a>, Counted),
+        nodes: &Nodes<'a>,
+        key @ (set, topology_key, counted): (usize, TopologyKey<'a>, Counted),
         eligible: Option<&NodeSet>,
         removal: &Removal,
     ) -> DomainCounts<'a> {
+        let topology = nodes.topology(topology_key);
         let domain = |(node, is_terminating): (usize, bool)| {
             let is_counted =
                 (counted == Counted::All || !is_terminating) && eligible.is_none_or(|nodes| nodes.contains(node));
@@ -162,105 +125,6 @@ impl<'a> InterPodFilters<'a> {
         });
         let removed = count(removal.removed.get(&set).into_iter().flatten().copied().filter_map(domain));
         DomainCounts { topology, before, removed }
-    }
-
-    fn eligible(&self, filters: &NodeFilters<'a>, needs: &'a Needs, spread: &'a Spread) -> Rc<EligibleNodes> {
-        let selectors = needs.placement.selectors.iter().filter(|_| spread.honors_affinity);
-        let tolerated = spread.honors_taints.then(|| filters.tolerated(&needs.placement));
-        let sets: Vec<_> = selectors.map(|selector| filters.selected(selector)).chain(tolerated).collect();
-        // A node counts only if it has the keys of all the pod's constraints.
-        let keys = needs.spreads.iter().map(|spread| spread.term.topology_key.as_str());
-        let addresses = sets.iter().map(|set| Rc::as_ptr(set).addr());
-        self.eligible.get(&(addresses.collect(), keys.clone().collect(), &spread.term.topology_key), || {
-            let topologies: Vec<_> = keys.map(|key| filters.topology(TopologyKey::Label(key))).collect();
-            let nodes = filters.filter(|node| {
-                sets.iter().all(|set| set.contains(node)) && topologies.iter().all(|it| it.domain_of[node].is_some())
-            });
-            let topology = filters.topology(TopologyKey::Label(&spread.term.topology_key));
-            let domain = |node: usize| topology.domain_of[node];
-            let staying = count(nodes.difference(&self.leaving).filter_map(domain));
-            let has_vanishing_domain = nodes.ones().filter_map(domain).any(|domain| !staying.contains_key(&domain));
-            EligibleNodes { nodes, staying, has_vanishing_domain }
-        })
-    }
-}
-
-impl EligibleNodes {
-    /// The least that the emptiest domain has, from when the `removed` nodes are cordoned until after they are gone,
-    /// and the domains for [`Skew::domains`].
-    fn floor(
-        &self,
-        counts: &DomainCounts<'_>,
-        needs: &Needs,
-        spread: &Spread,
-        removed: &[usize],
-    ) -> (usize, Vec<usize>) {
-        let removed = removed.iter().filter(|node| self.nodes.contains(**node));
-        let removed = count(removed.filter_map(|node| counts.topology.domain_of[*node]));
-        let vanishes = |domain: &usize| removed.get(domain) == self.staying.get(domain);
-        let vanishing = removed.keys().filter(|domain| vanishes(domain)).count();
-        let remaining = self.staying.len() - vanishing;
-        // A drained node still makes an empty domain, unless its cordon takes it out of the count.
-        let counts_cordoned = !spread.honors_taints || needs.placement.tolerates_cordon();
-        if (counts_cordoned && (self.has_vanishing_domain || vanishing > 0)) || remaining < spread.min_domains {
-            return (0, Vec::new());
-        }
-        let domains = self.staying.keys().copied().filter(|domain| !vanishes(domain));
-        let has_empty_domain = counts.before.len() < remaining;
-        let floor = if has_empty_domain { None } else { domains.clone().map(|domain| counts.in_domain(domain)).min() };
-        (floor.unwrap_or_default(), if remaining <= FEW_DOMAINS { domains.collect() } else { Vec::new() })
-    }
-}
-
-impl DomainCounts<'_> {
-    fn in_domain(&self, domain: usize) -> usize {
-        self.before.get(&domain).map_or(0, |before| before - self.removed.get(&domain).unwrap_or(&0))
-    }
-
-    /// None if the node is in no domain.
-    fn around(&self, node: usize) -> Option<usize> {
-        self.topology.domain_of[node].map(|domain| self.in_domain(domain))
-    }
-}
-
-impl<'a> Skew<'a> {
-    /// How many more a node's domain is sure to take.
-    fn headroom(&self, node: usize) -> usize {
-        self.counts.around(node).map_or(0, |count| (self.floor + self.reach).saturating_sub(count))
-    }
-
-    fn blockers(&self) -> Blockers<'a> {
-        let limit = self.floor + self.reach;
-        let counts = self.counts.before.keys().map(|domain| self.counts.in_domain(*domain));
-        // Closing a domain takes as many pods as it has headroom, which is more than one only if `reach` is.
-        let is_worth_a_look = self.reach > 1 && self.arrivals > 0;
-        let fullest = if is_worth_a_look {
-            counts.filter(|count| *count < limit).max().unwrap_or(0)
-        } else {
-            limit.saturating_sub(1)
-        };
-        Blockers { topology: Rc::clone(&self.counts.topology), domains: self.arrivals / (limit - fullest).max(1) }
-    }
-
-    /// Whether some domain that `has_room` stays open. Arrivals raise the floor as well, so they can close those
-    /// domains only by filling them beyond the emptiest of the rest.
-    fn leaves_open(&self, mut has_room: impl FnMut(usize) -> bool) -> bool {
-        let mut domains: Vec<_> = self.domains.iter().map(|domain| (self.counts.in_domain(*domain), *domain)).collect();
-        domains.sort_unstable();
-        let (mut with_room, mut emptiest_full) = (Vec::new(), None);
-        for (index, &(count, domain)) in domains.iter().enumerate() {
-            if has_room(domain) {
-                with_room.push(count);
-            } else {
-                emptiest_full.get_or_insert(count);
-            }
-            let Some(floor) = emptiest_full.or(domains.get(index + 1).map(|(count, _)| *count)) else { return true };
-            if with_room.iter().map(|count| (floor + self.reach).saturating_sub(*count)).sum::<usize>() > self.arrivals
-            {
-                return true;
-            }
-        }
-        false
     }
 }
 
@@ -306,10 +170,4 @@ impl<'a> PreFilterState<'a> {
         self.skews.iter().enumerate().filter(|(_, skew)| skew.arrivals > 0).any(by_domain)
             || leaves_room(&mut nodes.ones().filter(|node| self.admits(*node)), &self.blockers_but_for(None))
     }
-}
-
-fn count(domains: impl Iterator<Item = usize>) -> Counts {
-    let mut counts = Counts::default();
-    domains.for_each(|domain| *counts.entry(domain).or_default() += 1);
-    counts
 }

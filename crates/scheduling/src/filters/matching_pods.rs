@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::node::TopologyKey;
+use super::topology::TopologyKey;
 use crate::{LabelSelector, Labels, PodInfo, PodSelector, Snapshot, Spread, Term};
 
 /// Pods with the same labels and needs.
