@@ -7,7 +7,7 @@ use vacate_core::{
     policy::{DisruptionBudget, LabelSelector},
 };
 
-use crate::{Cluster, api::Call, wire::List};
+use crate::{Cluster, client::Call, wire::List};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

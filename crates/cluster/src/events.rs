@@ -8,7 +8,7 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use vacate_core::{CallResult, case::Lane, excerpt};
 
-use crate::{Cluster, api::Call};
+use crate::{Cluster, client::Call};
 
 /// Existing alerts and exporters select on it.
 const COMPONENT: &str = "aws-node-termination-handler";

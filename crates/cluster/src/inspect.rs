@@ -9,8 +9,7 @@ use vacate_core::{CallResult, Pod, case::Lane};
 
 use crate::{
     Cluster,
-    api::Call,
-    nodes::list_path,
+    client::{Call, list_path},
     wire::{List, Slim},
 };
 
@@ -73,9 +72,9 @@ impl Cluster {
             "namespace": namespace, "name": name,
         }});
         let (action, path) = if let Some(account) = account {
-            let neighbours = format!("system:serviceaccounts:{}", account.namespace);
+            let namespace_group = format!("system:serviceaccounts:{}", account.namespace);
             spec["user"] = account.to_string().into();
-            spec["groups"] = json!(["system:authenticated", "system:serviceaccounts", neighbours]);
+            spec["groups"] = json!(["system:authenticated", "system:serviceaccounts", namespace_group]);
             ("create subjectaccessreviews", "/apis/authorization.k8s.io/v1/subjectaccessreviews")
         } else {
             ("create selfsubjectaccessreviews", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews")

@@ -16,7 +16,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use vacate_core::CallResult;
 
-use crate::{Cluster, api::Call};
+use crate::{Cluster, client::Call};
 
 const LEASE_SECONDS: u16 = 15;
 /// A leader that has not renewed for this long stops, well before anyone may take its place.
@@ -45,20 +45,20 @@ impl Election {
 
     /// Returns when this process leads. Until then `tell` learns whether the Lease can be read and written.
     pub async fn acquire(&mut self, tell: impl Fn(bool)) {
-        while self.claim().await.inspect(|_| tell(true)).inspect_err(|_| tell(false)) != Ok(true) {
+        while self.try_acquire_or_renew().await.inspect(|_| tell(true)).inspect_err(|_| tell(false)) != Ok(true) {
             sleep(STANDBY_INTERVAL).await;
         }
     }
 
     /// Renews the Lease, and returns when this process can no longer be sure that it leads.
-    pub async fn hold(&mut self) {
+    pub async fn renew(&mut self) {
         // From the last renewal's start, so that a slow one leaves the next all the time there is.
         let mut next = self.renewed + RENEW_INTERVAL;
         loop {
             let deadline = self.renewed + RENEW_DEADLINE;
             let renewal = timeout_at(deadline, async {
                 sleep_until(next).await;
-                self.claim().await
+                self.try_acquire_or_renew().await
             });
             next = match renewal.await {
                 Ok(Ok(true)) => self.renewed + RENEW_INTERVAL,
@@ -80,7 +80,7 @@ impl Election {
     }
 
     /// Takes or renews the Lease if that is allowed. Returns whether this process holds it.
-    async fn claim(&mut self) -> CallResult<bool> {
+    async fn try_acquire_or_renew(&mut self) -> CallResult<bool> {
         let started = Instant::now();
         let metadata = ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() };
         let mut lease = self.read().await?.unwrap_or(Lease { metadata, spec: None });

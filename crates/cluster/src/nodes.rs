@@ -3,23 +3,21 @@
 use std::sync::Arc;
 
 use http::Method;
-use kube::{api::ListParams, core::Request};
+use kube::api::ListParams;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use vacate_core::{
-    CallResult, Failure, LOAD_BALANCER_LABEL, LOAD_BALANCER_LABEL_VALUE, Node, Patch, RECORD_ANNOTATION,
+    CallResult, LOAD_BALANCER_LABEL, LOAD_BALANCER_LABEL_VALUE, Node, Patch, RECORD_ANNOTATION,
     SCALE_DOWN_DISABLED_ANNOTATION, Stored,
     case::{Lane, Priority},
 };
 
 use crate::{
     Cluster,
-    api::{Call, Reply},
+    client::{Call, PAGE, Reply, list_path},
     wire::{List, Slim},
 };
 
-/// A real Node is about 10 KiB of JSON, and a page is held whole while it is parsed.
-pub(crate) const PAGE: u32 = 200;
 /// Where a record that cannot be read is put aside when its place is needed.
 const UNREADABLE_RECORD_ANNOTATION: &str = "vacate.dev/unreadable-record";
 
@@ -64,10 +62,6 @@ impl Cluster {
             }
         }
     }
-}
-
-pub(crate) fn list_path(collection: &str, params: &ListParams) -> CallResult<String> {
-    Ok(Request::new(collection).list(params).map_err(|error| Failure::unavailable(&error))?.uri().to_string())
 }
 
 fn merge_patch(patch: &Patch) -> Value {

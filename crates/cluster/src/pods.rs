@@ -21,10 +21,8 @@ use vacate_core::{
 
 use crate::{
     Cluster,
-    api::{Call, Reply, TIMEOUT, WRITE_TIMEOUT, is_name, watch_failure},
-    gate::Neighbours,
-    nodes::list_path,
-    turns::Turn,
+    client::{Call, EvictionPermit, Flows, Reply, TIMEOUT, WRITE_TIMEOUT, is_name, list_path},
+    watch::watch_failure,
     wire::{List, Slim, version},
 };
 
@@ -44,8 +42,8 @@ impl Cluster {
                 if !pause.is_zero() {
                     tokio::time::sleep(pause).await;
                 }
-                // Waiting for its turn here is what opens a storm's watches one by one, as they are needed.
-                let _permit = cluster.0.gate.enter(priority).await;
+                // Waiting in the queue here is what opens a storm's watches one by one, as they are needed.
+                let _permit = cluster.0.requests.enter(priority).await;
                 Box::pin(cluster.open_watch(&node)).await
             })
             .flatten()
@@ -110,7 +108,7 @@ impl Cluster {
         if self.0.cache_lagged.lock().is_none_or(|lagged| lagged.elapsed() > CACHE_DISTRUST) {
             let params = ListParams::default().fields(&on_node(node)).at(&fence.to_string());
             let path = list_path("/api/v1/pods", &params.matching(VersionMatch::NotOlderThan))?;
-            let _permit = self.0.gate.enter(priority).await;
+            let _permit = self.0.requests.enter(priority).await;
             let listed =
                 tokio::time::timeout(CACHE_WAIT, Box::pin(self.call_now(Call::get("list pods", &path), TIMEOUT)));
             if let Ok(Ok(Reply::Ok(list))) = listed.await {
@@ -131,16 +129,16 @@ impl Cluster {
 
     /// Evicts this very pod, and not a later one of the same name.
     pub async fn evict(&self, pod: &Pod, grace: Option<Duration>, priority: Priority) -> Eviction {
-        match self.0.turns.take(pod, priority).await {
-            Ok(turn) => self.evict_in_turn(turn, pod, grace, priority).await,
+        match self.0.eviction_queues.acquire(pod, priority).await {
+            Ok(permit) => self.evict_with(permit, pod, grace, priority).await,
             Err(refusal) => Eviction::Budget(refusal),
         }
     }
 
     /// Like [`Self::evict`], for a pod that may be gone. Its budget would be charged for a later one of the same name.
     pub async fn read_and_evict(&self, pod: &Pod, grace: Option<Duration>, priority: Priority) -> Eviction {
-        let turn = match self.0.turns.take(pod, priority).await {
-            Ok(turn) => turn,
+        let permit = match self.0.eviction_queues.acquire(pod, priority).await {
+            Ok(permit) => permit,
             Err(refusal) => return Eviction::Budget(refusal),
         };
         let path = format!("/api/v1/namespaces/{}/pods/{}", pod.namespace, pod.name);
@@ -148,13 +146,19 @@ impl Cluster {
         match self.call(priority, Call::get("get pods", &path)).await.map(|reply| reply.found().is_some_and(runs)) {
             Ok(false) => Eviction::Gone,
             // The pod matters more than its budget's count, so a read that fails holds nothing up.
-            Ok(true) | Err(_) => self.evict_in_turn(turn, pod, grace, priority).await,
+            Ok(true) | Err(_) => self.evict_with(permit, pod, grace, priority).await,
         }
     }
 
-    async fn evict_in_turn(&self, turn: Turn, pod: &Pod, grace: Option<Duration>, priority: Priority) -> Eviction {
+    async fn evict_with(
+        &self,
+        permit: EvictionPermit,
+        pod: &Pod,
+        grace: Option<Duration>,
+        priority: Priority,
+    ) -> Eviction {
         let workload = pod.owner.as_ref().map(|owner| owner.uid.as_str()).unwrap_or_default();
-        let permit = self.0.gate.enter_among(priority, Neighbours::of([&pod.namespace, &pod.node, workload])).await;
+        let request = self.0.requests.enter_with(priority, Flows::of([&pod.namespace, &pod.node, workload])).await;
         let path = format!("/api/v1/namespaces/{}/pods/{}/eviction", pod.namespace, pod.name);
         let body = json!({
             "apiVersion": "policy/v1",
@@ -166,11 +170,11 @@ impl Cluster {
         // stays for two minutes, so an eviction that has begun is seen through whether or not its answer is wanted.
         let cluster = self.clone();
         let eviction = self.0.evictions.spawn(async move {
-            let _permit = permit;
+            let _request = request;
             cluster.call_now(Call::write("create pods/eviction", Method::POST, &path, body), WRITE_TIMEOUT).await
         });
         let answer = removal(eviction.await.unwrap_or_else(|error| Err(Failure::unavailable(&error))));
-        turn.end(pod, &answer);
+        permit.end(pod, &answer);
         answer
     }
 

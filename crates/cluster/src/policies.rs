@@ -24,7 +24,8 @@ use vacate_core::{
 
 use crate::{
     Cluster,
-    api::{Call, is_name, watch_failure, watch_pause},
+    client::{Call, is_name},
+    watch::{watch_failure, watch_pause},
     wire::List,
 };
 

@@ -13,9 +13,8 @@ use vacate_core::{
 
 use crate::{
     Cluster,
-    api::{Call, Reply, is_name},
-    nodes::{PAGE, list_path},
-    wire::{DETACHED_ANNOTATION, List, Object, Slim},
+    client::{Call, PAGE, Reply, is_name, list_path},
+    wire::{List, Object, Slim, pod::DETACHED_ANNOTATION},
 };
 
 const OPT_IN_ANNOTATION: &str = "vacate.dev/surge";

@@ -3,7 +3,11 @@
 use serde::Deserialize;
 use vacate_core::{CallResult, case::Lane};
 
-use crate::{Cluster, api::Call, wire::List};
+use crate::{
+    Cluster,
+    client::{Call, is_name},
+    wire::List,
+};
 
 /// A volume that is attached to a node, or on its way on or off.
 #[derive(Clone, Debug)]
@@ -63,7 +67,7 @@ impl Cluster {
 
     /// A `PersistentVolumeClaim`, if it exists.
     pub async fn claim(&self, namespace: &str, name: &str) -> CallResult<Option<Claim>> {
-        if !crate::api::is_name(name) {
+        if !is_name(name) {
             return Ok(None);
         }
         let path = format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims/{name}");

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use vacate_cluster::LayoutReader;
+use vacate_cluster::SnapshotReader;
 use vacate_core::{
     InstanceId,
     planner::{Candidate, ConsolidationRequest, ConsolidationResult, Finding, consolidate},
@@ -40,7 +40,7 @@ pub fn run(table: &Table, nodes: usize) -> Result<()> {
             fleet.size_nodes(is_full)?;
             let (inquiry, start) = (inquiry(nodes, leaving)?, Instant::now());
             let answer = consolidate(
-                &fleet.reader.layout(),
+                &fleet.reader.snapshot(),
                 &fleet.budgets,
                 &inquiry,
                 &ConsolidationResult::default(),
@@ -83,7 +83,7 @@ fn name(node: usize) -> String {
 }
 
 struct Fleet {
-    reader: LayoutReader,
+    reader: SnapshotReader,
     budgets: Vec<DisruptionBudget>,
     rng: Rng,
     /// By node, the thousandths of a CPU that its pods request.
@@ -93,7 +93,7 @@ struct Fleet {
 impl Fleet {
     /// Nodes take zones and pools in turn, and so do the replicas of each app within its pool.
     fn new(nodes: usize) -> Result<Self> {
-        let (reader, rng) = (LayoutReader::default(), Rng::with_seed(1));
+        let (reader, rng) = (SnapshotReader::default(), Rng::with_seed(1));
         let mut fleet = Self { reader, budgets: Vec::new(), rng, used: vec![0; nodes] };
         for (node, daemon) in (0..nodes).flat_map(|node| (0..DAEMONS).map(move |daemon| (node, daemon))) {
             let mut pod = template(&format!("agent-{daemon}"), "kube-system", "DaemonSet", 50, 64);

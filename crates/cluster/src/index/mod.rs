@@ -2,11 +2,7 @@
 
 mod state;
 
-use std::{
-    collections::HashSet,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::HashSet, sync::Arc, time::Instant};
 
 use futures::StreamExt;
 use kube::{
@@ -17,34 +13,20 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use vacate_core::{InstanceId, Node};
 
+pub use self::state::NodeChange;
 use self::state::State;
 use crate::{
     Cluster,
-    api::{watch_failure, watch_pause},
-    nodes::PAGE,
+    client::PAGE,
+    watch::{RECOVERED_AFTER, watch_failure, watch_pause},
     wire::Slim,
 };
-
-/// A watch that recovers says nothing. While it is broken, its errors come more often than this.
-pub(crate) const RECOVERED_AFTER: Duration = Duration::from_secs(5);
 
 /// The cluster's Nodes.
 #[derive(Clone)]
 pub struct NodeIndex {
     state: Arc<Mutex<State>>,
     synced: watch::Sender<bool>,
-}
-
-/// A change to one Node.
-pub struct NodeChange {
-    /// Its instance.
-    pub instance: Option<InstanceId>,
-    /// The instance that its name stood for until now, if that is not the same.
-    pub former_instance: Option<InstanceId>,
-    /// What it was; none if it is new.
-    pub before: Option<Arc<Node>>,
-    /// What it is; none if it was deleted.
-    pub after: Option<Arc<Node>>,
 }
 
 impl NodeIndex {

@@ -9,10 +9,20 @@ use std::{
 
 use vacate_core::{InstanceId, Node};
 
-use super::NodeChange;
-
 /// Kubernetes removes a deleted Node's pods within minutes, and no cluster loses more Nodes than this in that time.
 const DELETED_KEPT: usize = 2048;
+
+/// A change to one Node.
+pub struct NodeChange {
+    /// Its instance.
+    pub instance: Option<InstanceId>,
+    /// The instance that its name stood for until now, if that is not the same.
+    pub former_instance: Option<InstanceId>,
+    /// What it was; none if it is new.
+    pub before: Option<Arc<Node>>,
+    /// What it is; none if it was deleted.
+    pub after: Option<Arc<Node>>,
+}
 
 #[derive(Default)]
 pub(super) struct State {

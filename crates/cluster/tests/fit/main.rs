@@ -1,13 +1,13 @@
 //! The scheduling simulation, rule by rule, on objects as the API server writes them.
 
+mod inter_pod;
 mod load;
-mod neighbours;
 mod nodes;
 mod packing;
 mod room;
 
 use serde_json::{Value, json};
-use vacate_cluster::LayoutReader;
+use vacate_cluster::SnapshotReader;
 use vacate_scheduling::{Simulation, Snapshot};
 
 const ZONE: &str = "topology.kubernetes.io/zone";
@@ -77,11 +77,11 @@ fn pod(name: &str, node: &str) -> Object {
 }
 
 fn snapshot(objects: &[Object]) -> Snapshot {
-    let mut reader = LayoutReader::default();
+    let mut reader = SnapshotReader::default();
     for object in objects {
         reader.read(&object.0.to_string()).unwrap();
     }
-    reader.layout()
+    reader.snapshot()
 }
 
 /// Whether node `a` can go, from a cluster that has it and node `b` unless `objects` replace them.

@@ -6,12 +6,12 @@ mod random;
 
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use tokio_util::task::AbortOnDropHandle;
-use vacate_cluster::{Cluster, LayoutCache};
+use vacate_cluster::{Cluster, SnapshotCache};
 use vacate_sandbox::{Result, Sandbox};
 
 /// A cache that follows the sandbox's cluster until it is dropped.
 struct Followed {
-    cache: LayoutCache,
+    cache: SnapshotCache,
     cluster: Cluster,
     task: AbortOnDropHandle<()>,
 }
@@ -25,7 +25,7 @@ async fn follow(sandbox: &Sandbox) -> Result<Followed> {
     };
     let core = rule("", &["namespaces", "persistentvolumeclaims", "persistentvolumes"]);
     sandbox.edit_role(|rules| rules.extend([core, rule("storage.k8s.io", &["csinodes"])])).await?;
-    let (cache, cluster) = (LayoutCache::default(), sandbox.cluster().await?);
+    let (cache, cluster) = (SnapshotCache::default(), sandbox.cluster().await?);
     let task = tokio::spawn({
         let (cache, cluster) = (cache.clone(), cluster.clone());
         async move { cache.follow(&cluster).await }

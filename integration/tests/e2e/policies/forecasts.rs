@@ -10,7 +10,7 @@ use kube::{
     api::{EvictParams, Patch, PatchParams, PostParams},
 };
 use serde_json::{from_value, json};
-use vacate_cluster::LayoutReader;
+use vacate_cluster::SnapshotReader;
 use vacate_core::{planner::obstacle, policy::DisruptionBudget};
 use vacate_sandbox::{Profile, Result, Sandbox, Worker};
 use vacate_scheduling::Budgets;
@@ -86,10 +86,10 @@ async fn add_budgets(sandbox: &Sandbox) -> Result<()> {
 
 /// Whether a budget would keep the node from scale-down, if this were its only pod.
 async fn keeps_node(sandbox: &Sandbox, worker: &Worker, pod: &str, budgets: &[DisruptionBudget]) -> Result<bool> {
-    let mut reader = LayoutReader::default();
+    let mut reader = SnapshotReader::default();
     reader.read(&json!({"kind": "Node", "metadata": {"name": worker.name}}).to_string())?;
     reader.read(&json!(sandbox.pods().get(pod).await?).to_string())?;
-    let load = reader.layout().load(&worker.name, &Budgets::new(budgets), Timestamp::now()).context("no Node")?;
+    let load = reader.snapshot().load(&worker.name, &Budgets::new(budgets), Timestamp::now()).context("no Node")?;
     Ok(load.obstacle.is_some_and(|why| why.contains("budget")))
 }
 

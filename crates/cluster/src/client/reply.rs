@@ -1,10 +1,32 @@
-//! Reading the API server's answers other than success.
+//! The API server's answers, and how to read those other than success.
 
 use http::{Method, StatusCode};
 use kube::core::Status;
 use vacate_core::{CallResult, Failure, FailureKind};
 
-use crate::api::Reply;
+/// The answers that say something about the object, as opposed to the server.
+pub(crate) enum Reply<T> {
+    Ok(T),
+    NotFound,
+    /// A precondition failed.
+    Conflict,
+    /// A `PodDisruptionBudget` or an admission webhook forbids an eviction.
+    Budget(String),
+}
+
+impl<T> Reply<T> {
+    pub fn found(self) -> Option<T> {
+        match self {
+            Self::Ok(object) => Some(object),
+            _ => None,
+        }
+    }
+
+    /// For calls that have no other answer.
+    pub fn required(self) -> CallResult<T> {
+        self.found().ok_or_else(|| Failure::new(FailureKind::Rejected, "the API server did not find what it must have"))
+    }
+}
 
 pub(crate) fn read<T>(method: &Method, path: &str, code: StatusCode, body: &[u8]) -> CallResult<Reply<T>> {
     // What is not a Status, such as a proxy's 404 or the 429 of an overload, says nothing about the object.

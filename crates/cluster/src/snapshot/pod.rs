@@ -1,9 +1,9 @@
 //! What the scheduler reads of a pod.
 
-use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
-use k8s_openapi::{NamespaceResourceScope, api::core::v1, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use k8s_openapi::api::core::v1;
 use serde::{Deserialize, de::IgnoredAny};
 use vacate_core::{Owner, policy::LabelSelector};
 use vacate_scheduling::{
@@ -15,7 +15,11 @@ use super::{
     objects::EBS_DRIVER,
     quantity::{Quantities, amount},
 };
-use crate::wire::{Condition, ContainerState, MIRROR_ANNOTATION, Metadata, Object, Slim, is_waiting, resource};
+use crate::wire::{
+    Condition, MIRROR_ANNOTATION, ManagedFields, Metadata, Object,
+    pod::{ContainerState, is_waiting},
+    resource,
+};
 
 const DELETION_COST_ANNOTATION: &str = "controller.kubernetes.io/pod-deletion-cost";
 const SAFE_TO_EVICT_ANNOTATION: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
@@ -27,10 +31,10 @@ pub(super) struct Listed {
     /// As `namespace/name`.
     pub name: String,
     /// None once it has finished.
-    pub tenant: Option<PodInfo>,
+    pub info: Option<PodInfo>,
 }
 
-resource!(Listed, v1::Pod, NamespaceResourceScope, listed);
+resource!(Listed, v1::Pod, listed);
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -140,36 +144,10 @@ struct Status {
     init_container_statuses: Vec<Container>,
 }
 
-/// An entry of `managedFields`: who wrote what.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct Manager {
-    #[serde(rename = "fieldsV1")]
-    fields: Fields,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Fields {
-    #[serde(rename = "f:metadata")]
-    metadata: Written,
-    #[serde(rename = "f:spec")]
-    spec: Written,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Written {
-    #[serde(rename = "f:ownerReferences")]
-    owner: Option<IgnoredAny>,
-    #[serde(rename = "f:nodeName")]
-    node_name: Option<IgnoredAny>,
-}
-
 fn listed(Object { metadata, mut spec, status }: Object<Spec, Status>) -> Listed {
     let (node, name) = (spec.node_name.clone(), format!("{}/{}", metadata.namespace, metadata.name));
     if matches!(status.phase.as_str(), "Succeeded" | "Failed") {
-        return Listed { node, name, tenant: None };
+        return Listed { node, name, info: None };
     }
     let owner = metadata.controller();
     let is_safe_to_evict = metadata.annotations.get(SAFE_TO_EVICT_ANNOTATION).is_some_and(|value| value == "true");
@@ -192,7 +170,7 @@ fn listed(Object { metadata, mut spec, status }: Object<Spec, Status>) -> Listed
     };
     let has = |kind: &str, value: &str| status.conditions.iter().any(|it| it.r#type == kind && it.status == value);
     let waiting = is_waiting(&status.phase, status.container_statuses.iter().map(|it| &it.state));
-    let tenant = PodInfo {
+    let info = PodInfo {
         role,
         progress: match node.is_empty() {
             _ if metadata.deletion_timestamp.is_some() => Progress::Terminating,
@@ -211,7 +189,7 @@ fn listed(Object { metadata, mut spec, status }: Object<Spec, Status>) -> Listed
         needs: Arc::new(Needs { untrusted_controller, ..needs(&metadata, spec, &status) }),
         identity: Arc::new(Identity { namespace: metadata.namespace, labels: metadata.labels }),
     };
-    Listed { node, name, tenant: Some(tenant) }
+    Listed { node, name, info: Some(info) }
 }
 
 /// A controller's kind, unless it is known to replace an evicted pod. Others may fail instead, as a workflow does.
@@ -275,7 +253,8 @@ fn spread(metadata: &Metadata, constraint: Constraint) -> Spread {
 
 fn unmodelled(metadata: &Metadata, spec: &Spec) -> Option<&'static str> {
     // A binding leaves no entry, so whoever wrote both the owner and the node took the node from a template.
-    let names_node = |Manager { fields }: &Manager| fields.metadata.owner.and(fields.spec.node_name).is_some();
+    let names_node =
+        |ManagedFields { fields }: &ManagedFields| fields.metadata.owner.and(fields.spec.node_name).is_some();
     let has_disk = |volume: &Volume| volume.aws_elastic_block_store.or(volume.iscsi).is_some();
     let reasons = [
         (!["", "default-scheduler"].contains(&spec.scheduler_name.as_str()), "has a scheduler of its own"),

@@ -1,26 +1,36 @@
 //! The one path by which every request is made.
 
+mod connect;
+mod eviction_queue;
+mod reply;
+mod request_queue;
+
 use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use http::{Method, Request, header};
-use kube::{Client, Config, client::Body, runtime::watcher};
+use kube::{Client, Config, api::ListParams, client::Body};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio_util::task::TaskTracker;
 use vacate_core::{CallObserver, CallResult, Failure, FailureKind, case::Priority};
 
-use crate::{
-    ConnectError, Connection, RateLimit,
-    connect::Clients,
-    gate::{Gate, Neighbours},
-    refusal::{self, kind_of},
-    turns::Turns,
+use self::{connect::Clients, eviction_queue::EvictionQueues, request_queue::RequestQueue};
+pub use self::{
+    connect::{ConnectError, Connection},
+    request_queue::RateLimit,
+};
+pub(crate) use self::{
+    eviction_queue::EvictionPermit,
+    reply::{Reply, kind_of},
+    request_queue::Flows,
 };
 
+/// A real Node is about 10 KiB of JSON, and a page is held whole while it is parsed.
+pub(crate) const PAGE: u32 = 200;
 /// Pings catch a dead connection; this catches a request that the server sits on.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(15);
 /// The server gives a write 34 s, which slow admission webhooks can use up.
@@ -36,8 +46,8 @@ pub(crate) struct Inner {
     default_namespace: String,
     call_clients: Clients,
     watch_clients: Clients,
-    pub gate: Gate,
-    pub turns: Turns,
+    pub requests: RequestQueue,
+    pub eviction_queues: EvictionQueues,
     /// When the server's cache of pods was last found behind.
     pub cache_lagged: Mutex<Option<Instant>>,
     pub evictions: TaskTracker,
@@ -73,30 +83,6 @@ impl<'a> Call<'a> {
     }
 }
 
-/// The answers that say something about the object, as opposed to the server.
-pub(crate) enum Reply<T> {
-    Ok(T),
-    NotFound,
-    /// A precondition failed.
-    Conflict,
-    /// A `PodDisruptionBudget` or an admission webhook forbids an eviction.
-    Budget(String),
-}
-
-impl<T> Reply<T> {
-    pub fn found(self) -> Option<T> {
-        match self {
-            Self::Ok(object) => Some(object),
-            _ => None,
-        }
-    }
-
-    /// For calls that have no other answer.
-    pub fn required(self) -> CallResult<T> {
-        self.found().ok_or_else(|| Failure::new(FailureKind::Rejected, "the API server did not find what it must have"))
-    }
-}
-
 impl Cluster {
     /// Sets up the clients. The server is not contacted yet, so that its outage cannot end the process.
     pub async fn connect(connection: &Connection, observer: CallObserver) -> Result<Self, ConnectError> {
@@ -109,8 +95,8 @@ impl Cluster {
             default_namespace: config.default_namespace.clone(),
             call_clients: Clients::new(config.clone())?,
             watch_clients: Clients::new(config)?,
-            gate: Gate::new(rate_limit),
-            turns: Turns::default(),
+            requests: RequestQueue::new(rate_limit),
+            eviction_queues: EvictionQueues::default(),
             cache_lagged: Mutex::default(),
             evictions: TaskTracker::new(),
             observer,
@@ -122,20 +108,20 @@ impl Cluster {
         &self.0.default_namespace
     }
 
-    /// Makes a call when it is its turn.
+    /// Makes a call when the queue lets it through.
     pub(crate) async fn call<T: DeserializeOwned>(&self, priority: Priority, call: Call<'_>) -> CallResult<Reply<T>> {
         // A webhook that hangs on one kind of write must not hold up the others.
-        let (limit, neighbours) = if call.method == Method::GET {
-            (TIMEOUT, Neighbours::default())
+        let (limit, flows) = if call.method == Method::GET {
+            (TIMEOUT, Flows::default())
         } else {
-            (WRITE_TIMEOUT, Neighbours::of([call.action, call.path.rsplit_once('/').unwrap_or_default().0]))
+            (WRITE_TIMEOUT, Flows::of([call.action, call.path.rsplit_once('/').unwrap_or_default().0]))
         };
-        let _permit = self.0.gate.enter_among(priority, neighbours).await;
+        let _permit = self.0.requests.enter_with(priority, flows).await;
         // Boxed only now, so that thousands of waiting calls take little memory.
         Box::pin(self.call_now(call, limit)).await
     }
 
-    /// Makes a call past the gate.
+    /// Makes a call past the queue.
     pub(crate) async fn call_now<T: DeserializeOwned>(&self, call: Call<'_>, limit: Duration) -> CallResult<Reply<T>> {
         let action = call.action;
         let answer = tokio::time::timeout(limit, self.exchange(call)).await.unwrap_or_else(|_elapsed| {
@@ -162,10 +148,10 @@ impl Cluster {
         if head.status.is_success() {
             return serde_json::from_slice(&body).map(Reply::Ok).map_err(|error| Failure::unavailable(&error));
         }
-        let reply = refusal::read(&call.method, call.path, head.status, &body);
+        let reply = reply::read(&call.method, call.path, head.status, &body);
         if reply.as_ref().is_err_and(|failure| failure.kind == FailureKind::Throttled) {
             let seconds = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-            self.0.gate.pause(Duration::from_secs(seconds.unwrap_or_default()));
+            self.0.requests.pause(Duration::from_secs(seconds.unwrap_or_default()));
         }
         reply
     }
@@ -176,28 +162,16 @@ impl Cluster {
     }
 }
 
+pub(crate) fn list_path(collection: &str, params: &ListParams) -> CallResult<String> {
+    Ok(kube::core::Request::new(collection)
+        .list(params)
+        .map_err(|error| Failure::unavailable(&error))?
+        .uri()
+        .to_string())
+}
+
 /// Whether text from an object can be another object's name, and so is safe in a path.
 pub(crate) fn is_name(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
-}
-
-/// What a watch's error comes to; none if the watch merely expired, after which it lists again.
-pub(crate) fn watch_failure(error: &watcher::Error) -> Option<Failure> {
-    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
-    match error {
-        WatchError(status)
-        | InitialListFailed(kube::Error::Api(status))
-        | WatchStartFailed(kube::Error::Api(status))
-        | WatchFailed(kube::Error::Api(status)) => {
-            (status.code != 410).then(|| Failure::new(kind_of(status.code), status.message.trim()))
-        }
-        other => Some(Failure::unavailable(other)),
-    }
-}
-
-/// How long a watch that failed waits before it starts again.
-pub(crate) fn watch_pause(failure: &Failure) -> Duration {
-    // kube hides a watch's `Retry-After`, and the list that starts one is the dearest request there is.
-    Duration::from_millis(if failure.kind == FailureKind::Unavailable { 500 } else { 3000 })
 }

@@ -10,7 +10,7 @@ use crate::wire::Slim;
 
 #[derive(Default)]
 pub(super) struct Store {
-    pub layout: Snapshot,
+    pub snapshot: Snapshot,
     identities: Pool<Identity>,
     needs: Pool<Needs>,
     volumes: Pool<Volume>,
@@ -45,20 +45,20 @@ impl<T: ?Sized + Hash + Eq> Pool<T> {
 }
 
 impl From<Snapshot> for Store {
-    fn from(layout: Snapshot) -> Self {
-        Self { layout, ..Self::default() }
+    fn from(snapshot: Snapshot) -> Self {
+        Self { snapshot, ..Self::default() }
     }
 }
 
 impl Store {
     pub fn forget_node(&mut self, node: &str) {
-        Arc::make_mut(&mut self.layout.nodes).remove(node);
-        Arc::make_mut(&mut self.layout.pods).remove(node);
+        Arc::make_mut(&mut self.snapshot.nodes).remove(node);
+        Arc::make_mut(&mut self.snapshot.pods).remove(node);
     }
 
     fn remove_pod(&mut self, node: &str, name: &str) {
-        if self.layout.pods.get(node).is_some_and(|pods| pods.contains_key(name)) {
-            let table = Arc::make_mut(&mut self.layout.pods);
+        if self.snapshot.pods.get(node).is_some_and(|pods| pods.contains_key(name)) {
+            let table = Arc::make_mut(&mut self.snapshot.pods);
             if table.get_mut(node).map(Arc::make_mut).is_some_and(|pods| pods.remove(name).is_some() && pods.is_empty())
             {
                 table.remove(node);
@@ -67,7 +67,7 @@ impl Store {
     }
 }
 
-/// An object of one of the kinds that make up a layout.
+/// An object of one of the kinds that make up a snapshot.
 pub(super) trait Part {
     fn put(self, store: &mut Store);
     fn remove(self, store: &mut Store);
@@ -78,25 +78,25 @@ pub(super) trait Part {
 impl Part for Listed {
     fn put(self, store: &mut Store) {
         store.remove_pod(Snapshot::PENDING, &self.name);
-        let Some(mut pod) = self.tenant else { return store.remove_pod(&self.node, &self.name) };
+        let Some(mut pod) = self.info else { return store.remove_pod(&self.node, &self.name) };
         store.identities.share(&mut pod.identity);
         store.needs.share(&mut pod.needs);
-        let pods = Arc::make_mut(&mut store.layout.pods).entry(self.node.into()).or_default();
+        let pods = Arc::make_mut(&mut store.snapshot.pods).entry(self.node.into()).or_default();
         Arc::make_mut(pods).insert(self.name.into(), pod);
     }
 
     fn remove(self, store: &mut Store) {
-        Self { tenant: None, ..self }.put(store);
+        Self { info: None, ..self }.put(store);
     }
 
     fn clear(store: &mut Store) {
-        store.layout.pods = Table::default();
+        store.snapshot.pods = Table::default();
     }
 }
 
 /// What has a table to itself.
 trait Row: Sized {
-    fn table(layout: &mut Snapshot) -> &mut Table<Self>;
+    fn table(snapshot: &mut Snapshot) -> &mut Table<Self>;
 
     fn shared(self, _store: &mut Store) -> Arc<Self> {
         Arc::new(self)
@@ -106,21 +106,21 @@ trait Row: Sized {
 impl<T: Row> Part for Named<T> {
     fn put(self, store: &mut Store) {
         let row = self.value.shared(store);
-        Arc::make_mut(T::table(&mut store.layout)).insert(self.name.into(), row);
+        Arc::make_mut(T::table(&mut store.snapshot)).insert(self.name.into(), row);
     }
 
     fn remove(self, store: &mut Store) {
-        Arc::make_mut(T::table(&mut store.layout)).remove(self.name.as_str());
+        Arc::make_mut(T::table(&mut store.snapshot)).remove(self.name.as_str());
     }
 
     fn clear(store: &mut Store) {
-        *T::table(&mut store.layout) = Table::default();
+        *T::table(&mut store.snapshot) = Table::default();
     }
 }
 
 impl Row for NodeInfo {
-    fn table(layout: &mut Snapshot) -> &mut Table<Self> {
-        &mut layout.nodes
+    fn table(snapshot: &mut Snapshot) -> &mut Table<Self> {
+        &mut snapshot.nodes
     }
 
     fn shared(mut self, store: &mut Store) -> Arc<Self> {
@@ -130,8 +130,8 @@ impl Row for NodeInfo {
 }
 
 impl Row for Volume {
-    fn table(layout: &mut Snapshot) -> &mut Table<Self> {
-        &mut layout.volumes
+    fn table(snapshot: &mut Snapshot) -> &mut Table<Self> {
+        &mut snapshot.volumes
     }
 
     fn shared(self, store: &mut Store) -> Arc<Self> {
@@ -142,28 +142,28 @@ impl Row for Volume {
 }
 
 impl Row for Claim {
-    fn table(layout: &mut Snapshot) -> &mut Table<Self> {
-        &mut layout.claims
+    fn table(snapshot: &mut Snapshot) -> &mut Table<Self> {
+        &mut snapshot.claims
     }
 }
 
 impl Row for AttachLimits {
-    fn table(layout: &mut Snapshot) -> &mut Table<Self> {
-        &mut layout.attach_limits
+    fn table(snapshot: &mut Snapshot) -> &mut Table<Self> {
+        &mut snapshot.attach_limits
     }
 }
 
 impl Row for Labels {
-    fn table(layout: &mut Snapshot) -> &mut Table<Self> {
-        &mut layout.namespaces
+    fn table(snapshot: &mut Snapshot) -> &mut Table<Self> {
+        &mut snapshot.namespaces
     }
 }
 
 /// Builds a [`Snapshot`] from objects in JSON, just as the cache does from the API server's.
 #[derive(Default)]
-pub struct LayoutReader(Store);
+pub struct SnapshotReader(Store);
 
-impl LayoutReader {
+impl SnapshotReader {
     /// Adds an object, or replaces the one of its `kind` and name.
     pub fn read(&mut self, json: &str) -> serde_json::Result<()> {
         #[derive(Deserialize)]
@@ -177,7 +177,7 @@ impl LayoutReader {
             "PersistentVolume" => self.put::<Named<Volume>>(json),
             "CSINode" => self.put::<Named<AttachLimits>>(json),
             "Namespace" => self.put::<Named<Labels>>(json),
-            other => Err(serde::de::Error::custom(format!("a {other} is no part of a layout"))),
+            other => Err(serde::de::Error::custom(format!("a {other} is no part of a snapshot"))),
         }
     }
 
@@ -189,7 +189,7 @@ impl LayoutReader {
     }
 
     /// A snapshot of what has been read.
-    pub fn layout(&self) -> Snapshot {
-        self.0.layout.clone()
+    pub fn snapshot(&self) -> Snapshot {
+        self.0.snapshot.clone()
     }
 }

@@ -18,8 +18,7 @@ use serde::de::DeserializeOwned;
 use vacate_core::{CallResult, case::Lane};
 use vacate_scheduling::{AttachLimits, Claim, Labels, NodeInfo, Snapshot, Volume};
 
-pub(crate) use self::pod::Manager;
-pub use self::store::LayoutReader;
+pub use self::store::SnapshotReader;
 use self::{
     objects::Named,
     pod::Listed,
@@ -27,10 +26,9 @@ use self::{
 };
 use crate::{
     Cluster,
-    api::{Call, watch_failure, watch_pause},
-    index::RECOVERED_AFTER,
-    nodes::{PAGE, list_path},
+    client::{Call, PAGE, list_path},
     pods::on_node,
+    watch::{RECOVERED_AFTER, watch_failure, watch_pause},
     wire::{List, Slim},
 };
 
@@ -41,7 +39,7 @@ const FRESH_READS_AT_ONCE: usize = 8;
 
 /// Every Node, pod, claim, volume, attach limit and namespace, slimmed down to what the scheduler looks at.
 #[derive(Clone, Default)]
-pub struct LayoutCache(Arc<Mutex<State>>);
+pub struct SnapshotCache(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
@@ -52,7 +50,7 @@ struct State {
 }
 
 /// Empties the cache when nothing keeps it current any more.
-struct Following<'a>(&'a LayoutCache);
+struct Following<'a>(&'a SnapshotCache);
 
 impl Drop for Following<'_> {
     fn drop(&mut self) {
@@ -60,7 +58,7 @@ impl Drop for Following<'_> {
     }
 }
 
-impl LayoutCache {
+impl SnapshotCache {
     /// Follows the cluster for ever. Dropping the future stops its watches and frees the memory.
     pub async fn follow(&self, cluster: &Cluster) {
         let _following = Following(self);
@@ -95,7 +93,7 @@ impl LayoutCache {
                     listed += 1;
                     if listed % PAGE == 0 {
                         // The next page waits until no other request does.
-                        drop(cluster.0.gate.enter(Lane::Background.into()).await);
+                        drop(cluster.0.requests.enter(Lane::Background.into()).await);
                     }
                 }
                 Ok(Event::InitDone) => {
@@ -122,15 +120,15 @@ impl LayoutCache {
     pub fn snapshot(&self) -> Option<Snapshot> {
         let state = self.0.lock();
         let is_current = state.synced.len() == WATCHES && state.failed.is_none_or(|at| at.elapsed() > RECOVERED_AFTER);
-        is_current.then(|| state.store.layout.clone())
+        is_current.then(|| state.store.snapshot.clone())
     }
 
     /// A snapshot in which these nodes and their pods are from a consistent read made now.
     pub async fn fresh(&self, cluster: &Cluster, nodes: &[String]) -> CallResult<Option<Snapshot>> {
         let reads: Vec<_> = nodes.iter().map(|node| read(cluster, node)).collect();
         let reads: Vec<_> = stream::iter(reads).buffered(FRESH_READS_AT_ONCE).try_collect().await?;
-        Ok(self.snapshot().map(|layout| {
-            let mut store = Store::from(layout);
+        Ok(self.snapshot().map(|snapshot| {
+            let mut store = Store::from(snapshot);
             for (name, (node, pods)) in nodes.iter().zip(reads) {
                 store.forget_node(name);
                 if let Some(node) = node {
@@ -140,15 +138,15 @@ impl LayoutCache {
                     pod.object.put(&mut store);
                 }
             }
-            store.layout
+            store.snapshot
         }))
     }
 }
 
 async fn read(cluster: &Cluster, node: &str) -> CallResult<(Option<Slim<Named<NodeInfo>>>, Vec<Slim<Listed>>)> {
     let (priority, path) = (Lane::Patient.into(), format!("/api/v1/nodes/{node}"));
-    let machine = cluster.call(priority, Call::get("get nodes", &path)).await?.found();
+    let info = cluster.call(priority, Call::get("get nodes", &path)).await?.found();
     let path = list_path("/api/v1/pods", &ListParams::default().fields(&on_node(node)))?;
     let pods: List<_> = cluster.call(priority, Call::get("list pods", &path)).await?.required()?;
-    Ok((machine, pods.items))
+    Ok((info, pods.items))
 }

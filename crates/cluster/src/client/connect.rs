@@ -19,7 +19,7 @@ use kube::{
 use parking_lot::Mutex;
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 
-use crate::RateLimit;
+use super::RateLimit;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const PING_INTERVAL: Duration = Duration::from_millis(1500);

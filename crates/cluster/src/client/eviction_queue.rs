@@ -1,7 +1,7 @@
 //! The order of evictions that bear on one another, across all drains.
 //!
 //! Evictions under one `PodDisruptionBudget` conflict on its status, and each loser sleeps half a second in the server.
-//! So those of one controller take turns. Once a budget has refused one, all pods that are known to be behind it share
+//! So those of one controller go one by one. Once a budget has refused one, all pods that are known to be behind it share
 //! a queue: only the first asks again, the others are given its answer, and the first has the earliest deadline.
 //! A budget can stop covering a pod, so now and then another asks too, just after a refusal, when there is no allowance
 //! for it to take.
@@ -24,9 +24,9 @@ use vacate_core::{
     case::{Eviction, Lane, Priority},
 };
 
-use crate::{
-    gate::SLOW,
-    refusal::{SEVERAL_BUDGETS, budget_name},
+use super::{
+    reply::{SEVERAL_BUDGETS, budget_name},
+    request_queue::SLOW,
 };
 
 /// How long a pod waits to ask for itself, before it is given its budget's last refusal.
@@ -35,13 +35,13 @@ const PATIENCE: Duration = Duration::from_secs(1);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// How long pods are taken to be behind a budget without asking for themselves.
 const TRUST: Duration = Duration::from_secs(10);
-/// More than the gate lets through at a time.
+/// More than the request queue lets through at a time.
 const MOST_TOGETHER: usize = 128;
 /// A queue that is not used for this long is forgotten.
 const IDLE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Default)]
-pub(crate) struct Turns(Arc<Mutex<State>>);
+pub(crate) struct EvictionQueues(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
@@ -66,51 +66,51 @@ type Place = (Rank, Timestamp, u64);
 struct Queue {
     /// Each with its likeness.
     waiting: BTreeMap<Place, (u64, Arc<Notify>)>,
-    /// The one that may ask out of turn, to learn whether it is still behind this budget.
+    /// The one that may ask out of order, to learn whether it is still behind this budget.
     recheck: Option<Place>,
-    /// The turns that are still going and not yet slow, oldest first: each one's serial number and start.
-    turns: VecDeque<(u64, Instant)>,
+    /// The evictions that are in flight and not yet slow, oldest first: each one's serial number and start.
+    in_flight: VecDeque<(u64, Instant)>,
     /// By UID: pods that were refused, and until when their place is kept.
     returning: HashMap<String, (Rank, Instant)>,
     /// The budget's last answer, and how many such it has given in a row.
     refusal: Option<(String, u32)>,
-    last_turn: Instant,
+    last_sent: Instant,
     /// Since when pods have been going through without a break.
     busy_since: Instant,
     /// How many of those had no controller.
     ownerless: usize,
 }
 
-/// A pod's place in a queue, and then its turn. Both end when it is dropped.
-pub(crate) struct Turn {
-    turns: Turns,
+/// A pod's place in a queue, and then its right to ask. Both end when it is dropped.
+pub(crate) struct EvictionPermit {
+    queues: EvictionQueues,
     queue: u64,
     place: Place,
     is_recheck: bool,
 }
 
-impl Turns {
+impl EvictionQueues {
     /// Waits until the pod's eviction is to be sent, or returns the refusal that it would get.
-    pub async fn take(&self, pod: &Pod, priority: Priority) -> Result<Turn, String> {
+    pub async fn acquire(&self, pod: &Pod, priority: Priority) -> Result<EvictionPermit, String> {
         let (rank, woken) = ((priority.lane >= Lane::Patient, priority.deadline), Arc::new(Notify::new()));
         // One that is due to ask for itself must be there when the next refusal comes.
         let stays = rank.0 && self.0.lock().is_due_recheck(pod);
         let patience_ends = Instant::now() + PATIENCE + if stays { longest_pause(rank) } else { Duration::ZERO };
-        let mut turn = self.join(pod, rank, priority.since, &woken);
+        let mut permit = self.join(pod, rank, priority.since, &woken);
         loop {
             let until = {
                 let (now, mut state) = (Instant::now(), self.0.lock());
-                if state.queue_of(pod) != turn.queue {
+                if state.queue_of(pod) != permit.queue {
                     drop(state);
-                    turn = self.join(pod, rank, priority.since, &woken);
+                    permit = self.join(pod, rank, priority.since, &woken);
                     continue;
                 }
-                let queue = state.queue(turn.queue);
-                let opens = queue.opens_for(turn.place, now);
-                turn.is_recheck = queue.recheck.take_if(|place| *place == turn.place).is_some();
-                if turn.is_recheck || opens.is_some_and(|opens| opens <= now) {
-                    queue.begin(turn.place, now);
-                    return Ok(turn);
+                let queue = state.queue(permit.queue);
+                let opens = queue.opens_for(permit.place, now);
+                permit.is_recheck = queue.recheck.take_if(|place| *place == permit.place).is_some();
+                if permit.is_recheck || opens.is_some_and(|opens| opens <= now) {
+                    queue.begin(permit.place, now);
+                    return Ok(permit);
                 }
                 if let Some((why, _)) = queue.refusal.clone().filter(|_| patience_ends <= now) {
                     queue.keep_place(pod, rank, now);
@@ -123,7 +123,7 @@ impl Turns {
         }
     }
 
-    fn join(&self, pod: &Pod, rank: Rank, since: Timestamp, woken: &Arc<Notify>) -> Turn {
+    fn join(&self, pod: &Pod, rank: Rank, since: Timestamp, woken: &Arc<Notify>) -> EvictionPermit {
         let (now, mut state) = (Instant::now(), self.0.lock());
         state.sweep(now);
         state.serial += 1;
@@ -134,13 +134,13 @@ impl Turns {
         }
         queue.returning.remove(&pod.uid);
         queue.waiting.insert(place, (likeness, Arc::clone(woken)));
-        Turn { turns: self.clone(), queue: key, place, is_recheck: false }
+        EvictionPermit { queues: self.clone(), queue: key, place, is_recheck: false }
     }
 }
 
-impl Turn {
+impl EvictionPermit {
     pub fn end(self, pod: &Pod, answer: &Eviction) {
-        let (now, mut state) = (Instant::now(), self.turns.0.lock());
+        let (now, mut state) = (Instant::now(), self.queues.0.lock());
         let refused = if let Eviction::Budget(why) = answer { budget_name(why).map(|name| (name, why)) } else { None };
         let likeness = state.likeness(pod);
         let Some((name, why)) = refused else {
@@ -175,11 +175,11 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for EvictionPermit {
     fn drop(&mut self) {
-        if let Some(queue) = self.turns.0.lock().queues.get_mut(&self.queue) {
+        if let Some(queue) = self.queues.0.lock().queues.get_mut(&self.queue) {
             queue.waiting.remove(&self.place);
-            queue.turns.retain(|(serial, _)| *serial != self.place.2);
+            queue.in_flight.retain(|(serial, _)| *serial != self.place.2);
             queue.wake_first();
         }
     }
@@ -226,15 +226,15 @@ impl State {
 
     fn queue(&mut self, key: u64) -> &mut Queue {
         self.queues.entry(key).or_insert_with(|| {
-            let (waiting, recheck, turns, returning, refusal, ownerless) = Default::default();
+            let (waiting, recheck, in_flight, returning, refusal, ownerless) = Default::default();
             Queue {
                 waiting,
                 recheck,
-                turns,
+                in_flight,
                 returning,
                 refusal,
                 ownerless,
-                last_turn: Instant::now(),
+                last_sent: Instant::now(),
                 busy_since: Instant::now(),
             }
         })
@@ -254,29 +254,29 @@ impl State {
 
 impl Queue {
     fn is_unused(&self) -> bool {
-        self.waiting.is_empty() && self.turns.is_empty()
+        self.waiting.is_empty() && self.in_flight.is_empty()
     }
 
-    /// When the turn of the pod in this place will come; none unless it is the first.
+    /// When the pod in this place may ask; none unless it is the first.
     fn opens_for(&self, place: Place, now: Instant) -> Option<Instant> {
         self.waiting.first_key_value().filter(|(first, _)| **first == place)?;
         let kept = self.returning.values().filter(|(rank, _)| *rank < place.0).map(|(_, until)| *until).max();
         let free = if let Some((_, in_a_row)) = &self.refusal {
             let pause = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(*in_a_row));
-            self.last_turn + pause.min(longest_pause(place.0) * 9 / 10)
+            self.last_sent + pause.min(longest_pause(place.0) * 9 / 10)
         } else {
             // Twice as many go together with each second, or a slow webhook would serialise the drain.
             let together = (1 << (now - self.busy_since).as_secs().min(8)) + self.ownerless;
-            self.turns.iter().nth_back(together.min(MOST_TOGETHER) - 1).map_or(now, |(_, began)| *began + SLOW)
+            self.in_flight.iter().nth_back(together.min(MOST_TOGETHER) - 1).map_or(now, |(_, began)| *began + SLOW)
         };
         Some(kept.map_or(free, |kept| kept.max(free)))
     }
 
     fn begin(&mut self, place: Place, now: Instant) {
         self.waiting.remove(&place);
-        self.turns.retain(|(_, began)| *began + SLOW > now);
-        self.turns.push_back((place.2, now));
-        self.last_turn = now;
+        self.in_flight.retain(|(_, began)| *began + SLOW > now);
+        self.in_flight.push_back((place.2, now));
+        self.last_sent = now;
         self.wake_first();
     }
 
@@ -314,31 +314,31 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn one_controllers_pods_take_turns_but_not_behind_one_that_hangs() {
-        let (turns, pods) = (Turns::default(), [pod("web", "a"), pod("web", "b"), pod("mail", "c")]);
-        let _hanging = turns.take(&pods[0], due(0)).await.unwrap();
-        let mut sibling = Box::pin(turns.take(&pods[1], due(0)));
+    async fn one_controllers_pods_go_one_by_one_but_not_behind_one_that_hangs() {
+        let (queues, pods) = (EvictionQueues::default(), [pod("web", "a"), pod("web", "b"), pod("mail", "c")]);
+        let _hanging = queues.acquire(&pods[0], due(0)).await.unwrap();
+        let mut sibling = Box::pin(queues.acquire(&pods[1], due(0)));
         assert!((&mut sibling).now_or_never().is_none());
-        assert!(turns.take(&pods[2], due(0)).now_or_never().is_some());
+        assert!(queues.acquire(&pods[2], due(0)).now_or_never().is_some());
         assert!(sibling.await.is_ok());
     }
 
     #[tokio::test]
-    async fn a_budgets_next_turn_is_kept_for_the_earliest_deadline() {
-        let (turns, early, late) = (Turns::default(), pod("web", "a"), pod("web", "b"));
-        turns.take(&early, due(1)).await.unwrap().end(&early, &Eviction::Budget(REFUSAL.into()));
-        assert_eq!(turns.take(&late, due(2)).await.err().unwrap(), REFUSAL);
-        let evict_early = async { turns.take(&early, due(1)).await.unwrap().end(&early, &Eviction::Accepted) };
-        assert!(join(turns.take(&late, due(2)), evict_early).await.0.is_ok());
+    async fn a_budgets_next_allowance_is_kept_for_the_earliest_deadline() {
+        let (queues, early, late) = (EvictionQueues::default(), pod("web", "a"), pod("web", "b"));
+        queues.acquire(&early, due(1)).await.unwrap().end(&early, &Eviction::Budget(REFUSAL.into()));
+        assert_eq!(queues.acquire(&late, due(2)).await.err().unwrap(), REFUSAL);
+        let evict_early = async { queues.acquire(&early, due(1)).await.unwrap().end(&early, &Eviction::Accepted) };
+        assert!(join(queues.acquire(&late, due(2)), evict_early).await.0.is_ok());
     }
 
     #[tokio::test]
     async fn a_refusal_does_not_hold_a_pod_that_its_budget_may_treat_otherwise() {
-        let (turns, refused) = (Turns::default(), pod("web", "a"));
-        turns.take(&refused, due(1)).await.unwrap().end(&refused, &Eviction::Budget(REFUSAL.into()));
+        let (queues, refused) = (EvictionQueues::default(), pod("web", "a"));
+        queues.acquire(&refused, due(1)).await.unwrap().end(&refused, &Eviction::Budget(REFUSAL.into()));
         let relabelled = Pod { labels: BTreeMap::new(), ..pod("web", "c") };
         for other in [Pod { ready: false, ..pod("web", "b") }, relabelled] {
-            assert!(turns.take(&other, due(2)).now_or_never().unwrap().is_ok());
+            assert!(queues.acquire(&other, due(2)).now_or_never().unwrap().is_ok());
         }
     }
 }

@@ -1,18 +1,12 @@
 //! What the scheduler reads of Nodes, claims, volumes and namespaces.
 
-use std::borrow::Cow;
-
-use k8s_openapi::{
-    ClusterResourceScope, NamespaceResourceScope,
-    api::{core::v1, storage},
-    apimachinery::pkg::apis::meta::v1::ObjectMeta,
-};
+use k8s_openapi::api::{core::v1, storage};
 use serde::{Deserialize, de::IgnoredAny};
 use vacate_core::Taint;
 use vacate_scheduling::{AttachLimits, Claim, Labels, NodeInfo, NodeSelector, Volume};
 
 use super::quantity::{Quantities, amount};
-use crate::wire::{Condition, Object, Slim, resource};
+use crate::wire::{Condition, Object, resource};
 
 /// The driver that has taken over the volumes of the `awsElasticBlockStore` kind.
 pub(super) const EBS_DRIVER: &str = "ebs.csi.aws.com";
@@ -24,11 +18,11 @@ pub(super) struct Named<T> {
     pub value: T,
 }
 
-resource!(Named<NodeInfo>, v1::Node, ClusterResourceScope, machine);
-resource!(Named<Claim>, v1::PersistentVolumeClaim, NamespaceResourceScope, claim);
-resource!(Named<Volume>, v1::PersistentVolume, ClusterResourceScope, volume);
-resource!(Named<AttachLimits>, storage::v1::CSINode, ClusterResourceScope, attach_limits);
-resource!(Named<Labels>, v1::Namespace, ClusterResourceScope, namespace);
+resource!(Named<NodeInfo>, v1::Node, node_info);
+resource!(Named<Claim>, v1::PersistentVolumeClaim, claim);
+resource!(Named<Volume>, v1::PersistentVolume, volume);
+resource!(Named<AttachLimits>, storage::v1::CSINode, attach_limits);
+resource!(Named<Labels>, v1::Namespace, namespace);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -44,7 +38,7 @@ struct NodeStatus {
     allocatable: Quantities,
 }
 
-fn machine(Object { metadata, spec, status }: Object<NodeSpec, NodeStatus>) -> Named<NodeInfo> {
+fn node_info(Object { metadata, spec, status }: Object<NodeSpec, NodeStatus>) -> Named<NodeInfo> {
     let is_ready = status.conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True");
     let allocatable =
         status.allocatable.into_iter().filter_map(|(name, text)| amount(&name, &text).map(|it| (name, it)));
