@@ -2,16 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use futures::StreamExt;
 use http::Method;
 use jiff::Timestamp;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray,
 };
 use kube::{
-    Api, Client, CustomResource, CustomResourceExt,
+    CustomResource, CustomResourceExt,
     api::{ApiResource, DynamicObject},
-    runtime::watcher::{self, Event, watcher},
+    runtime::watcher::{Config, Event},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
@@ -25,7 +24,7 @@ use vacate_core::{
 use crate::{
     Cluster,
     client::{Call, is_name},
-    watch::{watch_failure, watch_pause},
+    watch::Watch,
     wire::List,
 };
 
@@ -77,31 +76,21 @@ fn admit_unknown(schema: &mut JSONSchemaProps) {
 impl Cluster {
     /// Follows all policies for ever. `tell` gets them after each change, or none while they cannot be watched.
     pub async fn follow_policies(&self, mut tell: impl FnMut(Option<Vec<Policy>>)) {
-        let client = self.watch_client();
         // Untyped, so that one policy that cannot be read does not hide the others.
-        let api = Api::<DynamicObject>::all_with(Client::clone(&client), &ApiResource::erase::<DisruptionPolicy>(&()));
+        let kind = ApiResource::erase::<DisruptionPolicy>(&());
+        // Starting over after an error costs one short list, and says when the watch works again.
         loop {
-            let mut events = watcher(api.clone(), watcher::Config::default()).boxed();
+            let mut watch = Watch::<DynamicObject>::new(self, "watch disruptionpolicies", &kind, Config::default());
             let mut policies = BTreeMap::new();
-            while let Some(event) = events.next().await {
-                let complete = !matches!(event, Ok(Event::Init | Event::InitApply(_)));
+            while let Some(event) = watch.next(|| tell(None)).await {
+                let complete = !matches!(event, Event::Init | Event::InitApply(_));
                 match event {
-                    Ok(Event::Init) => policies.clear(),
-                    Ok(Event::InitApply(object) | Event::Apply(object)) => {
+                    Event::Init => policies.clear(),
+                    Event::InitApply(object) | Event::Apply(object) => {
                         policies.insert(object.metadata.name.clone(), Policy::read(&json!(object)));
                     }
-                    Ok(Event::Delete(object)) => drop(policies.remove(&object.metadata.name)),
-                    Ok(Event::InitDone) => drop(self.observe("watch disruptionpolicies", Ok(()))),
-                    // Starting over costs one short list, and says when the watch works again.
-                    Err(error) => {
-                        if let Some(failure) = watch_failure(&error) {
-                            let pause = watch_pause(&failure);
-                            drop(self.observe::<()>("watch disruptionpolicies", Err(failure)));
-                            tell(None);
-                            tokio::time::sleep(pause).await;
-                        }
-                        break;
-                    }
+                    Event::Delete(object) => drop(policies.remove(&object.metadata.name)),
+                    Event::InitDone => {}
                 }
                 if complete {
                     tell(Some(policies.values().cloned().collect()));

@@ -4,11 +4,7 @@ mod state;
 
 use std::{collections::HashSet, sync::Arc, time::Instant};
 
-use futures::StreamExt;
-use kube::{
-    Api, Client,
-    runtime::watcher::{self, Event, watcher},
-};
+use kube::runtime::watcher::{self, Event};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use vacate_core::{InstanceId, Node};
@@ -18,7 +14,7 @@ use self::state::State;
 use crate::{
     Cluster,
     client::PAGE,
-    watch::{RECOVERED_AFTER, watch_failure, watch_pause},
+    watch::{RECOVERED_AFTER, Watch},
     wire::Slim,
 };
 
@@ -40,38 +36,28 @@ impl NodeIndex {
 
     /// Follows the cluster's Nodes for ever, calling `tell` with each change once the index has it.
     pub async fn follow(&self, cluster: &Cluster, mut tell: impl FnMut(NodeChange)) {
-        let client = cluster.watch_client();
         let config = watcher::Config::default().page_size(PAGE);
-        let mut events = watcher(Api::<Slim<Node>>::all(Client::clone(&client)), config).boxed();
+        let mut watch = Watch::<Slim<Node>>::new(cluster, "watch nodes", &(), config);
         let mut listed = HashSet::new();
-        while let Some(event) = events.next().await {
+        loop {
+            let Some(event) = watch.next(|| self.state.lock().failed = Some(Instant::now())).await else { continue };
             let changes = match event {
-                Ok(Event::Init) => {
+                Event::Init => {
                     listed.clear();
                     continue;
                 }
-                Ok(Event::InitApply(node)) => {
+                Event::InitApply(node) => {
                     listed.insert(node.object.uid.clone());
                     self.state.lock().apply(node.object)
                 }
-                Ok(Event::InitDone) => {
+                Event::InitDone => {
                     let deleted = self.state.lock().retain(&std::mem::take(&mut listed));
-                    drop(cluster.observe("watch nodes", Ok(())));
                     self.state.lock().failed = None;
                     self.synced.send_replace(true);
                     deleted
                 }
-                Ok(Event::Apply(node)) => self.state.lock().apply(node.object),
-                Ok(Event::Delete(node)) => self.state.lock().remove(&node.object.name).into_iter().collect(),
-                Err(error) => {
-                    if let Some(failure) = watch_failure(&error) {
-                        let pause = watch_pause(&failure);
-                        drop(cluster.observe::<()>("watch nodes", Err(failure)));
-                        self.state.lock().failed = Some(Instant::now());
-                        tokio::time::sleep(pause).await;
-                    }
-                    continue;
-                }
+                Event::Apply(node) => self.state.lock().apply(node.object),
+                Event::Delete(node) => self.state.lock().remove(&node.object.name).into_iter().collect(),
             };
             changes.into_iter().for_each(&mut tell);
         }

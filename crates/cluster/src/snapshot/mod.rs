@@ -9,9 +9,9 @@ use std::{fmt::Debug, sync::Arc, time::Instant};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::{
-    Api, Client, Resource,
+    Resource,
     api::ListParams,
-    runtime::watcher::{self, Event, watcher},
+    runtime::watcher::{self, Event},
 };
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -28,7 +28,7 @@ use crate::{
     Cluster,
     client::{Call, PAGE, list_path},
     pods::on_node,
-    watch::{RECOVERED_AFTER, watch_failure, watch_pause},
+    watch::{RECOVERED_AFTER, Watch},
     wire::{List, Slim},
 };
 
@@ -76,19 +76,18 @@ impl SnapshotCache {
     where
         Slim<T>: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
     {
-        let client = cluster.watch_client();
         let config = watcher::Config { field_selector: fields.map(Into::into), ..watcher::Config::default() };
-        let mut events = watcher(Api::<Slim<T>>::all(Client::clone(&client)), config.page_size(PAGE)).boxed();
+        let mut watch = Watch::<Slim<T>>::new(cluster, action, &(), config.page_size(PAGE));
         let mut listed = 0;
-        while let Some(event) = events.next().await {
-            match event {
-                Ok(Event::Init) => {
+        loop {
+            match watch.next(|| self.0.lock().failed = Some(Instant::now())).await {
+                Some(Event::Init) => {
                     let mut state = self.0.lock();
                     state.synced.retain(|synced| *synced != action);
                     T::clear(&mut state.store);
                     listed = 0;
                 }
-                Ok(Event::InitApply(item)) => {
+                Some(Event::InitApply(item)) => {
                     item.object.put(&mut self.0.lock().store);
                     listed += 1;
                     if listed % PAGE == 0 {
@@ -96,20 +95,10 @@ impl SnapshotCache {
                         drop(cluster.0.requests.enter(Lane::Background.into()).await);
                     }
                 }
-                Ok(Event::InitDone) => {
-                    drop(cluster.observe(action, Ok(())));
-                    self.0.lock().synced.push(action);
-                }
-                Ok(Event::Apply(item)) => item.object.put(&mut self.0.lock().store),
-                Ok(Event::Delete(item)) => item.object.remove(&mut self.0.lock().store),
-                Err(error) => {
-                    if let Some(failure) = watch_failure(&error) {
-                        let pause = watch_pause(&failure);
-                        drop(cluster.observe::<()>(action, Err(failure)));
-                        self.0.lock().failed = Some(Instant::now());
-                        tokio::time::sleep(pause).await;
-                    }
-                }
+                Some(Event::InitDone) => self.0.lock().synced.push(action),
+                Some(Event::Apply(item)) => item.object.put(&mut self.0.lock().store),
+                Some(Event::Delete(item)) => item.object.remove(&mut self.0.lock().store),
+                None => {}
             }
             // A backlog of events is ready at once, and would otherwise keep the thread to itself.
             tokio::task::coop::consume_budget().await;
