@@ -7,23 +7,11 @@ use vacate_core::{
     policy::{DisruptionBudget, LabelSelector},
 };
 
-use crate::{Cluster, client::Call, wire::List};
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Budget {
-    metadata: BudgetMetadata,
-    spec: BudgetSpec,
-    status: BudgetStatus,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct BudgetMetadata {
-    namespace: String,
-    name: String,
-    generation: i64,
-}
+use crate::{
+    Cluster,
+    client::Call,
+    wire::{List, Object},
+};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -45,8 +33,8 @@ impl Cluster {
     /// All `PodDisruptionBudgets`, from the server's cache.
     pub async fn disruption_budgets(&self) -> CallResult<Vec<DisruptionBudget>> {
         let call = Call::get("list poddisruptionbudgets", "/apis/policy/v1/poddisruptionbudgets?resourceVersion=0");
-        let list: List<Budget> = self.call(Lane::Patient.into(), call).await?.required()?;
-        let budget = |Budget { metadata, spec, status }| DisruptionBudget {
+        let list: List<_> = self.call(Lane::Patient.into(), call).await?.required()?;
+        let budget = |Object::<BudgetSpec, BudgetStatus> { metadata, spec, status }| DisruptionBudget {
             namespace: metadata.namespace,
             name: metadata.name,
             selector: spec.selector,

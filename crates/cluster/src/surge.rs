@@ -1,8 +1,9 @@
 //! The calls that start a pod's replacement first.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use jiff::Timestamp;
+use k8s_openapi::api::apps::v1::DeploymentStrategy;
 use kube::api::ListParams;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
@@ -20,32 +21,14 @@ use crate::{
 const OPT_IN_ANNOTATION: &str = "vacate.dev/surge";
 
 /// What a Deployment and its `ReplicaSets` have in common, and the strategy that only it has.
-type Workload = Object<Spec, IgnoredAny>;
+type Workload = Object<Spec>;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Spec {
     replicas: usize,
-    strategy: Strategy,
-    template: Template,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Strategy {
-    r#type: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Template {
-    metadata: TemplateMetadata,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct TemplateMetadata {
-    annotations: BTreeMap<String, String>,
+    strategy: DeploymentStrategy,
+    template: Object,
 }
 
 /// How many pods a `ReplicaSet` wants, and which it has Ready.
@@ -69,7 +52,7 @@ fn opts_in(workload: &Workload) -> bool {
 }
 
 fn allows_overlap(deployment: &Workload) -> bool {
-    deployment.spec.strategy.r#type != "Recreate"
+    deployment.spec.strategy.type_.as_deref() != Some("Recreate")
 }
 
 impl Cluster {

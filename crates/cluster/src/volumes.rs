@@ -6,7 +6,7 @@ use vacate_core::{CallResult, case::Lane};
 use crate::{
     Cluster,
     client::{Call, is_name},
-    wire::List,
+    wire::{List, Object},
 };
 
 /// A volume that is attached to a node, or on its way on or off.
@@ -34,19 +34,14 @@ impl Claim {
     }
 }
 
-#[derive(Deserialize)]
-struct WithSpec<T> {
-    spec: T,
-}
-
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct AttachmentSpec {
     node_name: String,
     source: Source,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Source {
     persistent_volume_name: Option<String>,
@@ -57,7 +52,7 @@ impl Cluster {
     pub async fn attachments(&self) -> CallResult<Vec<Attachment>> {
         // The server's cache will do: one that lags shows a volume for too long, not too short.
         let call = Call::get("list volumeattachments", "/apis/storage.k8s.io/v1/volumeattachments?resourceVersion=0");
-        let list: List<WithSpec<AttachmentSpec>> = self.call(Lane::Retry.into(), call).await?.required()?;
+        let list: List<Object<AttachmentSpec>> = self.call(Lane::Retry.into(), call).await?.required()?;
         let attachment = |spec: AttachmentSpec| Attachment {
             node: spec.node_name,
             volume: spec.source.persistent_volume_name.unwrap_or_else(|| "(inline)".to_owned()),
@@ -72,7 +67,7 @@ impl Cluster {
         }
         let path = format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims/{name}");
         let reply =
-            self.call::<WithSpec<Claim>>(Lane::Urgent.into(), Call::get("get persistentvolumeclaims", &path)).await?;
+            self.call::<Object<Claim>>(Lane::Urgent.into(), Call::get("get persistentvolumeclaims", &path)).await?;
         Ok(reply.found().map(|claim| claim.spec))
     }
 }

@@ -2,11 +2,14 @@
 
 use k8s_openapi::api::{core::v1, storage};
 use serde::{Deserialize, de::IgnoredAny};
-use vacate_core::Taint;
 use vacate_scheduling::{AttachLimits, Claim, Labels, NodeInfo, NodeSelector, Volume};
 
-use super::quantity::{Quantities, amount};
-use crate::wire::{Condition, Object, resource};
+use super::quantity::amount;
+use crate::wire::{
+    Object, has_condition,
+    node::{NodeSpec, NodeStatus},
+    resource,
+};
 
 /// The driver that has taken over the volumes of the `awsElasticBlockStore` kind.
 pub(super) const EBS_DRIVER: &str = "ebs.csi.aws.com";
@@ -24,22 +27,8 @@ resource!(Named<Volume>, v1::PersistentVolume, volume);
 resource!(Named<AttachLimits>, storage::v1::CSINode, attach_limits);
 resource!(Named<Labels>, v1::Namespace, namespace);
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct NodeSpec {
-    unschedulable: bool,
-    taints: Vec<Taint>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct NodeStatus {
-    conditions: Vec<Condition>,
-    allocatable: Quantities,
-}
-
 fn node_info(Object { metadata, spec, status }: Object<NodeSpec, NodeStatus>) -> Named<NodeInfo> {
-    let is_ready = status.conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True");
+    let is_ready = has_condition(&status.conditions, "Ready", "True");
     let allocatable =
         status.allocatable.into_iter().filter_map(|(name, text)| amount(&name, &text).map(|it| (name, it)));
     let value = NodeInfo {
@@ -86,7 +75,7 @@ struct Csi {
     driver: String,
 }
 
-fn volume(Object { metadata, spec, .. }: Object<VolumeSpec, IgnoredAny>) -> Named<Volume> {
+fn volume(Object { metadata, spec, .. }: Object<VolumeSpec>) -> Named<Volume> {
     // Older volumes name their zones in labels, some under keys that Nodes no longer have.
     let zones = metadata.labels.iter().filter_map(|(key, values)| {
         let level =
@@ -103,31 +92,11 @@ fn volume(Object { metadata, spec, .. }: Object<VolumeSpec, IgnoredAny>) -> Name
     Named { name: metadata.name, value }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct CsiNodeSpec {
-    /// The API server writes `null` for none.
-    drivers: Option<Vec<Driver>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Driver {
-    name: String,
-    allocatable: Allocatable,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Allocatable {
-    count: Option<u64>,
-}
-
-fn attach_limits(Object { metadata, spec, .. }: Object<CsiNodeSpec, IgnoredAny>) -> Named<AttachLimits> {
-    let limits = spec.drivers.into_iter().flatten().map(|driver| (driver.name, driver.allocatable.count));
+fn attach_limits(Object { metadata, spec, .. }: Object<storage::v1::CSINodeSpec>) -> Named<AttachLimits> {
+    let limits = spec.drivers.into_iter().map(|it| (it.name, it.allocatable.and_then(|it| it.count?.try_into().ok())));
     Named { name: metadata.name, value: limits.collect() }
 }
 
-fn namespace(Object { metadata, .. }: Object<IgnoredAny, IgnoredAny>) -> Named<Labels> {
+fn namespace(Object { metadata, .. }: Object) -> Named<Labels> {
     Named { name: metadata.name, value: metadata.labels }
 }

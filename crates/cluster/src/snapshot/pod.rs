@@ -16,8 +16,8 @@ use super::{
     quantity::{Quantities, amount},
 };
 use crate::wire::{
-    Condition, MIRROR_ANNOTATION, ManagedFields, Metadata, Object,
-    pod::{ContainerState, is_waiting},
+    Condition, MIRROR_ANNOTATION, ManagedFields, Metadata, Object, has_condition,
+    pod::{ContainerState, Volume, is_waiting},
     resource,
 };
 
@@ -116,25 +116,6 @@ struct Constraint {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Volume {
-    name: String,
-    persistent_volume_claim: Option<ClaimSource>,
-    ephemeral: Option<IgnoredAny>,
-    aws_elastic_block_store: Option<IgnoredAny>,
-    /// The other kinds for which the scheduler has rules.
-    #[serde(alias = "rbd", alias = "gcePersistentDisk", alias = "azureDisk", alias = "azureFile", alias = "cinder")]
-    #[serde(alias = "portworxVolume", alias = "vsphereVolume")]
-    iscsi: Option<IgnoredAny>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ClaimSource {
-    claim_name: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
 struct Status {
     phase: String,
     start_time: Option<Timestamp>,
@@ -164,24 +145,20 @@ fn listed(Object { metadata, mut spec, status }: Object<Spec, Status>) -> Listed
         // It names the node, which is all that keeps the pods of a DaemonSet from sharing their needs.
         spec.affinity.nodes.required = None;
     }
-    let claim = |volume: &Volume| match (&volume.persistent_volume_claim, volume.ephemeral) {
-        (Some(source), _) => Some(format!("{}/{}", metadata.namespace, source.claim_name)),
-        (_, ephemeral) => ephemeral.map(|_| format!("{name}-{}", volume.name)),
-    };
-    let has = |kind: &str, value: &str| status.conditions.iter().any(|it| it.r#type == kind && it.status == value);
+    let claims = spec.volumes.iter().filter_map(|volume| volume.claim(&metadata.name));
     let waiting = is_waiting(&status.phase, status.container_statuses.iter().map(|it| &it.state));
     let info = PodInfo {
         role,
         progress: match node.is_empty() {
             _ if metadata.deletion_timestamp.is_some() => Progress::Terminating,
             false if status.phase == "Pending" => Progress::Starting,
-            false if has("Ready", "True") => Progress::Ready,
+            false if has_condition(&status.conditions, "Ready", "True") => Progress::Ready,
             false => Progress::Unready,
             true if !status.nominated_node_name.is_empty() => Progress::Nominated,
-            true if has("PodScheduled", "False") => Progress::Refused,
+            true if has_condition(&status.conditions, "PodScheduled", "False") => Progress::Refused,
             true => Progress::New,
         },
-        claims: spec.volumes.iter().filter_map(claim).collect(),
+        claims: claims.map(|claim| format!("{}/{}", metadata.namespace, claim.name)).collect(),
         deletion: metadata.deletion_timestamp.map(Box::new),
         protection: metadata.protection(status.start_time, waiting, &status.conditions).map(Box::new),
         priority: spec.priority,

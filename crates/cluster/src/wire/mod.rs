@@ -3,13 +3,13 @@
 //! Most of a real object is managed fields, image lists and container specs. Skipping those while parsing is what
 //! keeps a list of thousands small.
 
-mod node;
+pub mod node;
 pub mod pod;
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta, OwnerReference};
 use serde::{Deserialize, de::IgnoredAny};
 use vacate_core::{Owner, Protection};
 
@@ -30,7 +30,7 @@ pub(crate) fn version(text: Option<&str>) -> u64 {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Object<Spec, Status> {
+pub(crate) struct Object<Spec = IgnoredAny, Status = IgnoredAny> {
     pub metadata: Metadata,
     pub spec: Spec,
     pub status: Status,
@@ -42,6 +42,7 @@ pub(crate) struct Metadata {
     pub name: String,
     pub namespace: String,
     pub uid: String,
+    pub generation: i64,
     pub resource_version: Option<String>,
     pub creation_timestamp: Option<Timestamp>,
     pub deletion_timestamp: Option<Timestamp>,
@@ -54,7 +55,7 @@ pub(crate) struct Metadata {
 
 impl Metadata {
     pub fn controller(&self) -> Option<Owner> {
-        let owner = self.owner_references.iter().find(|owner| owner.controller)?;
+        let owner = self.owner_references.iter().find(|owner| owner.controller == Some(true))?;
         let group = owner.api_version.split_once('/').map(|(group, _)| group.to_owned()).unwrap_or_default();
         Some(Owner { group, kind: owner.kind.clone(), name: owner.name.clone(), uid: owner.uid.clone() })
     }
@@ -67,23 +68,13 @@ impl Metadata {
         conditions: &[Condition],
     ) -> Option<Protection> {
         let daemon = self.annotations.contains_key(MIRROR_ANNOTATION)
-            || self.owner_references.iter().any(|owner| owner.controller && owner.kind == "DaemonSet");
+            || self.owner_references.iter().any(|owner| owner.controller == Some(true) && owner.kind == "DaemonSet");
         let read = if daemon { Protection::of_daemon } else { Protection::of };
         let ready = conditions.iter().find(|condition| condition.r#type == "Ready");
         let unready =
             ready.map_or(self.creation_timestamp, |it| it.last_transition_time.filter(|_| it.status != "True"));
         Some(read(&self.annotations, started)?.unless_stalled(unready.filter(|_| waiting)))
     }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct OwnerReference {
-    api_version: String,
-    kind: String,
-    name: String,
-    uid: String,
-    controller: bool,
 }
 
 /// An entry of `managedFields`: who wrote what.
@@ -117,7 +108,12 @@ pub(crate) struct Written {
 pub(crate) struct Condition {
     pub r#type: String,
     pub status: String,
-    last_transition_time: Option<Timestamp>,
+    pub last_transition_time: Option<Timestamp>,
+    pub last_heartbeat_time: Option<Timestamp>,
+}
+
+pub(crate) fn has_condition(conditions: &[Condition], kind: &str, status: &str) -> bool {
+    conditions.iter().any(|condition| condition.r#type == kind && condition.status == status)
 }
 
 /// A slimmed object, with the metadata that kube's watcher needs to keep its place.

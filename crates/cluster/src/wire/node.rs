@@ -1,6 +1,6 @@
 //! What the controller reads of a Node.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1;
@@ -10,42 +10,27 @@ use vacate_core::{
     SCALE_DOWN_DISABLED_ANNOTATION, Stored, Taint,
 };
 
-use super::{Object, resource, version};
+use super::{Condition, Object, resource, version};
 
 resource!(Node, v1::Node, node);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct NodeSpec {
+pub(crate) struct NodeSpec {
     #[serde(rename = "providerID")]
     provider_id: String,
-    unschedulable: bool,
-    taints: Vec<Taint>,
+    pub unschedulable: bool,
+    pub taints: Vec<Taint>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct NodeStatus {
-    conditions: Vec<ReportedCondition>,
-    addresses: Vec<Address>,
+pub(crate) struct NodeStatus {
+    pub conditions: Vec<Condition>,
+    pub allocatable: BTreeMap<String, String>,
+    addresses: Vec<v1::NodeAddress>,
     node_info: NodeInfo,
     volumes_attached: Vec<IgnoredAny>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ReportedCondition {
-    r#type: String,
-    status: String,
-    last_transition_time: Option<Timestamp>,
-    last_heartbeat_time: Option<Timestamp>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Address {
-    r#type: String,
-    address: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -58,7 +43,7 @@ struct NodeInfo {
 fn node(Object { mut metadata, spec, status }: Object<NodeSpec, NodeStatus>) -> Node {
     let stored = Stored::read(metadata.annotations.remove(RECORD_ANNOTATION), &spec.provider_id);
     let condition =
-        |it: ReportedCondition| NodeCondition { r#type: it.r#type, status: it.status, since: it.last_transition_time };
+        |it: Condition| NodeCondition { r#type: it.r#type, status: it.status, since: it.last_transition_time };
     let ready = status.conditions.iter().find(|condition| condition.r#type == "Ready");
     Node {
         version: version(metadata.resource_version.as_deref()),
@@ -79,7 +64,7 @@ fn node(Object { mut metadata, spec, status }: Object<NodeSpec, NodeStatus>) -> 
         scale_down_disabled: metadata.annotations.contains_key(SCALE_DOWN_DISABLED_ANNOTATION),
         details: Some(Arc::new(NodeDetails {
             labels: metadata.labels,
-            addresses: status.addresses.into_iter().rev().map(|entry| (entry.r#type, entry.address)).collect(),
+            addresses: status.addresses.into_iter().rev().map(|entry| (entry.type_, entry.address)).collect(),
             conditions: status.conditions.into_iter().map(condition).collect(),
             protected: Protection::of(&metadata.annotations, metadata.creation_timestamp)
                 .is_some_and(|protection| protection.until == Timestamp::MAX),

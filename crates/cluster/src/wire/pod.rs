@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1;
 use serde::{Deserialize, de::IgnoredAny};
 use vacate_core::{Pod, VolumeClaim};
 
-use super::{Condition, MIRROR_ANNOTATION, Object, resource, version};
+use super::{Condition, MIRROR_ANNOTATION, Object, has_condition, resource, version};
 
 /// Where a detached pod keeps its [`Detached`](vacate_core::Detached) note.
 pub(crate) const DETACHED_ANNOTATION: &str = "vacate.dev/detached";
@@ -39,17 +39,25 @@ struct PodSpec {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Volume {
+pub(crate) struct Volume {
     name: String,
+    persistent_volume_claim: Option<v1::PersistentVolumeClaimVolumeSource>,
     empty_dir: Option<IgnoredAny>,
-    ephemeral: Option<IgnoredAny>,
-    persistent_volume_claim: Option<ClaimSource>,
+    pub ephemeral: Option<IgnoredAny>,
+    pub aws_elastic_block_store: Option<IgnoredAny>,
+    /// The other kinds for which the scheduler has rules.
+    #[serde(alias = "rbd", alias = "gcePersistentDisk", alias = "azureDisk", alias = "azureFile", alias = "cinder")]
+    #[serde(alias = "portworxVolume", alias = "vsphereVolume")]
+    pub iscsi: Option<IgnoredAny>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ClaimSource {
-    claim_name: String,
+impl Volume {
+    pub fn claim(&self, pod: &str) -> Option<VolumeClaim> {
+        match (&self.persistent_volume_claim, self.ephemeral) {
+            (Some(source), _) => Some(VolumeClaim { name: source.claim_name.clone(), ephemeral: false }),
+            (_, ephemeral) => ephemeral.map(|_| VolumeClaim { name: format!("{pod}-{}", self.name), ephemeral: true }),
+        }
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -68,11 +76,6 @@ struct ContainerStatus {
 }
 
 fn pod(Object { metadata, spec, status }: Object<PodSpec, PodStatus>) -> Pod {
-    let claim = |volume: &Volume| match (&volume.persistent_volume_claim, volume.ephemeral) {
-        (Some(source), _) => Some(VolumeClaim { name: source.claim_name.clone(), ephemeral: false }),
-        (_, Some(_)) => Some(VolumeClaim { name: format!("{}-{}", metadata.name, volume.name), ephemeral: true }),
-        _ => None,
-    };
     let grace = metadata.deletion_grace_period_seconds.or(spec.termination_grace_period_seconds).unwrap_or(30);
     let waiting = is_waiting(&status.phase, status.container_statuses.iter().map(|it| &it.state));
     Pod {
@@ -81,10 +84,10 @@ fn pod(Object { metadata, spec, status }: Object<PodSpec, PodStatus>) -> Pod {
         deletion: metadata.deletion_timestamp,
         grace: Duration::from_secs(grace.try_into().unwrap_or_default()),
         owner: metadata.controller(),
-        claims: spec.volumes.iter().filter_map(claim).collect(),
+        claims: spec.volumes.iter().filter_map(|volume| volume.claim(&metadata.name)).collect(),
         priority: spec.priority,
         critical: spec.priority >= SYSTEM_CRITICAL_PRIORITY,
-        ready: status.conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True"),
+        ready: has_condition(&status.conditions, "Ready", "True"),
         protection: metadata.protection(status.start_time, waiting, &status.conditions),
         detached: metadata.annotations.get(DETACHED_ANNOTATION).and_then(|note| serde_json::from_str(note).ok()),
         mirror: metadata.annotations.contains_key(MIRROR_ANNOTATION),
