@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use http::Method;
-use kube::api::ListParams;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use vacate_core::{
@@ -14,8 +13,8 @@ use vacate_core::{
 
 use crate::{
     Cluster,
-    client::{Call, PAGE, Reply, list_path},
-    wire::{List, Slim},
+    client::{Call, Reply},
+    wire::Slim,
 };
 
 /// Where a record that cannot be read is put aside when its place is needed.
@@ -50,17 +49,8 @@ impl Cluster {
 
     /// Goes through all Nodes as they are now, and returns those that are `wanted`.
     pub async fn find_nodes(&self, mut wanted: impl FnMut(&Node) -> bool) -> CallResult<Vec<Arc<Node>>> {
-        let (mut found, mut params) = (Vec::new(), ListParams::default().limit(PAGE));
-        loop {
-            let path = list_path("/api/v1/nodes", &params)?;
-            let page: List<Slim<Node>> =
-                self.call(Lane::Urgent.into(), Call::get("list nodes", &path)).await?.required()?;
-            found.extend(page.items.into_iter().map(|node| node.object).filter(&mut wanted).map(Arc::new));
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(found);
-            }
-        }
+        self.list_all("list nodes", "/api/v1/nodes", |Slim { object, .. }| wanted(&object).then(|| Arc::new(object)))
+            .await
     }
 }
 

@@ -14,7 +14,7 @@ use vacate_core::{
 
 use crate::{
     Cluster,
-    client::{Call, PAGE, Reply, is_name, list_path},
+    client::{Call, Reply, is_name, list_path},
     wire::{List, Object, Slim, pod::DETACHED_ANNOTATION},
 };
 
@@ -77,20 +77,8 @@ impl Cluster {
 
     /// Every Deployment that asks for replacements first, as `namespace/name`, and whether its strategy allows them.
     pub async fn surging_deployments(&self) -> CallResult<Vec<(String, bool)>> {
-        let (mut found, mut params) = (Vec::new(), ListParams::default().limit(PAGE));
-        loop {
-            let path = list_path("/apis/apps/v1/deployments", &params)?;
-            let page: List<Workload> =
-                self.call(Lane::Urgent.into(), Call::get("list deployments", &path)).await?.required()?;
-            found.extend(page.items.into_iter().filter(opts_in).map(|deployment| {
-                let metadata = &deployment.metadata;
-                (format!("{}/{}", metadata.namespace, metadata.name), allows_overlap(&deployment))
-            }));
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(found);
-            }
-        }
+        let surging = |it: Workload| opts_in(&it).then(|| (it.metadata.key(), allows_overlap(&it)));
+        self.list_all("list deployments", "/apis/apps/v1/deployments", surging).await
     }
 
     /// Makes the pod's `ReplicaSet` let go of it, and notes on the pod how to undo that.

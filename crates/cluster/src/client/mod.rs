@@ -16,7 +16,10 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio_util::task::TaskTracker;
-use vacate_core::{CallObserver, CallResult, Failure, FailureKind, case::Priority};
+use vacate_core::{
+    CallObserver, CallResult, Failure, FailureKind,
+    case::{Lane, Priority},
+};
 
 use self::{connect::Clients, eviction_queue::EvictionQueues, request_queue::RequestQueue};
 pub use self::{
@@ -28,6 +31,7 @@ pub(crate) use self::{
     reply::{Reply, kind_of},
     request_queue::Flows,
 };
+use crate::wire::List;
 
 /// A real Node is about 10 KiB of JSON, and a page is held whole while it is parsed.
 pub(crate) const PAGE: u32 = 200;
@@ -119,6 +123,25 @@ impl Cluster {
         let _permit = self.0.requests.enter_with(priority, flows).await;
         // Boxed only now, so that thousands of waiting calls take little memory.
         Box::pin(self.call_now(call, limit)).await
+    }
+
+    /// Goes through a collection as it is now, a page at a time, and returns what `keep` makes of its items.
+    pub(crate) async fn list_all<T: DeserializeOwned, U>(
+        &self,
+        action: &'static str,
+        collection: &str,
+        mut keep: impl FnMut(T) -> Option<U>,
+    ) -> CallResult<Vec<U>> {
+        let (mut found, mut params) = (Vec::new(), ListParams::default().limit(PAGE));
+        loop {
+            let path = list_path(collection, &params)?;
+            let page: List<T> = self.call(Lane::Urgent.into(), Call::get(action, &path)).await?.required()?;
+            found.extend(page.items.into_iter().filter_map(&mut keep));
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(found);
+            }
+        }
     }
 
     /// Makes a call past the queue.

@@ -49,7 +49,7 @@ struct ClaimStatus {
 fn claim(Object { metadata, spec, status }: Object<crate::Claim, ClaimStatus>) -> Named<Claim> {
     let is_usable = status.phase == "Bound" && metadata.deletion_timestamp.is_none();
     let value = Claim { is_shareable: spec.is_shareable(), volume: is_usable.then_some(spec.volume_name) };
-    Named { name: format!("{}/{}", metadata.namespace, metadata.name), value }
+    Named { name: metadata.key(), value }
 }
 
 #[derive(Default, Deserialize)]

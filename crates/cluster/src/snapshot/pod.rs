@@ -126,7 +126,7 @@ struct Status {
 }
 
 fn listed(Object { metadata, mut spec, status }: Object<Spec, Status>) -> Listed {
-    let (node, name) = (spec.node_name.clone(), format!("{}/{}", metadata.namespace, metadata.name));
+    let (node, name) = (spec.node_name.clone(), metadata.key());
     if matches!(status.phase.as_str(), "Succeeded" | "Failed") {
         return Listed { node, name, info: None };
     }

@@ -54,6 +54,11 @@ pub(crate) struct Metadata {
 }
 
 impl Metadata {
+    /// As `namespace/name`.
+    pub fn key(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+
     pub fn controller(&self) -> Option<Owner> {
         let owner = self.owner_references.iter().find(|owner| owner.controller == Some(true))?;
         let group = owner.api_version.split_once('/').map(|(group, _)| group.to_owned()).unwrap_or_default();
