@@ -228,9 +228,8 @@ impl<'a> Simulation<'a> {
         let nodes = self.suitable(pod, schedulable)?;
         let mut state = self.inter_pod.pre_filter(&self.filters, &self.inter_pod.index.classes[pod.class], removal);
         state.loss = loss;
-        if state.is_sure_of(&nodes, |nodes, blockers| {
-            contention.leaves_room(&pod.demand, &self.filters.resources.free, nodes, blockers)
-        }) {
+        let free = &self.filters.resources.free;
+        if state.is_sure_of(&nodes, |nodes, blockers| contention.leaves_room(&pod.demand, free, nodes, blockers)) {
             Ok(())
         } else if nodes.ones().any(|node| state.admits(node)) {
             Err("the other pods that move could take every place that it has")

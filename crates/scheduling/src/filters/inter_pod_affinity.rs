@@ -29,7 +29,7 @@ pub struct Removal {
 enum Counted {
     All,
     NotTerminating,
-    /// The same, on the nodes of the [`EligibleNodes`] at this address.
+    /// The same, on a spread constraint's eligible nodes, which are at this address.
     On(usize),
 }
 
@@ -97,8 +97,8 @@ impl<'a> InterPodFilters<'a> {
         });
         let skews = class.spreads.iter().map(|&(set, spread)| {
             let needs = &*class.representative.needs;
-            let (eligible, key) =
-                (self.spread.eligible(filters, needs, spread), TopologyKey::Label(&spread.term.topology_key));
+            let eligible = self.spread.eligible(filters, needs, spread);
+            let key = TopologyKey::Label(&spread.term.topology_key);
             let counted = Counted::On(Rc::as_ptr(&eligible).addr());
             let counts = self.count_by_domain(&filters.nodes, (set, key, counted), Some(&eligible.nodes), removal);
             let (floor, domains) = eligible.floor(&counts, needs, spread, &removal.nodes);
