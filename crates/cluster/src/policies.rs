@@ -9,26 +9,27 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use kube::{
     CustomResource, CustomResourceExt,
-    api::{ApiResource, DynamicObject},
+    api::{ApiResource, DynamicObject, ListParams},
     runtime::watcher::{Config, Event},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
 use vacate_core::{
-    CallResult,
+    CallResult, Failure, FailureKind,
     case::Lane,
     policy::{Policy, PolicySpec, PolicyStatus, REPLACE_BEFORE_ANNOTATION},
 };
 
 use crate::{
     Cluster,
-    client::{Call, is_name},
+    client::{Call, Reply, is_name, list_path},
     watch::Watch,
-    wire::List,
+    wire::{List, Object},
 };
 
 const COLLECTION: &str = "/apis/vacate.dev/v1alpha1/disruptionpolicies";
+const STATUS_ATTEMPTS: usize = 3;
 
 #[derive(Clone, Debug, CustomResource, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -123,11 +124,23 @@ impl Cluster {
         Ok(Some(list.items.iter().map(Policy::read).collect()))
     }
 
-    /// Replaces a policy's status.
+    /// Replaces a policy's status, unless it is gone or another has taken its name.
     pub async fn write_status(&self, policy: &Policy, status: &PolicyStatus) -> CallResult<()> {
-        let path = format!("{COLLECTION}/{}/status", policy.name);
-        let call = Call::write("patch disruptionpolicies/status", Method::PATCH, &path, json!({"status": status}));
-        self.call::<IgnoredAny>(Lane::Patient.into(), call).await.map(drop)
+        let (priority, path) = (Lane::Patient.into(), format!("{COLLECTION}/{}/status", policy.name));
+        // The server ignores a UID in a patch of the status, so the guard is the version at which the UID was read.
+        // The controller's role may list policies, but not get them.
+        let named = list_path(COLLECTION, &ListParams::default().fields(&format!("metadata.name={}", policy.name)))?;
+        for _ in 0..STATUS_ATTEMPTS {
+            let list = self.call::<List<Object>>(priority, Call::get("list disruptionpolicies", &named)).await?.found();
+            let current = list.into_iter().flat_map(|list| list.items).find(|it| it.metadata.uid == policy.uid);
+            let Some(current) = current else { return Ok(()) };
+            let body = json!({"metadata": {"resourceVersion": current.metadata.resource_version}, "status": status});
+            let call = Call::write("patch disruptionpolicies/status", Method::PATCH, &path, body);
+            if !matches!(self.call::<IgnoredAny>(priority, call).await?, Reply::Conflict) {
+                return Ok(());
+            }
+        }
+        Err(Failure::new(FailureKind::Unavailable, "the policy keeps changing"))
     }
 
     /// Asks for all of a policy's nodes that are older than `time` to be replaced.

@@ -1,6 +1,7 @@
 //! The resource itself: what is accepted, which policy has a group, and its modes.
 
 use serde_json::{Value, json};
+use vacate_core::policy::{Policy, PolicyStatus};
 use vacate_sandbox::{
     Result, Sandbox,
     aws::{GROUP, Image},
@@ -100,4 +101,29 @@ async fn nothing_is_begun_while_the_status_cannot_be_written() -> Result<()> {
     assert!(put_in_standby(&sandbox).is_empty());
     sandbox.grant("vacate.dev", "disruptionpolicies/status", &["patch"]).await?;
     wait_rolled(&sandbox, version).await
+}
+
+#[tokio::test]
+async fn a_recreated_policy_does_not_receive_its_predecessors_status() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    sandbox.install_policies().await?;
+    let cluster = sandbox.cluster().await?;
+    let read = async || sandbox.policies().get(POLICY).await.map(|object| Policy::read(&json!(object)));
+    let status = |nodes| PolicyStatus { nodes, ..PolicyStatus::default() };
+    apply(&sandbox, json!({})).await?;
+    let predecessor = read().await?;
+    sandbox.remove_policy(POLICY).await?;
+    cluster.write_status(&predecessor, &status(1)).await?;
+    apply(&sandbox, json!({})).await?;
+    let successor = read().await?;
+
+    cluster.write_status(&predecessor, &status(2)).await?;
+    assert_eq!(read().await?.status, PolicyStatus::default());
+
+    // An edit since it was read does not make it another policy.
+    sandbox.patch_policy(POLICY, json!({"mode": "Paused"})).await?;
+    cluster.write_status(&successor, &status(3)).await?;
+    cluster.write_status(&predecessor, &status(4)).await?;
+    assert_eq!(read().await?.status, status(3));
+    Ok(())
 }
