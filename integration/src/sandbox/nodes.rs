@@ -3,7 +3,10 @@
 use anyhow::Result;
 use futures::future::BoxFuture;
 use k8s_openapi::api::core::v1::Node;
-use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use kube::{
+    ResourceExt,
+    api::{DeleteParams, Patch, PatchParams, PostParams},
+};
 use serde_json::{Value, json};
 
 use super::Sandbox;
@@ -54,6 +57,17 @@ impl Sandbox {
     /// The Node as it is now. Kubernetes itself adds a taint to one that is cordoned or not Ready.
     pub async fn node(&self, worker: &Worker) -> Result<Node> {
         Ok(self.nodes().get(&worker.name).await?)
+    }
+
+    /// The Node's record; null if it has none.
+    pub async fn record(&self, worker: &Worker) -> Result<Value> {
+        let node = self.node(worker).await?;
+        Ok(serde_json::from_str(node.annotations().get("vacate.dev/record").map_or("null", String::as_str))?)
+    }
+
+    /// What the Node's record says that its drain waits for.
+    pub async fn waiting_for(&self, worker: &Worker) -> Result<Option<String>> {
+        Ok(self.record(worker).await?["waitingFor"].as_str().map(str::to_owned))
     }
 
     /// Whether the Node is cordoned now.

@@ -72,6 +72,24 @@ impl Sandbox {
         .await
     }
 
+    /// Waits until the Node's record says that its drain waits for something with these words.
+    pub async fn wait_blocked(&self, worker: &Worker, words: &str) -> Result<()> {
+        let blocked = || async { Ok(self.waiting_for(worker).await?.is_some_and(|it| it.contains(words))) };
+        self.wait(&format!("{} waits for {words}", worker.name), blocked).await
+    }
+
+    /// Waits until the Node's record says that nothing is owed for its first reason.
+    pub async fn wait_settled(&self, worker: &Worker) -> Result<()> {
+        let settled = || async { Ok(self.record(worker).await?["reasons"][0]["stage"] == "settled") };
+        self.wait(&format!("the record of {} is settled", worker.name), settled).await
+    }
+
+    /// Checks that the instance's hook stays unanswered for a period.
+    pub async fn expect_hook_held(&self, worker: &Worker, period: Duration) -> Result<()> {
+        let held = async || Ok(!self.aws.pending_actions(&worker.instance).is_empty());
+        self.consistently(period, &format!("the hook holds {}", worker.name), held).await
+    }
+
     /// Waits until one of the instance's hooks has been completed.
     pub async fn wait_hook_completed(&self, worker: &Worker) -> Result<Entry> {
         let id = &worker.instance;

@@ -6,7 +6,7 @@ use serde_json::Value;
 use vacate_sandbox::{Controller, ControllerBuilder, Output, Result, Sandbox, Worker, messages};
 
 use super::{assert_says, conclusion};
-use crate::queue::support::{node_with_pod, node_with_protected_pod, wait_held_up, wait_log};
+use crate::queue::support::{node_with_pod, node_with_protected_pod, wait_log};
 
 fn drill<'a>(sandbox: &'a Sandbox, node: &Worker) -> ControllerBuilder<'a> {
     sandbox.controller().args(["drill", &node.name, "--yes"])
@@ -78,7 +78,7 @@ async fn a_real_notice_outlasts_the_drill_and_forbids_another() -> Result<()> {
     let second = drill(&sandbox, &node).run().await?;
     assert_eq!(second.status.code(), Some(4));
     assert_says(&second.stdout, "already being vacated (rebalance)");
-    wait_held_up(&sandbox, &node, "db").await?;
+    sandbox.wait_blocked(&node, "db").await?;
     sandbox.remove_budget("db").await?;
     sandbox.wait_drained(&node).await
 }

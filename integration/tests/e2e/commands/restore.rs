@@ -8,7 +8,7 @@ use serde_json::json;
 use vacate_sandbox::{Result, Sandbox, Worker, messages};
 
 use super::{assert_says, conclusion, on_laptop};
-use crate::queue::support::{A_WHILE, RECORD, node_with_protected_pod, record, wait_held_up};
+use crate::queue::support::{A_WHILE, RECORD, node_with_protected_pod};
 
 /// Restores a node, and returns the result and the message.
 async fn restore(sandbox: &Sandbox, node: &Worker, flags: &[&str], code: i32) -> Result<String> {
@@ -27,7 +27,7 @@ async fn only_vacates_marks_are_lifted_and_the_controller_lets_go() -> Result<()
     sandbox.aws.send(messages::health(&[&node.instance], "AWS_EC2_INSTANCE_STOP_SCHEDULED", start));
     sandbox.wait_queue_empty().await?;
     sandbox.aws.send(messages::rebalance(&node.instance));
-    wait_held_up(&sandbox, &node, "db").await?;
+    sandbox.wait_blocked(&node, "db").await?;
 
     assert_says(&restore(&sandbox, &node, &[], 0).await?, "restored from rebalance");
 
@@ -39,7 +39,7 @@ async fn only_vacates_marks_are_lifted_and_the_controller_lets_go() -> Result<()
     assert!(restored.labels().keys().all(|key| !key.contains("load-balancers")));
     let taints = restored.spec.and_then(|spec| spec.taints).into_iter().flatten().map(|taint| taint.key);
     assert_eq!(taints.filter(|key| !key.starts_with("node.kubernetes.io/")).collect::<Vec<_>>(), ["team"]);
-    assert_eq!(record(&sandbox, &node).await?["reasons"][0]["stage"], "scheduled");
+    assert_eq!(sandbox.record(&node).await?["reasons"][0]["stage"], "scheduled");
     assert_says(&restore(&sandbox, &node, &[], 0).await?, "unchanged");
     Ok(())
 }
@@ -52,7 +52,7 @@ async fn a_doomed_node_is_restored_only_by_force() -> Result<()> {
     sandbox.aws.send(messages::spot(&reclaimed.instance));
     sandbox.wait_queue_empty().await?;
     sandbox.aws.scale_in(&hooked.instance);
-    wait_held_up(&sandbox, &hooked, "db").await?;
+    sandbox.wait_blocked(&hooked, "db").await?;
 
     assert_says(&restore(&sandbox, &hooked, &[], 4).await?, "waits for the hook drain");
     assert_says(&restore(&sandbox, &reclaimed, &[], 4).await?, "going away (spot-interruption)");

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use vacate_sandbox::{Result, Sandbox, messages};
 
 use super::{assert_says, conclusion, on_laptop};
-use crate::queue::support::{RECORD, node_with_pod, node_with_protected_pod, record, wait_held_up};
+use crate::queue::support::{RECORD, node_with_pod, node_with_protected_pod};
 
 #[tokio::test]
 async fn each_node_is_shown_with_its_reason_phase_and_obstacle() -> Result<()> {
@@ -25,8 +25,8 @@ async fn each_node_is_shown_with_its_reason_phase_and_obstacle() -> Result<()> {
     sandbox.aws.send(messages::rebalance(&drained.instance));
     sandbox.wait_queue_empty().await?;
     sandbox.aws.send(messages::spot(&blocked.instance));
-    wait_held_up(&sandbox, &blocked, "db").await?;
-    let settled = async || Ok(record(&sandbox, &drained).await?["reasons"][0]["stage"] == "settled");
+    sandbox.wait_blocked(&blocked, "db").await?;
+    let settled = async || Ok(sandbox.record(&drained).await?["reasons"][0]["stage"] == "settled");
     sandbox.eventually("the drain is recorded", settled).await?;
 
     let status = conclusion(&on_laptop(&sandbox, &["status", "-o", "json"]).run().await?, 0)?;

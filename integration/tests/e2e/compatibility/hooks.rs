@@ -8,7 +8,7 @@ use vacate_sandbox::{
     messages,
 };
 
-use crate::queue::support::{wait_held_up, wait_log};
+use crate::queue::support::wait_log;
 
 /// The shortest that may be set.
 const INTERVAL: Duration = Duration::from_secs(30);
@@ -40,7 +40,7 @@ async fn heartbeats_go_on_while_waiting_for_a_worker_past_the_drain_timeout_and_
 
     wait_heartbeats(&sandbox, &draining, 1).await?;
     wait_heartbeats(&sandbox, &waiting, 1).await?;
-    wait_held_up(&sandbox, &waiting, "a free worker").await?;
+    sandbox.wait_blocked(&waiting, "a free worker").await?;
     assert_eq!(sandbox.journal.evicted(), ["first"]);
 
     vacate.terminate().await?;

@@ -14,8 +14,6 @@ use vacate_sandbox::{
     messages::{self, Message},
 };
 
-use crate::queue::support::record;
-
 const HOUR: Duration = Duration::from_hours(1);
 
 /// A start that is so many hours away. AWS schedules in whole seconds.
@@ -43,7 +41,7 @@ async fn wait_polled(sandbox: &Sandbox) -> Result<()> {
 
 /// The reasons in a Node's record.
 async fn reasons(sandbox: &Sandbox, node: &Worker) -> Result<Vec<Value>> {
-    Ok(record(sandbox, node).await?["reasons"].as_array().cloned().unwrap_or_default())
+    Ok(sandbox.record(node).await?["reasons"].as_array().cloned().unwrap_or_default())
 }
 
 /// Waits until a Node's reasons, oldest first, are at these stages.

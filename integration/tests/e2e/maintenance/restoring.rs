@@ -6,7 +6,6 @@ use serde_json::json;
 use vacate_sandbox::{Health, Result, Sandbox, Worker, messages};
 
 use super::{HOUR, announcement, in_hours, polling, wait_polled, wait_stages};
-use crate::queue::support::wait_held_up;
 
 const LOAD_BALANCER_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 const ALL_MARKS: [(&str, &str); 2] = [("TAINT_NODE", "true"), ("EXCLUDE_FROM_LOAD_BALANCERS", "true")];
@@ -88,7 +87,7 @@ async fn a_cancellation_stops_a_drain_that_is_under_way() -> Result<()> {
     let vacate = sandbox.controller().env("DELETE_LOCAL_DATA", "false").start().await?;
     let announced = announcement(&[&node], in_hours(24));
     sandbox.aws.send(&announced);
-    wait_held_up(&sandbox, &node, "db").await?;
+    sandbox.wait_blocked(&node, "db").await?;
 
     sandbox.aws.send(messages::health_closed(&announced));
 

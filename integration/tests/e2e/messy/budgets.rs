@@ -15,9 +15,7 @@ use serde_json::json;
 use vacate_sandbox::{Budget, Result, Sandbox, Verdict, Worker, messages};
 
 use super::support::{add_pods, expect_rate_at_most};
-use crate::queue::support::{
-    A_WHILE, expect_hook_waits, node_with_pod, node_with_protected_pod, wait_held_up, wait_log,
-};
+use crate::queue::support::{A_WHILE, expect_hook_waits, node_with_pod, node_with_protected_pod, wait_log};
 
 /// Adds a Node for each prefix, with so many pods under the budget `db`, which allows no eviction.
 async fn add_blocked_nodes(sandbox: &Sandbox, stock: &[(&str, usize)]) -> Result<Vec<Worker>> {
@@ -49,11 +47,11 @@ async fn the_next_allowance_goes_to_the_earliest_deadline() -> Result<()> {
     let spare = sandbox.add_node().await?;
     let _vacate = sandbox.controller().start().await?;
     sandbox.aws.send(messages::rebalance(&nodes[0].instance));
-    wait_held_up(&sandbox, &nodes[0], "budget").await?;
+    sandbox.wait_blocked(&nodes[0], "budget").await?;
     sandbox.aws.scale_in(&nodes[1].instance);
-    wait_held_up(&sandbox, &nodes[1], "budget").await?;
+    sandbox.wait_blocked(&nodes[1], "budget").await?;
     sandbox.aws.send(messages::spot(&nodes[2].instance));
-    wait_held_up(&sandbox, &nodes[2], "budget").await?;
+    sandbox.wait_blocked(&nodes[2], "budget").await?;
     expect_hook_waits(&sandbox, &nodes[1]).await?;
 
     for (turn, next) in ["spot", "spot", "spot", "scaled-in", "scaled-in"].into_iter().enumerate() {
@@ -73,7 +71,7 @@ async fn pods_behind_one_shut_budget_wait_as_one() -> Result<()> {
     let _vacate = sandbox.controller().start().await?;
     for node in &nodes {
         sandbox.aws.send(messages::spot(&node.instance));
-        wait_held_up(&sandbox, node, "budget").await?;
+        sandbox.wait_blocked(node, "budget").await?;
     }
 
     expect_rate_at_most(2, "refused evictions", || retries(&sandbox)).await?;
@@ -105,7 +103,7 @@ async fn retries_back_off_only_while_the_drain_can_wait() -> Result<()> {
     let node = node_with_protected_pod(&sandbox, "db").await?;
     let _vacate = sandbox.controller().start().await?;
     sandbox.aws.send(messages::rebalance(&node.instance));
-    wait_held_up(&sandbox, &node, "budget").await?;
+    sandbox.wait_blocked(&node, "budget").await?;
 
     let last = Cell::new((0, Instant::now()));
     let paused = async || {
@@ -130,9 +128,9 @@ async fn a_stale_view_neither_charges_the_budget_for_a_pods_namesake_nor_ends_th
     sandbox.revoke("pods", "watch").await?;
     let _vacate = sandbox.controller().start().await?;
     sandbox.aws.scale_in(&node.instance);
-    wait_held_up(&sandbox, &node, "disruption budget").await?;
+    sandbox.wait_blocked(&node, "disruption budget").await?;
     sandbox.revoke("pods", "list").await?;
-    wait_held_up(&sandbox, &node, "a view of the node's pods").await?;
+    sandbox.wait_blocked(&node, "a view of the node's pods").await?;
 
     // With evictions refused for the moment, none finds the name vacant.
     sandbox.revoke("pods/eviction", "create").await?;
@@ -160,9 +158,9 @@ async fn a_pod_that_its_budget_no_longer_covers_does_not_wait_behind_the_others(
     sandbox.add_budget("db", Budget::MinAvailable(2)).await?;
     let _vacate = sandbox.controller().start().await?;
     sandbox.aws.scale_in(&first.instance);
-    wait_held_up(&sandbox, &first, "budget").await?;
+    sandbox.wait_blocked(&first, "budget").await?;
     sandbox.aws.send(messages::rebalance(&second.instance));
-    wait_held_up(&sandbox, &second, "budget").await?;
+    sandbox.wait_blocked(&second, "budget").await?;
 
     let narrowed = Patch::Merge(json!({"spec": {"selector": {"matchLabels": {"role": "primary"}}}}));
     let budgets = Api::<PodDisruptionBudget>::default_namespaced(sandbox.client.clone());

@@ -7,16 +7,15 @@ use vacate_sandbox::{
     messages,
 };
 
-use crate::queue::support::{A_WHILE, node_with_pod, record};
+use crate::queue::support::{A_WHILE, node_with_pod};
 
 async fn uncordon(sandbox: &Sandbox, node: &Worker) -> Result<()> {
     sandbox.patch_node(node, json!({"spec": {"unschedulable": null}})).await
 }
 
-async fn wait_settled(sandbox: &Sandbox, node: &Worker) -> Result<()> {
+async fn expect_vacated_and_settled(sandbox: &Sandbox, node: &Worker) -> Result<()> {
     sandbox.expect_vacated(node).await?;
-    let settled = async || Ok(record(sandbox, node).await?["reasons"][0]["stage"] == "settled");
-    sandbox.eventually("the drain is recorded", settled).await
+    sandbox.wait_settled(node).await
 }
 
 async fn expect_stays_uncordoned(sandbox: &Sandbox, node: &Worker) -> Result<()> {
@@ -33,10 +32,10 @@ async fn an_uncordon_is_undone_and_what_landed_is_evicted_even_by_a_new_process(
     sandbox.aws.send(messages::spot(&nodes[0].instance));
     sandbox.aws.scale_in(&nodes[1].instance);
     for node in &nodes {
-        wait_settled(&sandbox, node).await?;
+        expect_vacated_and_settled(&sandbox, node).await?;
         uncordon(&sandbox, node).await?;
         sandbox.wait_cordoned(node).await?;
-        wait_settled(&sandbox, node).await?;
+        expect_vacated_and_settled(&sandbox, node).await?;
     }
 
     first.kill();
@@ -59,10 +58,10 @@ async fn a_pod_that_is_bound_after_the_new_cordon_is_evicted() -> Result<()> {
     let node = node_with_pod(&sandbox, "web").await?;
     let _vacate = sandbox.controller().start().await?;
     sandbox.aws.send(messages::spot(&node.instance));
-    wait_settled(&sandbox, &node).await?;
+    expect_vacated_and_settled(&sandbox, &node).await?;
     uncordon(&sandbox, &node).await?;
     sandbox.wait_cordoned(&node).await?;
-    wait_settled(&sandbox, &node).await?;
+    expect_vacated_and_settled(&sandbox, &node).await?;
 
     // As by a scheduler that chose the node while it was uncordoned.
     sandbox.add_pod("late", &node).no_wait().await?;
@@ -77,8 +76,8 @@ async fn a_node_that_was_restored_or_is_only_at_risk_may_be_used_again() -> Resu
     let _vacate = sandbox.controller().start().await?;
     sandbox.aws.send(messages::spot(&doomed.instance));
     sandbox.aws.send(messages::rebalance(&at_risk.instance));
-    wait_settled(&sandbox, &doomed).await?;
-    wait_settled(&sandbox, &at_risk).await?;
+    expect_vacated_and_settled(&sandbox, &doomed).await?;
+    expect_vacated_and_settled(&sandbox, &at_risk).await?;
 
     let restore = sandbox.controller().args(["restore", &doomed.name, "--force"]).run().await?;
     assert!(restore.status.success(), "{restore:#?}");

@@ -6,7 +6,7 @@ use vacate_sandbox::{Result, Sandbox, aws::Fault, messages};
 
 use crate::{
     queue::support::{node_with_pod, node_with_protected_pod},
-    stages::support::{A_WHILE, expect_hook_held, scale_in_late},
+    stages::support::{A_WHILE, scale_in_late},
 };
 
 const HEARTBEAT: &str = "autoscaling:RecordLifecycleActionHeartbeat";
@@ -24,10 +24,10 @@ async fn the_completion_delay_is_served_once_although_the_drain_turns_urgent() -
     sandbox.aws.scale_in(&warned.instance);
     sandbox.wait_drained(&lapsing).await?;
     sandbox.wait_drained(&warned).await?;
-    expect_hook_held(&sandbox, &lapsing, A_WHILE).await?;
+    sandbox.expect_hook_held(&lapsing, A_WHILE).await?;
     sandbox.aws.scale_in(&later.instance);
     sandbox.wait_drained(&later).await?;
-    expect_hook_held(&sandbox, &warned, A_WHILE).await?;
+    sandbox.expect_hook_held(&warned, A_WHILE).await?;
     sandbox.aws.send(messages::spot(&warned.instance));
 
     let last = sandbox.wait_hook_completed(&later).await?;

@@ -12,7 +12,7 @@ use vacate_sandbox::{
 };
 
 use crate::{
-    queue::support::{RECORD, node_with_pod, node_with_protected_pod, record, wait_held_up, wait_metric},
+    queue::support::{RECORD, node_with_pod, node_with_protected_pod, wait_metric},
     stages::support::{controller, wait_event},
 };
 
@@ -27,8 +27,8 @@ async fn a_spot_deadline_is_at_most_two_minutes_from_receipt() -> Result<()> {
             .aws
             .send(messages::spot(&node.instance).with("/time", format!("{:.0}", Timestamp::now() + clock_ahead)));
 
-        wait_held_up(&sandbox, &node, "budget").await?;
-        let record = record(&sandbox, &node).await?;
+        sandbox.wait_blocked(&node, "budget").await?;
+        let record = sandbox.record(&node).await?;
         let deadline: Timestamp = record["reasons"][0]["deadline"].as_str().context("it has no deadline")?.parse()?;
         let left = deadline.duration_since(Timestamp::now()).as_secs();
         assert!(left <= 120, "the deadline is {left} s away");
@@ -75,9 +75,9 @@ async fn a_record_from_a_later_release_is_resumed_and_its_unknown_parts_are_kept
     let reason = |record: &Value, kind: &str| {
         record["reasons"].as_array().into_iter().flatten().find(|it| it["kind"] == kind).cloned().unwrap_or_default()
     };
-    let rewritten = async || Ok(reason(&record(&sandbox, &node).await?, "terminate-hook")["stage"] == "settled");
+    let rewritten = async || Ok(reason(&sandbox.record(&node).await?, "terminate-hook")["stage"] == "settled");
     sandbox.eventually("the record is rewritten", rewritten).await?;
-    let record = record(&sandbox, &node).await?;
+    let record = sandbox.record(&node).await?;
     assert_eq!(reason(&record, "zonal-shift"), unknown);
     assert_eq!(reason(&record, "terminate-hook")["attempt"], 3);
     assert_eq!(record["owner"], later["owner"]);
@@ -103,7 +103,7 @@ async fn a_spot_warning_after_a_rebalance_that_only_cordoned_shows_as_a_drain() 
     sandbox.aws.send(messages::spot(&node.instance));
 
     sandbox.wait_evicted("web").await?;
-    let opened = async || Ok(record(&sandbox, &node).await?.to_string().contains("spot-interruption"));
+    let opened = async || Ok(sandbox.record(&node).await?.to_string().contains("spot-interruption"));
     sandbox.eventually("the warning is recorded", opened).await?;
     assert_eq!(phase().await?, "draining");
     wait_metric(&sandbox, &vacate, "vacate_drains_in_progress", &[], 1).await?;

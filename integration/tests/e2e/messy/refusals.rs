@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use vacate_sandbox::{Result, Sandbox, Verdict, messages};
 
 use crate::{
-    queue::support::{RECORD, node_with_pod, wait_held_up},
+    queue::support::{RECORD, node_with_pod},
     stages::support::{expect_running, wait_deleted, warn_late},
 };
 
@@ -95,7 +95,7 @@ async fn a_denied_eviction_blocks_as_a_budget_does_whatever_its_code() -> Result
     expect_running(&sandbox, &blocked.iter().map(|(pod, _)| pod.as_str()).collect::<Vec<_>>()).await?;
 
     for (pod, node) in &blocked {
-        wait_held_up(&sandbox, node, pod).await?;
+        sandbox.wait_blocked(node, pod).await?;
         // A grace period of 30 s is due 85 s after the event.
         warn_late(&sandbox, node, 90);
         wait_deleted(&sandbox, pod).await?;

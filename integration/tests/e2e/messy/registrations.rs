@@ -8,7 +8,7 @@ use serde_json::json;
 use vacate_sandbox::{Result, Sandbox, messages};
 
 use crate::queue::support::{
-    A_WHILE, RECORD, expect_hook_waits, node_with_pod, node_with_protected_pod, wait_held_up, wait_instances_known,
+    A_WHILE, RECORD, expect_hook_waits, node_with_pod, node_with_protected_pod, wait_instances_known,
 };
 
 #[tokio::test]
@@ -56,7 +56,7 @@ async fn a_second_node_that_registers_during_the_drain_is_drained_even_by_a_new_
     let launcher = sandbox.controller().args(["--sweep-interval=0"]);
     let first = launcher.start().await?;
     sandbox.aws.scale_in(&older.instance);
-    wait_held_up(&sandbox, &older, "db").await?;
+    sandbox.wait_blocked(&older, "db").await?;
 
     let newer = sandbox.add_second_node(&older).await?;
     sandbox.add_pod("web", &newer).held().no_wait().await?;
@@ -78,7 +78,7 @@ async fn a_node_that_is_deleted_during_its_drain_and_registers_again_is_cordoned
     let node = node_with_protected_pod(&sandbox, "db").await?;
     let _vacate = sandbox.controller().start().await?;
     sandbox.aws.scale_in(&node.instance);
-    wait_held_up(&sandbox, &node, "db").await?;
+    sandbox.wait_blocked(&node, "db").await?;
 
     let deleted = sandbox.delete_node(&node).await?;
     expect_hook_waits(&sandbox, &node).await?;
@@ -97,7 +97,7 @@ async fn a_deleted_nodes_pods_are_evicted_and_awaited() -> Result<()> {
     sandbox.add_pod("web", &node).held().await?;
     let _vacate = sandbox.controller().start().await?;
     sandbox.aws.scale_in(&node.instance);
-    wait_held_up(&sandbox, &node, "db").await?;
+    sandbox.wait_blocked(&node, "db").await?;
 
     sandbox.delete_node(&node).await?;
 

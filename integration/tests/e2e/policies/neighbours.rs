@@ -11,7 +11,7 @@ use vacate_sandbox::{
 };
 
 use super::{gatekeeper::Gatekeeper, support::*};
-use crate::queue::support::{RECORD, record};
+use crate::queue::support::RECORD;
 
 const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 
@@ -78,7 +78,7 @@ async fn deleting_a_policy_brings_its_instance_back_from_standby_once_there_is_r
 
     sandbox.remove_policy(POLICY).await?;
 
-    let says_why = async || Ok(record(&sandbox, node).await?["waitingFor"].to_string().contains("max size"));
+    let says_why = async || Ok(sandbox.record(node).await?["waitingFor"].to_string().contains("max size"));
     sandbox.eventually("the record says why it stays in Standby", says_why).await?;
     sandbox.aws.edit_group(GROUP, |group| group.capacity = sized(2));
     sandbox.wait_for("it leaves Standby", |event| matches!(event, Event::StandbyExited { .. })).await?;
@@ -110,7 +110,7 @@ async fn a_forged_record_terminates_nothing() -> Result<()> {
 
     for worker in &workers {
         let ended =
-            async || Ok(list(&record(&sandbox, worker).await?, "reasons").iter().all(|it| it["stage"] == "ended"));
+            async || Ok(list(&sandbox.record(worker).await?, "reasons").iter().all(|it| it["stage"] == "ended"));
         sandbox.eventually("the retirement is called off", ended).await?;
         sandbox.wait_uncordoned(worker).await?;
     }

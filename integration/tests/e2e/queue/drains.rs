@@ -7,9 +7,7 @@ use kube::api::DeleteParams;
 use serde_json::json;
 use vacate_sandbox::{Result, Sandbox, messages};
 
-use super::support::{
-    expect_hook_waits, node_with_pod, node_with_protected_pod, wait_held_up, wait_log, wait_metric, wait_notices,
-};
+use super::support::{expect_hook_waits, node_with_pod, node_with_protected_pod, wait_log, wait_metric, wait_notices};
 
 #[tokio::test]
 async fn an_overdue_drain_is_reported_and_goes_on() -> Result<()> {
@@ -35,7 +33,7 @@ async fn a_missed_deadline_overrides_no_budget_and_the_drain_ends_with_the_insta
     let node = node_with_protected_pod(&sandbox, "db").await?;
     let vacate = sandbox.controller().start().await?;
     sandbox.aws.scale_in(&node.instance);
-    wait_held_up(&sandbox, &node, "db").await?;
+    sandbox.wait_blocked(&node, "db").await?;
 
     sandbox.aws.send(messages::capacity_reservation(&node.instance, Timestamp::now() + Duration::from_secs(4)));
     wait_log(&sandbox, &vacate, "time ran out while waiting for pod default/db").await?;
@@ -56,7 +54,7 @@ async fn a_node_that_vanishes_with_its_pods_during_its_drain_has_its_hook_answer
     let node = node_with_protected_pod(&sandbox, "db").await?;
     let vacate = sandbox.controller().start().await?;
     sandbox.aws.scale_in(&node.instance);
-    wait_held_up(&sandbox, &node, "db").await?;
+    sandbox.wait_blocked(&node, "db").await?;
 
     sandbox.remove_node(&node).await?;
     sandbox.pods().delete("db", &DeleteParams::default().grace_period(0)).await?;
@@ -76,10 +74,10 @@ async fn urgent_work_does_not_queue_behind_patient_work() -> Result<()> {
     let urgent = node_with_pod(&sandbox, "urgent").await?;
     let _vacate = sandbox.controller().env("WORKERS", "1").start().await?;
     sandbox.aws.send(messages::rebalance(&busy.instance));
-    wait_held_up(&sandbox, &busy, "db").await?;
+    sandbox.wait_blocked(&busy, "db").await?;
     for node in [&patient, &tightened] {
         sandbox.aws.send(messages::rebalance(&node.instance));
-        wait_held_up(&sandbox, node, "a free worker").await?;
+        sandbox.wait_blocked(node, "a free worker").await?;
         assert!(sandbox.is_cordoned(node).await?);
     }
 
@@ -123,7 +121,7 @@ async fn a_node_that_is_uncordoned_during_its_drain_is_cordoned_again() -> Resul
     let node = node_with_protected_pod(&sandbox, "db").await?;
     let _vacate = sandbox.controller().start().await?;
     sandbox.aws.scale_in(&node.instance);
-    wait_held_up(&sandbox, &node, "db").await?;
+    sandbox.wait_blocked(&node, "db").await?;
 
     sandbox.patch_node(&node, json!({"spec": {"unschedulable": null}})).await?;
 

@@ -5,8 +5,7 @@ use std::time::Duration;
 use vacate_sandbox::{Event, Result, Sandbox, aws::Fault, messages};
 
 use super::support::{
-    VISIBILITY, expect_hook_waits, node_with_pod, node_with_protected_pod, wait_held_up, wait_log, wait_notices,
-    wait_received,
+    VISIBILITY, expect_hook_waits, node_with_pod, node_with_protected_pod, wait_log, wait_notices, wait_received,
 };
 
 const COMPLETE: &str = "autoscaling:CompleteLifecycleAction";
@@ -87,7 +86,7 @@ async fn a_message_that_comes_again_is_deleted_by_its_newest_receipt() -> Result
     let node = node_with_protected_pod(&sandbox, "db").await?;
     let vacate = sandbox.controller().env(VISIBILITY, "119").start().await?;
     let message = sandbox.aws.send(messages::spot(&node.instance));
-    wait_held_up(&sandbox, &node, "db").await?;
+    sandbox.wait_blocked(&node, "db").await?;
 
     sandbox.aws.age_messages(Duration::from_mins(2));
     wait_received(&sandbox, &message, 2).await?;

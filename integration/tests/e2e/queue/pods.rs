@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{ResourceExt, api::ListParams};
 use vacate_sandbox::{Budget, Event, Health, Result, Sandbox, messages};
 
-use super::support::{expect_hook_waits, node_with_protected_pod, wait_held_up, wait_log, wait_metric};
+use super::support::{expect_hook_waits, node_with_protected_pod, wait_log, wait_metric};
 
 #[tokio::test]
 async fn pods_are_filtered_as_kubectl_does() -> Result<()> {
@@ -70,7 +70,7 @@ async fn a_blocked_pod_holds_up_no_other_and_goes_when_its_budget_relents() -> R
     let vacate = sandbox.controller().start().await?;
 
     sandbox.aws.scale_in(&node.instance);
-    wait_held_up(&sandbox, &node, "pod default/db: The disruption budget db").await?;
+    sandbox.wait_blocked(&node, "pod default/db: The disruption budget db").await?;
     sandbox.eventually("the others are gone", async || Ok(sandbox.pods_left(&node).await? == ["db"])).await?;
     let eviction = [("action", "create pods/eviction")];
     wait_metric(&sandbox, &vacate, "vacate_api_requests_total", &eviction, 6).await?;

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use kube::ResourceExt;
-use serde_json::Value;
 use vacate_sandbox::{Budget, Controller, Event, Result, Sandbox, Worker};
 
 pub const RECORD: &str = "vacate.dev/record";
@@ -23,19 +21,6 @@ pub async fn node_with_protected_pod(sandbox: &Sandbox, pod: &str) -> Result<Wor
     let node = node_with_pod(sandbox, pod).await?;
     sandbox.add_budget(pod, Budget::MinAvailable(1)).await?;
     Ok(node)
-}
-
-/// The Node's record; null if it has none.
-pub async fn record(sandbox: &Sandbox, node: &Worker) -> Result<Value> {
-    let node = sandbox.node(node).await?;
-    Ok(node.annotations().get(RECORD).map(|text| serde_json::from_str(text)).transpose()?.unwrap_or_default())
-}
-
-/// Waits until the Node's record says that its drain waits for something that mentions `obstacle`.
-pub async fn wait_held_up(sandbox: &Sandbox, node: &Worker, obstacle: &str) -> Result<()> {
-    let named =
-        async || Ok(record(sandbox, node).await?["waitingFor"].as_str().is_some_and(|it| it.contains(obstacle)));
-    sandbox.eventually(&format!("{} waits for {obstacle}", node.name), named).await
 }
 
 /// Waits until a metric is at least `least`.
@@ -72,6 +57,5 @@ pub async fn wait_received(sandbox: &Sandbox, message: &str, times: u32) -> Resu
 
 /// Checks that the instance's hook goes on waiting.
 pub async fn expect_hook_waits(sandbox: &Sandbox, node: &Worker) -> Result<()> {
-    let waits = async || Ok(!sandbox.aws.pending_actions(&node.instance).is_empty());
-    sandbox.consistently(A_WHILE, &format!("the hook of {} waits", node.instance), waits).await
+    sandbox.expect_hook_held(node, A_WHILE).await
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 use vacate_sandbox::{Controller, Result, Sandbox, Worker, aws::Fault, messages};
 
-use super::support::{node_with_pod, node_with_protected_pod, wait_held_up, wait_metric};
+use super::support::{node_with_pod, node_with_protected_pod, wait_metric};
 
 #[tokio::test]
 async fn metrics_follow_a_drain() -> Result<()> {
@@ -17,7 +17,7 @@ async fn metrics_follow_a_drain() -> Result<()> {
     let drains = ["vacate_drains_in_progress", "vacate_drains_blocked"];
 
     sandbox.aws.send(messages::spot(&node.instance).aged(Duration::from_secs(30)));
-    wait_held_up(&sandbox, &node, "db").await?;
+    sandbox.wait_blocked(&node, "db").await?;
     let during = vacate.metrics().await?;
     sandbox.aws.fail_next("sqs:DeleteMessage", 1, Fault::Throttle);
     sandbox.remove_budget("db").await?;

@@ -11,7 +11,7 @@ use vacate_sandbox::{
 };
 
 use super::expect_stays_open;
-use crate::{policies::support::*, queue::support::record};
+use crate::policies::support::*;
 
 const TWO_WEEKS: Duration = Duration::from_hours(14 * 24);
 
@@ -28,7 +28,7 @@ async fn waiting() -> Result<(Sandbox, Vec<Worker>, Controller)> {
 async fn announce(sandbox: &Sandbox, worker: &Worker, ahead: Duration) -> Result<()> {
     let code = "AWS_EC2_INSTANCE_RETIREMENT_SCHEDULED";
     sandbox.aws.send(messages::health(&[&worker.instance], code, Timestamp::now() + ahead));
-    sandbox.eventually("it is recorded", async || Ok(!record(sandbox, worker).await?.is_null())).await
+    sandbox.eventually("it is recorded", async || Ok(!sandbox.record(worker).await?.is_null())).await
 }
 
 /// Checks that far maintenance waits, whenever it was announced, and that near maintenance does not.

@@ -88,7 +88,7 @@ async fn an_instance_is_neither_drained_nor_released_until_it_is_in_standby() ->
     expect_stays_open(&sandbox, &old[0]).await?;
 
     sandbox.remove_policy(POLICY).await?;
-    crate::queue::support::wait_held_up(&sandbox, &old[0], "still changing its state").await?;
+    sandbox.wait_blocked(&old[0], "still changing its state").await?;
     sandbox.aws.edit_group(GROUP, |group| group.targets_draining = false);
 
     let is_back = async || Ok(sandbox.aws.instance(&old[0].instance).lifecycle_state == "InService");

@@ -12,7 +12,7 @@ use vacate_sandbox::{
 use super::expect_stays_open;
 use crate::{
     policies::support::*,
-    queue::support::{expect_hook_waits, node_with_protected_pod, wait_held_up},
+    queue::support::{expect_hook_waits, node_with_protected_pod},
 };
 
 #[tokio::test]
@@ -49,7 +49,7 @@ async fn such_a_hook_waits_for_its_drain_beyond_the_delay_and_a_restart() -> Res
     let node = node_with_protected_pod(&sandbox, "db").await?;
     let vacate = sandbox.controller().env("WARM_POOL_HOOK_DELAY", "1h").start().await?;
     sandbox.aws.announce_lifecycle(&node.instance, Transition::LaunchToWarmPool);
-    wait_held_up(&sandbox, &node, "db").await?;
+    sandbox.wait_blocked(&node, "db").await?;
     vacate.terminate().await?;
 
     let _vacate = sandbox.controller().env("WARM_POOL_HOOK_DELAY", "1s").start().await?;

@@ -12,7 +12,7 @@ use vacate_sandbox::{
 
 use crate::{
     policies::{gatekeeper::Gatekeeper, support::*},
-    queue::support::{expect_hook_waits, node_with_pod, node_with_protected_pod, wait_held_up, wait_instances_known},
+    queue::support::{expect_hook_waits, node_with_pod, node_with_protected_pod, wait_instances_known},
 };
 
 const IMPAIRED: &str = "us-east-1c";
@@ -59,7 +59,7 @@ async fn an_instance_that_an_answer_leaves_out_is_not_terminated() -> Result<()>
     let vacate = sandbox.controller().env("ENABLE_OUT_OF_SERVICE_TAINT", "true").start().await?;
     wait_instances_known(&sandbox, &vacate, 1).await?;
     sandbox.aws.scale_in(&node.instance);
-    wait_held_up(&sandbox, &node, "db").await?;
+    sandbox.wait_blocked(&node, "db").await?;
 
     sandbox.aws.impair_zone(&sandbox.aws.instance(&node.instance).zone, Some(Impairment::Omits));
     let asked = sandbox.aws.calls("ec2:DescribeInstances");
@@ -95,7 +95,7 @@ async fn an_instance_that_dies_in_another_zone_is_seen_to_be_gone() -> Result<()
     wait_instances_known(&sandbox, &vacate, 2).await?;
     sandbox.aws.impair_zone(IMPAIRED, Some(Impairment::Fails));
     sandbox.aws.send(messages::spot(&dead.instance));
-    wait_held_up(&sandbox, &dead, "db").await?;
+    sandbox.wait_blocked(&dead, "db").await?;
 
     sandbox.set_health(&dead, Health::Unreachable).await?;
     sandbox.aws.edit_instance(&dead.instance, |instance| instance.state = "terminated");

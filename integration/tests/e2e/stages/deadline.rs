@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use vacate_sandbox::{Budget, Result, Sandbox, Worker, messages};
 
 use super::support::{
-    assert_warned_once, backdate_record, calls, controller, expect_named, expect_running, scale_in_late, wait_blocked,
-    wait_deleted, wait_event, warn_late,
+    assert_warned_once, backdate_record, calls, controller, expect_named, expect_running, scale_in_late, wait_deleted,
+    wait_event, warn_late,
 };
 
 const FLAG: &str = "--stop-pods-before-deadline";
@@ -66,8 +66,8 @@ async fn a_budget_is_not_overridden_for_a_loss_that_may_not_come() -> Result<()>
     sandbox.aws.send(messages::rebalance(&at_risk.instance).aged(Duration::from_mins(10)));
     let start = Timestamp::now() + Duration::from_secs(2);
     sandbox.aws.send(messages::health(&[&due.instance], "AWS_EC2_INSTANCE_RETIREMENT_SCHEDULED", start));
-    wait_blocked(&sandbox, &at_risk, "budget").await?;
-    wait_blocked(&sandbox, &due, "budget").await?;
+    sandbox.wait_blocked(&at_risk, "budget").await?;
+    sandbox.wait_blocked(&due, "budget").await?;
     expect_running(&sandbox, &["a", "b"]).await?;
 
     warn_late(&sandbox, &at_risk, 100);
@@ -84,7 +84,7 @@ async fn a_budget_is_not_overridden_long_after_the_deadline() -> Result<()> {
 
     warn_late(&sandbox, &node, 180);
 
-    wait_blocked(&sandbox, &node, "budget").await?;
+    sandbox.wait_blocked(&node, "budget").await?;
     expect_running(&sandbox, &["db"]).await
 }
 
@@ -96,7 +96,7 @@ async fn a_budget_is_not_overridden_by_default() -> Result<()> {
 
     warn_late(&sandbox, &node, 110);
 
-    wait_blocked(&sandbox, &node, "budget").await?;
+    sandbox.wait_blocked(&node, "budget").await?;
     expect_running(&sandbox, &["db"]).await
 }
 
@@ -111,7 +111,7 @@ async fn without_heartbeats_a_hooks_deadline_is_its_timeout() -> Result<()> {
 
     wait_deleted(&sandbox, "b").await?;
     sandbox.expect_vacated(&late).await?;
-    wait_blocked(&sandbox, &early, "budget").await?;
+    sandbox.wait_blocked(&early, "budget").await?;
     expect_running(&sandbox, &["a"]).await
 }
 
@@ -127,7 +127,7 @@ async fn heartbeats_put_off_a_hooks_deadline_until_they_end() -> Result<()> {
 
     wait_deleted(&sandbox, "b").await?;
     sandbox.expect_vacated(&late).await?;
-    wait_blocked(&sandbox, &early, "budget").await?;
+    sandbox.wait_blocked(&early, "budget").await?;
     expect_running(&sandbox, &["a"]).await
 }
 
@@ -138,7 +138,7 @@ async fn a_new_process_keeps_the_deadline_without_the_message() -> Result<()> {
     let first = controller(&sandbox, &[FLAG]).start().await?;
     for node in [&early, &late] {
         sandbox.aws.send(messages::spot(&node.instance));
-        wait_blocked(&sandbox, node, "budget").await?;
+        sandbox.wait_blocked(node, "budget").await?;
     }
 
     first.kill();

@@ -9,10 +9,7 @@ use vacate_sandbox::{
     aws::{Fault, NTH_ACTIONS},
 };
 
-use super::support::{
-    assert_warned_once, backdate_record, controller, expect_hook_held, expect_named, wait_blocked, wait_event,
-    waiting_for,
-};
+use super::support::{assert_warned_once, backdate_record, controller, expect_named, wait_event};
 
 const FLAG: &str = "--wait-for-load-balancers";
 const LIST: &str = "elasticloadbalancing:DescribeTargetGroups";
@@ -28,7 +25,7 @@ async fn add_target(sandbox: &Sandbox, group: &str) -> Result<Worker> {
 async fn expect_held_after_a_look(sandbox: &Sandbox, node: &Worker) -> Result<()> {
     let before = sandbox.aws.calls(READ);
     sandbox.eventually("a group is read again", async || Ok(sandbox.aws.calls(READ) > before)).await?;
-    expect_hook_held(sandbox, node, Duration::from_millis(500)).await
+    sandbox.expect_hook_held(node, Duration::from_millis(500)).await
 }
 
 async fn start(sandbox: &Sandbox) -> Result<Controller> {
@@ -88,7 +85,7 @@ async fn a_new_process_goes_on_waiting_for_targets_and_does_not_renew_the_limit(
     for node in [&recent, &stuck] {
         sandbox.aws.scale_in(&node.instance);
         sandbox.aws.deregister_target(&node.instance);
-        wait_blocked(&sandbox, node, "target group web").await?;
+        sandbox.wait_blocked(node, "target group web").await?;
     }
 
     first.kill();
@@ -110,7 +107,7 @@ async fn an_outage_does_not_count_as_drained_but_a_deleted_group_does() -> Resul
     let _vacate = start(&sandbox).await?;
 
     sandbox.aws.scale_in(&node.instance);
-    wait_blocked(&sandbox, &node, "the load balancers").await?;
+    sandbox.wait_blocked(&node, "the load balancers").await?;
     expect_held_after_a_look(&sandbox, &node).await?;
 
     sandbox.aws.remove_target_group("web");
@@ -136,7 +133,7 @@ async fn calls_grow_with_the_sum_of_target_groups_and_nodes() -> Result<()> {
             sandbox.aws.scale_in(&node.instance);
         }
         for node in wave {
-            let found = async || Ok(waiting_for(&sandbox, node).await?.contains("target group"));
+            let found = async || Ok(sandbox.waiting_for(node).await?.is_some_and(|it| it.contains("target group")));
             sandbox.within(Duration::from_mins(2), "its target group is found", found).await?;
         }
     }

@@ -7,9 +7,7 @@ use vacate_sandbox::{Result, Sandbox, Worker, messages};
 
 use super::{
     storage::{add_node_with_volume, detach},
-    support::{
-        A_WHILE, backdate_record, controller, expect_hook_held, expect_named, expect_running, wait_blocked, warn_late,
-    },
+    support::{A_WHILE, backdate_record, controller, expect_named, expect_running, warn_late},
 };
 
 const FLAG: &str = "--stop-daemon-sets-last";
@@ -43,7 +41,7 @@ async fn each_kind_of_pod_goes_once_those_before_it_are_gone() -> Result<()> {
         sandbox.wait_evicted(pod).await?;
         if at == order.len() - 1 {
             expect_named(&sandbox, &vacate, &node, "pod default/network, which has not stopped yet").await?;
-            expect_hook_held(&sandbox, &node, A_WHILE).await?;
+            sandbox.expect_hook_held(&node, A_WHILE).await?;
         } else {
             expect_running(&sandbox, &order[at + 1..]).await?;
         }
@@ -103,7 +101,7 @@ async fn daemon_sets_stay_on_a_node_that_may_stay_and_until_its_volumes_are_off(
     sandbox.aws.send(messages::rebalance(&node.instance));
     sandbox.expect_vacated(&node).await?;
     sandbox.aws.send(messages::spot(&node.instance));
-    wait_blocked(&sandbox, &node, "volume pv-db").await?;
+    sandbox.wait_blocked(&node, "volume pv-db").await?;
 
     first.kill();
     let _second = controller(&sandbox, &[FLAG]).start().await?;

@@ -6,7 +6,7 @@ use kube::api::{DeleteParams, Patch, PatchParams};
 use serde_json::json;
 use vacate_sandbox::{Result, Sandbox, Worker, messages};
 
-use super::support::{backdate_record, controller, expect_named, expect_running, wait_blocked};
+use super::support::{backdate_record, controller, expect_named, expect_running};
 
 const FLAG: &str = "--honor-do-not-disrupt";
 const OURS: &str = "vacate.dev/do-not-disrupt";
@@ -71,7 +71,7 @@ async fn a_hook_that_is_kept_alive_waits_until_a_hard_deadline_comes() -> Result
     let _vacate = controller(&sandbox, &[FLAG, "--heartbeat-interval=30"]).start().await?;
 
     sandbox.aws.scale_in(&node.instance);
-    wait_blocked(&sandbox, &node, "protected").await?;
+    sandbox.wait_blocked(&node, "protected").await?;
     expect_running(&sandbox, &["job"]).await?;
 
     sandbox.aws.send(messages::spot(&node.instance));
@@ -96,7 +96,7 @@ async fn a_new_process_goes_on_protecting_and_does_not_renew_the_limit() -> Resu
     let first = controller(&sandbox, &[FLAG]).start().await?;
     for node in [&recent, &old] {
         sandbox.aws.send(messages::rebalance(&node.instance));
-        wait_blocked(&sandbox, node, "protected").await?;
+        sandbox.wait_blocked(node, "protected").await?;
     }
 
     first.kill();

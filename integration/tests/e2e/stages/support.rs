@@ -5,11 +5,12 @@ use std::time::Duration;
 use anyhow::Context;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1;
-use kube::{Api, ResourceExt, api::ListParams};
+use kube::{Api, api::ListParams};
 use serde_json::{Value, json};
 use vacate_sandbox::{Controller, ControllerBuilder, Entry, Event, Result, Sandbox, Worker, aws::Transition, messages};
 
-const RECORD: &str = "vacate.dev/record";
+use crate::queue::support::RECORD;
+
 /// Long enough for a controller that is not going to wait to show it.
 pub const A_WHILE: Duration = Duration::from_millis(1500);
 
@@ -31,15 +32,9 @@ pub fn scale_in_late(sandbox: &Sandbox, node: &Worker, seconds: u64) {
     sandbox.aws.send(messages::hook(&action).aged(Duration::from_secs(seconds)));
 }
 
-/// The Node's record, or null.
-pub async fn record(sandbox: &Sandbox, node: &Worker) -> Result<Value> {
-    let node = sandbox.node(node).await?;
-    Ok(serde_json::from_str(node.annotations().get(RECORD).map_or("null", String::as_str))?)
-}
-
 /// Makes it look as if the Node's record had been written that much earlier. No controller may be running.
 pub async fn backdate_record(sandbox: &Sandbox, node: &Worker, by: Duration) -> Result<()> {
-    let mut record = record(sandbox, node).await?;
+    let mut record = sandbox.record(node).await?;
     backdate(&mut record, by);
     sandbox.patch_node(node, json!({"metadata": {"annotations": {RECORD: record.to_string()}}})).await
 }
@@ -58,20 +53,9 @@ pub fn backdate(value: &mut Value, by: Duration) {
     }
 }
 
-/// What the Node's record says that its drain waits for, if anything.
-pub async fn waiting_for(sandbox: &Sandbox, node: &Worker) -> Result<String> {
-    Ok(record(sandbox, node).await?["waitingFor"].as_str().unwrap_or_default().to_owned())
-}
-
-/// Waits until the drain waits for something with these words.
-pub async fn wait_blocked(sandbox: &Sandbox, node: &Worker, words: &str) -> Result<()> {
-    let blocked = async || Ok(waiting_for(sandbox, node).await?.contains(words));
-    sandbox.eventually(&format!("{} waits for {words}", node.name), blocked).await
-}
-
 /// Waits until the record, the log and an Event all name what a drain waits for.
 pub async fn expect_named(sandbox: &Sandbox, vacate: &Controller, node: &Worker, words: &str) -> Result<()> {
-    wait_blocked(sandbox, node, words).await?;
+    sandbox.wait_blocked(node, words).await?;
     wait_event(sandbox, node, "DrainBlocked", words).await?;
     let logged = async || Ok(vacate.logs().lines().any(|line| line.contains("held up") && line.contains(words)));
     sandbox.eventually(&format!("the log names {words}"), logged).await
@@ -87,12 +71,6 @@ pub async fn events(sandbox: &Sandbox, node: &Worker, reason: &str) -> Result<Ve
 pub async fn wait_event(sandbox: &Sandbox, node: &Worker, reason: &str, words: &str) -> Result<()> {
     let emitted = async || Ok(events(sandbox, node, reason).await?.iter().any(|message| message.contains(words)));
     sandbox.eventually(&format!("{} has an Event {reason} with {words}", node.name), emitted).await
-}
-
-/// Checks that a Node's hook stays unanswered for a period.
-pub async fn expect_hook_held(sandbox: &Sandbox, node: &Worker, period: Duration) -> Result<()> {
-    let held = async || Ok(!sandbox.aws.pending_actions(&node.instance).is_empty());
-    sandbox.consistently(period, &format!("the hook holds {}", node.name), held).await
 }
 
 /// Checks that none of these pods is told to stop for [a while](A_WHILE).

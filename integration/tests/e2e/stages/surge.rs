@@ -13,10 +13,7 @@ use vacate_sandbox::{Budget, Event, Result, Sandbox, Worker, messages};
 
 use super::{
     storage::{add_claim, mount},
-    support::{
-        assert_warned_once, backdate, calls, controller, expect_named, expect_running, record, wait_blocked,
-        wait_event, warn_late,
-    },
+    support::{assert_warned_once, backdate, calls, controller, expect_named, expect_running, wait_event, warn_late},
 };
 
 pub const OPT_IN: &str = "vacate.dev/surge";
@@ -209,7 +206,7 @@ async fn a_detached_pod_is_given_back_when_its_node_is_restored_even_by_a_new_pr
         let announced = messages::health(&[&node.instance], &format!("AWS_EC2_{code}"), start);
         let closed = messages::health_closed(&announced);
         sandbox.aws.send(announced);
-        wait_blocked(&sandbox, &node, NOT_READY).await?;
+        sandbox.wait_blocked(&node, NOT_READY).await?;
         wait_detached(&sandbox, "web", &pod).await?;
         if restart {
             vacate.kill();
@@ -224,7 +221,7 @@ async fn a_detached_pod_is_given_back_when_its_node_is_restored_even_by_a_new_pr
         let after = sandbox.pods().get(&pod).await?;
         assert_eq!((after.labels(), after.owner_references()), (before.labels(), before.owner_references()));
         assert!(!after.annotations().contains_key(DETACHED));
-        let forgotten = async || Ok(record(&sandbox, &node).await?["detachedPods"].is_null());
+        let forgotten = async || Ok(sandbox.record(&node).await?["detachedPods"].is_null());
         sandbox.eventually("the record has no detached pods", forgotten).await?;
     }
     assert_eq!(sandbox.journal.fewest_ready("web", 1), 1);

@@ -7,8 +7,8 @@ use vacate_sandbox::{Result, Sandbox, messages};
 use super::{
     storage::{add_node_with_volume, attach, detach, mount},
     support::{
-        A_WHILE, assert_warned_once, backdate_record, calls, controller, events, expect_hook_held, expect_named,
-        scale_in_late, wait_blocked, wait_event,
+        A_WHILE, assert_warned_once, backdate_record, calls, controller, events, expect_named, scale_in_late,
+        wait_event,
     },
 };
 
@@ -23,7 +23,7 @@ async fn a_hook_waits_for_the_volumes_of_evicted_pods_and_no_others() -> Result<
 
     sandbox.aws.scale_in(&node.instance);
     expect_named(&sandbox, &vacate, &node, "volume pv-db to detach").await?;
-    expect_hook_held(&sandbox, &node, A_WHILE).await?;
+    sandbox.expect_hook_held(&node, A_WHILE).await?;
 
     detach(&sandbox, "db").await?;
     sandbox.expect_vacated(&node).await?;
@@ -81,7 +81,7 @@ async fn a_new_process_goes_on_waiting_for_volumes_and_does_not_renew_the_limit(
     let first = controller(&sandbox, &[]).start().await?;
     for node in [&recent, &stuck] {
         sandbox.aws.scale_in(&node.instance);
-        wait_blocked(&sandbox, node, "to detach").await?;
+        sandbox.wait_blocked(node, "to detach").await?;
     }
 
     first.kill();
@@ -90,7 +90,7 @@ async fn a_new_process_goes_on_waiting_for_volumes_and_does_not_renew_the_limit(
     let _second = controller(&sandbox, &[]).start().await?;
 
     sandbox.expect_vacated(&stuck).await?;
-    expect_hook_held(&sandbox, &recent, A_WHILE).await?;
+    sandbox.expect_hook_held(&recent, A_WHILE).await?;
     detach(&sandbox, "a").await?;
     sandbox.expect_vacated(&recent).await
 }

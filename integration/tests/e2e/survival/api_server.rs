@@ -9,7 +9,7 @@ use serde_json::{from_value, json};
 use vacate_sandbox::{Proxy, Result, Sandbox};
 
 use crate::queue::support::{
-    expect_hook_waits, node_with_pod, node_with_protected_pod, wait_held_up, wait_instances_known, wait_metric,
+    expect_hook_waits, node_with_pod, node_with_protected_pod, wait_instances_known, wait_metric,
 };
 
 /// Breaks the path to the API server during one drain and before another.
@@ -18,7 +18,7 @@ async fn expect_fault_is_ridden_out(fault: fn(&Proxy)) -> Result<()> {
     let draining = node_with_protected_pod(&sandbox, "db").await?;
     let vacate = sandbox.controller().start().await?;
     sandbox.aws.scale_in(&draining.instance);
-    wait_held_up(&sandbox, &draining, "db").await?;
+    sandbox.wait_blocked(&draining, "db").await?;
 
     fault(&sandbox.proxy);
     sandbox.eventually("it notices", async || Ok(!vacate.is_ready().await?)).await?;
@@ -54,7 +54,7 @@ async fn expired_watches_catch_up_with_what_they_missed() -> Result<()> {
     sandbox.aws.scale_in(&draining.instance);
     sandbox.aws.scale_in(&removed.instance);
     sandbox.wait_evicted("first").await?;
-    wait_held_up(&sandbox, &removed, "db").await?;
+    sandbox.wait_blocked(&removed, "db").await?;
 
     sandbox.proxy.outage();
     sandbox.release("first").await?;

@@ -5,14 +5,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::json;
 use vacate_sandbox::{
-    Budget, Controller, Result, Sandbox, Worker,
+    Budget, Controller, Result, Sandbox,
     aws::{Fault, Transition},
     messages,
 };
 
 use crate::queue::support::{
-    VISIBILITY, expect_hook_waits, node_with_pod, node_with_protected_pod, record, wait_held_up, wait_log,
-    wait_received,
+    VISIBILITY, expect_hook_waits, node_with_pod, node_with_protected_pod, wait_log, wait_received,
 };
 
 const COMPLETE: &str = "autoscaling:CompleteLifecycleAction";
@@ -26,11 +25,6 @@ async fn start(sandbox: &Sandbox) -> Result<Controller> {
 fn crash_and_lose_messages(sandbox: &Sandbox, vacate: &Controller) {
     vacate.kill();
     sandbox.aws.expire_messages();
-}
-
-async fn wait_settled(sandbox: &Sandbox, node: &Worker) -> Result<()> {
-    let settled = async || Ok(record(sandbox, node).await?["reasons"][0]["stage"] == "settled");
-    sandbox.eventually("the record says that nothing is owed", settled).await
 }
 
 #[tokio::test]
@@ -63,7 +57,7 @@ async fn killed_before_the_evictions_it_resumes_every_drain_from_the_records() -
     sandbox.aws.scale_in(&nameless.instance);
     sandbox.aws.send(messages::rebalance(&at_risk.instance));
     for node in [&scaled_in, &at_risk, &nameless] {
-        wait_held_up(&sandbox, node, "disruption budget").await?;
+        sandbox.wait_blocked(node, "disruption budget").await?;
     }
 
     crash_and_lose_messages(&sandbox, &first);
@@ -90,10 +84,10 @@ async fn a_resumed_drain_keeps_its_original_deadline() -> Result<()> {
     crash_and_lose_messages(&sandbox, &first);
     let second = start(&sandbox).await?;
 
-    let missed = async || Ok(record(&sandbox, &node).await?["reported"] == json!(["missed"]));
+    let missed = async || Ok(sandbox.record(&node).await?["reported"] == json!(["missed"]));
     sandbox.eventually("the deadline is missed", missed).await?;
     wait_log(&sandbox, &second, "default/db").await?;
-    assert_eq!(record(&sandbox, &node).await?["reasons"][0]["deadline"], json!(sent + Duration::from_mins(2)));
+    assert_eq!(sandbox.record(&node).await?["reasons"][0]["deadline"], json!(sent + Duration::from_mins(2)));
     Ok(())
 }
 
@@ -148,11 +142,11 @@ async fn killed_before_it_has_recorded_the_hooks_completion_it_finds_the_hook_go
     sandbox.wait_hook_completed(&node).await?;
 
     crash_and_lose_messages(&sandbox, &first);
-    assert_eq!(record(&sandbox, &node).await?["reasons"][0]["stage"], "open");
+    assert_eq!(sandbox.record(&node).await?["reasons"][0]["stage"], "open");
     sandbox.grant("", "nodes", &["patch"]).await?;
     let _second = start(&sandbox).await?;
 
-    wait_settled(&sandbox, &node).await
+    sandbox.wait_settled(&node).await
 }
 
 #[tokio::test]
@@ -162,7 +156,7 @@ async fn killed_before_the_message_is_deleted_it_deletes_it_and_drains_no_more()
     let first = start(&sandbox).await?;
     sandbox.aws.inject("sqs:DeleteMessage", Fault::Outage);
     sandbox.aws.scale_in(&node.instance);
-    wait_settled(&sandbox, &node).await?;
+    sandbox.wait_settled(&node).await?;
 
     first.kill();
     sandbox.aws.recover("*");

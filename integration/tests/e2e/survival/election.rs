@@ -5,8 +5,7 @@ use kube::Api;
 use vacate_sandbox::{Controller, Result, Sandbox, Worker};
 
 use crate::queue::support::{
-    A_WHILE, VISIBILITY, node_with_pod, node_with_protected_pod, wait_held_up, wait_instances_known, wait_log,
-    wait_metric,
+    A_WHILE, VISIBILITY, node_with_pod, node_with_protected_pod, wait_instances_known, wait_log, wait_metric,
 };
 
 async fn candidate(sandbox: &Sandbox, name: &str) -> Result<Controller> {
@@ -22,7 +21,7 @@ async fn leader_and_standby(sandbox: &Sandbox) -> Result<(Controller, Controller
     let standby = candidate(sandbox, "second").await?;
     wait_instances_known(sandbox, &standby, 1).await?;
     sandbox.aws.scale_in(&node.instance);
-    wait_held_up(sandbox, &node, "db").await?;
+    sandbox.wait_blocked(&node, "db").await?;
 
     let metrics = standby.metrics().await?;
     for action in ["sqs:ReceiveMessage", "patch nodes", "create pods/eviction"] {
@@ -86,7 +85,7 @@ async fn a_leader_that_cannot_renew_stops_acting_until_it_can() -> Result<()> {
     let next = node_with_pod(&sandbox, "web").await?;
     let vacate = candidate(&sandbox, "only").await?;
     sandbox.aws.scale_in(&draining.instance);
-    wait_held_up(&sandbox, &draining, "db").await?;
+    sandbox.wait_blocked(&draining, "db").await?;
 
     sandbox.revoke("leases", "update").await?;
     wait_log(&sandbox, &vacate, "Lost the Lease").await?;

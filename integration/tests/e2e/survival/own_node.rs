@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use vacate_sandbox::{Controller, Event, Result, Sandbox, Worker, messages};
 
-use crate::queue::support::{expect_hook_waits, node_with_protected_pod, wait_held_up};
+use crate::queue::support::{expect_hook_waits, node_with_protected_pod};
 
 /// Adds a pod that stands for the controller, and starts that.
 async fn start_on(sandbox: &Sandbox, node: &Worker, pod: &str) -> Result<Controller> {
@@ -38,7 +38,7 @@ async fn near_a_hard_deadline_vacate_leaves_first_and_its_successor_finishes() -
     let elsewhere = sandbox.add_node().await?;
     let first = start_on(&sandbox, &node, "vacate-1").await?;
     sandbox.aws.scale_in(&node.instance);
-    wait_held_up(&sandbox, &node, "db").await?;
+    sandbox.wait_blocked(&node, "db").await?;
     assert!(sandbox.journal.evicted().is_empty());
 
     sandbox.aws.send(messages::spot(&node.instance).aged(Duration::from_secs(58)));

@@ -8,7 +8,7 @@ use vacate_sandbox::{
     aws::{GROUP, Transition},
 };
 
-use crate::queue::support::{RECORD, expect_hook_waits, node_with_pod, record, wait_log, wait_metric};
+use crate::queue::support::{RECORD, expect_hook_waits, node_with_pod, wait_log, wait_metric};
 
 /// A version 1 record that owes an instance's terminate hook.
 fn owing_hook(instance: &str) -> Value {
@@ -96,7 +96,7 @@ async fn a_forged_record_cannot_have_an_operators_taint_lifted() -> Result<()> {
 
     let _vacate = sandbox.controller().start().await?;
 
-    sandbox.eventually("the record is cleared", async || Ok(record(&sandbox, &node).await?.is_null())).await?;
+    sandbox.eventually("the record is cleared", async || Ok(sandbox.record(&node).await?.is_null())).await?;
     assert_eq!(json!(sandbox.node(&node).await?.spec)["taints"], json!([taint]));
     Ok(())
 }

@@ -6,7 +6,7 @@ use vacate_sandbox::{
     messages,
 };
 
-use crate::queue::support::{VISIBILITY, node_with_protected_pod, wait_held_up, wait_log};
+use crate::queue::support::{VISIBILITY, node_with_protected_pod, wait_log};
 
 #[tokio::test]
 async fn sigterm_hands_held_messages_back_for_the_next_process() -> Result<()> {
@@ -18,7 +18,7 @@ async fn sigterm_hands_held_messages_back_for_the_next_process() -> Result<()> {
     sandbox.aws.send(messages::spot(&node.instance));
     wait_log(&sandbox, &first, "kind=terminate-hook").await?;
     wait_log(&sandbox, &first, "kind=spot-interruption").await?;
-    wait_held_up(&sandbox, &node, "db").await?;
+    sandbox.wait_blocked(&node, "db").await?;
 
     assert!(first.terminate().await?.success());
 
@@ -36,7 +36,7 @@ async fn sigterm_ends_the_process_even_if_everything_hangs() -> Result<()> {
     let controller = sandbox.controller().envs([("LEADER_ELECTION", "true"), ("EMIT_KUBERNETES_EVENTS", "true")]);
     let busy = controller.start().await?;
     sandbox.aws.scale_in(&node.instance);
-    wait_held_up(&sandbox, &node, "db").await?;
+    sandbox.wait_blocked(&node, "db").await?;
     sandbox.aws.inject("*", Fault::Hang);
     sandbox.proxy.hang();
     let starting = controller.spawn()?;
