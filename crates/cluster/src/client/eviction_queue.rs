@@ -1,8 +1,8 @@
 //! The order of evictions that bear on one another, across all drains.
 //!
 //! Evictions under one `PodDisruptionBudget` conflict on its status, and each loser sleeps half a second in the server.
-//! So those of one controller go one by one. Once a budget has refused one, all pods that are known to be behind it share
-//! a queue: only the first asks again, the others are given its answer, and the first has the earliest deadline.
+//! So those of one controller go one by one. Once a budget has refused one, all pods that are known to be behind it
+//! share a queue: only the first asks again, the others are given its answer, and the first has the earliest deadline.
 //! A budget can stop covering a pod, so now and then another asks too, just after a refusal, when there is no allowance
 //! for it to take.
 

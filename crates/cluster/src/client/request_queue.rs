@@ -1,8 +1,8 @@
 //! The queue for the API server: a bound on requests in flight, served by priority.
 //!
-//! A request that hangs in an admission webhook costs the server little, and must not hold up the others.
-//! So it soon stops counting against the few that are sent at a time, and the requests of one namespace, node or
-//! workload, which are a flow, can never take all the room that there is for slow ones.
+//! A request that hangs in an admission webhook costs the server little, and must not hold up the others. So it soon
+//! stops counting against the few that are sent at a time, and the requests of one namespace, node or workload, which
+//! are a flow, can never take all the room that there is for slow ones.
 
 use std::{
     collections::{BTreeMap, HashMap},

@@ -1,5 +1,5 @@
-//! `InterPodAffinity` and `NodePorts`, joined with `PodTopologySpread`: which nodes other pods open or close to a moving
-//! pod. Those that stay count for certain, and those that move at their worst.
+//! `InterPodAffinity` and `NodePorts`, joined with `PodTopologySpread`: which nodes other pods open or close to a
+//! moving pod. Those that stay count for certain, and those that move at their worst.
 
 use std::rc::Rc;
 
