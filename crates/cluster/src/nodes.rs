@@ -3,23 +3,20 @@
 use std::sync::Arc;
 
 use http::Method;
-use kube::{api::ListParams, core::Request};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use vacate_core::{
-    CallResult, Failure, LOAD_BALANCER_LABEL, LOAD_BALANCER_LABEL_VALUE, Node, Patch, RECORD_ANNOTATION,
+    CallResult, LOAD_BALANCER_LABEL, LOAD_BALANCER_LABEL_VALUE, Node, Patch, RECORD_ANNOTATION,
     SCALE_DOWN_DISABLED_ANNOTATION, Stored,
     case::{Lane, Priority},
 };
 
 use crate::{
     Cluster,
-    api::{Call, Reply},
-    wire::{List, Slim},
+    client::{Call, Reply},
+    wire::Slim,
 };
 
-/// A real Node is about 10 KiB of JSON, and a page is held whole while it is parsed.
-pub(crate) const PAGE: u32 = 200;
 /// Where a record that cannot be read is put aside when its place is needed.
 const UNREADABLE_RECORD_ANNOTATION: &str = "vacate.dev/unreadable-record";
 
@@ -52,22 +49,9 @@ impl Cluster {
 
     /// Goes through all Nodes as they are now, and returns those that are `wanted`.
     pub async fn find_nodes(&self, mut wanted: impl FnMut(&Node) -> bool) -> CallResult<Vec<Arc<Node>>> {
-        let (mut found, mut params) = (Vec::new(), ListParams::default().limit(PAGE));
-        loop {
-            let path = list_path("/api/v1/nodes", &params)?;
-            let page: List<Slim<Node>> =
-                self.call(Lane::Urgent.into(), Call::get("list nodes", &path)).await?.required()?;
-            found.extend(page.items.into_iter().map(|node| node.object).filter(&mut wanted).map(Arc::new));
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(found);
-            }
-        }
+        self.list_all("list nodes", "/api/v1/nodes", |Slim { object, .. }| wanted(&object).then(|| Arc::new(object)))
+            .await
     }
-}
-
-pub(crate) fn list_path(collection: &str, params: &ListParams) -> CallResult<String> {
-    Ok(Request::new(collection).list(params).map_err(|error| Failure::unavailable(&error))?.uri().to_string())
 }
 
 fn merge_patch(patch: &Patch) -> Value {

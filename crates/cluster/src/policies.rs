@@ -2,33 +2,34 @@
 
 use std::collections::BTreeMap;
 
-use futures::StreamExt;
 use http::Method;
 use jiff::Timestamp;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray,
 };
 use kube::{
-    Api, Client, CustomResource, CustomResourceExt,
-    api::{ApiResource, DynamicObject},
-    runtime::watcher::{self, Event, watcher},
+    CustomResource, CustomResourceExt,
+    api::{ApiResource, DynamicObject, ListParams},
+    runtime::watcher::{Config, Event},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
 use vacate_core::{
-    CallResult,
+    CallResult, Failure, FailureKind,
     case::Lane,
     policy::{Policy, PolicySpec, PolicyStatus, REPLACE_BEFORE_ANNOTATION},
 };
 
 use crate::{
     Cluster,
-    api::{Call, is_name, watch_failure, watch_pause},
-    wire::List,
+    client::{Call, Reply, is_name, list_path},
+    watch::Watch,
+    wire::{List, Object},
 };
 
 const COLLECTION: &str = "/apis/vacate.dev/v1alpha1/disruptionpolicies";
+const STATUS_ATTEMPTS: usize = 3;
 
 #[derive(Clone, Debug, CustomResource, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -76,31 +77,21 @@ fn admit_unknown(schema: &mut JSONSchemaProps) {
 impl Cluster {
     /// Follows all policies for ever. `tell` gets them after each change, or none while they cannot be watched.
     pub async fn follow_policies(&self, mut tell: impl FnMut(Option<Vec<Policy>>)) {
-        let client = self.watch_client();
         // Untyped, so that one policy that cannot be read does not hide the others.
-        let api = Api::<DynamicObject>::all_with(Client::clone(&client), &ApiResource::erase::<DisruptionPolicy>(&()));
+        let kind = ApiResource::erase::<DisruptionPolicy>(&());
+        // Starting over after an error costs one short list, and says when the watch works again.
         loop {
-            let mut events = watcher(api.clone(), watcher::Config::default()).boxed();
+            let mut watch = Watch::<DynamicObject>::new(self, "watch disruptionpolicies", &kind, Config::default());
             let mut policies = BTreeMap::new();
-            while let Some(event) = events.next().await {
-                let complete = !matches!(event, Ok(Event::Init | Event::InitApply(_)));
+            while let Some(event) = watch.next(|| tell(None)).await {
+                let complete = !matches!(event, Event::Init | Event::InitApply(_));
                 match event {
-                    Ok(Event::Init) => policies.clear(),
-                    Ok(Event::InitApply(object) | Event::Apply(object)) => {
+                    Event::Init => policies.clear(),
+                    Event::InitApply(object) | Event::Apply(object) => {
                         policies.insert(object.metadata.name.clone(), Policy::read(&json!(object)));
                     }
-                    Ok(Event::Delete(object)) => drop(policies.remove(&object.metadata.name)),
-                    Ok(Event::InitDone) => drop(self.observe("watch disruptionpolicies", Ok(()))),
-                    // Starting over costs one short list, and says when the watch works again.
-                    Err(error) => {
-                        if let Some(failure) = watch_failure(&error) {
-                            let pause = watch_pause(&failure);
-                            drop(self.observe::<()>("watch disruptionpolicies", Err(failure)));
-                            tell(None);
-                            tokio::time::sleep(pause).await;
-                        }
-                        break;
-                    }
+                    Event::Delete(object) => drop(policies.remove(&object.metadata.name)),
+                    Event::InitDone => {}
                 }
                 if complete {
                     tell(Some(policies.values().cloned().collect()));
@@ -133,11 +124,23 @@ impl Cluster {
         Ok(Some(list.items.iter().map(Policy::read).collect()))
     }
 
-    /// Replaces a policy's status.
+    /// Replaces a policy's status, unless it is gone or another has taken its name.
     pub async fn write_status(&self, policy: &Policy, status: &PolicyStatus) -> CallResult<()> {
-        let path = format!("{COLLECTION}/{}/status", policy.name);
-        let call = Call::write("patch disruptionpolicies/status", Method::PATCH, &path, json!({"status": status}));
-        self.call::<IgnoredAny>(Lane::Patient.into(), call).await.map(drop)
+        let (priority, path) = (Lane::Patient.into(), format!("{COLLECTION}/{}/status", policy.name));
+        // The server ignores a UID in a patch of the status, so the guard is the version at which the UID was read.
+        // The controller's role may list policies, but not get them.
+        let named = list_path(COLLECTION, &ListParams::default().fields(&format!("metadata.name={}", policy.name)))?;
+        for _ in 0..STATUS_ATTEMPTS {
+            let list = self.call::<List<Object>>(priority, Call::get("list disruptionpolicies", &named)).await?.found();
+            let current = list.into_iter().flat_map(|list| list.items).find(|it| it.metadata.uid == policy.uid);
+            let Some(current) = current else { return Ok(()) };
+            let body = json!({"metadata": {"resourceVersion": current.metadata.resource_version}, "status": status});
+            let call = Call::write("patch disruptionpolicies/status", Method::PATCH, &path, body);
+            if !matches!(self.call::<IgnoredAny>(priority, call).await?, Reply::Conflict) {
+                return Ok(());
+            }
+        }
+        Err(Failure::new(FailureKind::Unavailable, "the policy keeps changing"))
     }
 
     /// Asks for all of a policy's nodes that are older than `time` to be replaced.

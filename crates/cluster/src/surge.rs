@@ -1,8 +1,9 @@
 //! The calls that start a pod's replacement first.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use jiff::Timestamp;
+use k8s_openapi::api::apps::v1::DeploymentStrategy;
 use kube::api::ListParams;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
@@ -13,40 +14,21 @@ use vacate_core::{
 
 use crate::{
     Cluster,
-    api::{Call, Reply, is_name},
-    nodes::{PAGE, list_path},
-    wire::{DETACHED_ANNOTATION, List, Object, Slim},
+    client::{Call, Reply, is_name, list_path},
+    wire::{List, Object, Slim, pod::DETACHED_ANNOTATION},
 };
 
 const OPT_IN_ANNOTATION: &str = "vacate.dev/surge";
 
 /// What a Deployment and its `ReplicaSets` have in common, and the strategy that only it has.
-type Workload = Object<Spec, IgnoredAny>;
+type Workload = Object<Spec>;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Spec {
     replicas: usize,
-    strategy: Strategy,
-    template: Template,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Strategy {
-    r#type: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Template {
-    metadata: TemplateMetadata,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct TemplateMetadata {
-    annotations: BTreeMap<String, String>,
+    strategy: DeploymentStrategy,
+    template: Object,
 }
 
 /// How many pods a `ReplicaSet` wants, and which it has Ready.
@@ -70,7 +52,7 @@ fn opts_in(workload: &Workload) -> bool {
 }
 
 fn allows_overlap(deployment: &Workload) -> bool {
-    deployment.spec.strategy.r#type != "Recreate"
+    deployment.spec.strategy.type_.as_deref() != Some("Recreate")
 }
 
 impl Cluster {
@@ -95,20 +77,8 @@ impl Cluster {
 
     /// Every Deployment that asks for replacements first, as `namespace/name`, and whether its strategy allows them.
     pub async fn surging_deployments(&self) -> CallResult<Vec<(String, bool)>> {
-        let (mut found, mut params) = (Vec::new(), ListParams::default().limit(PAGE));
-        loop {
-            let path = list_path("/apis/apps/v1/deployments", &params)?;
-            let page: List<Workload> =
-                self.call(Lane::Urgent.into(), Call::get("list deployments", &path)).await?.required()?;
-            found.extend(page.items.into_iter().filter(opts_in).map(|deployment| {
-                let metadata = &deployment.metadata;
-                (format!("{}/{}", metadata.namespace, metadata.name), allows_overlap(&deployment))
-            }));
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(found);
-            }
-        }
+        let surging = |it: Workload| opts_in(&it).then(|| (it.metadata.key(), allows_overlap(&it)));
+        self.list_all("list deployments", "/apis/apps/v1/deployments", surging).await
     }
 
     /// Makes the pod's `ReplicaSet` let go of it, and notes on the pod how to undo that.

@@ -2,49 +2,27 @@
 
 mod state;
 
-use std::{
-    collections::HashSet,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::HashSet, sync::Arc, time::Instant};
 
-use futures::StreamExt;
-use kube::{
-    Api, Client,
-    runtime::watcher::{self, Event, watcher},
-};
+use kube::runtime::watcher::{self, Event};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use vacate_core::{InstanceId, Node};
 
+pub use self::state::NodeChange;
 use self::state::State;
 use crate::{
     Cluster,
-    api::{watch_failure, watch_pause},
-    nodes::PAGE,
+    client::PAGE,
+    watch::{RECOVERED_AFTER, Watch},
     wire::Slim,
 };
-
-/// A watch that recovers says nothing. While it is broken, its errors come more often than this.
-pub(crate) const RECOVERED_AFTER: Duration = Duration::from_secs(5);
 
 /// The cluster's Nodes.
 #[derive(Clone)]
 pub struct NodeIndex {
     state: Arc<Mutex<State>>,
     synced: watch::Sender<bool>,
-}
-
-/// A change to one Node.
-pub struct NodeChange {
-    /// Its instance.
-    pub instance: Option<InstanceId>,
-    /// The instance that its name stood for until now, if that is not the same.
-    pub former_instance: Option<InstanceId>,
-    /// What it was; none if it is new.
-    pub before: Option<Arc<Node>>,
-    /// What it is; none if it was deleted.
-    pub after: Option<Arc<Node>>,
 }
 
 impl NodeIndex {
@@ -58,38 +36,28 @@ impl NodeIndex {
 
     /// Follows the cluster's Nodes for ever, calling `tell` with each change once the index has it.
     pub async fn follow(&self, cluster: &Cluster, mut tell: impl FnMut(NodeChange)) {
-        let client = cluster.watch_client();
         let config = watcher::Config::default().page_size(PAGE);
-        let mut events = watcher(Api::<Slim<Node>>::all(Client::clone(&client)), config).boxed();
+        let mut watch = Watch::<Slim<Node>>::new(cluster, "watch nodes", &(), config);
         let mut listed = HashSet::new();
-        while let Some(event) = events.next().await {
+        loop {
+            let Some(event) = watch.next(|| self.state.lock().failed = Some(Instant::now())).await else { continue };
             let changes = match event {
-                Ok(Event::Init) => {
+                Event::Init => {
                     listed.clear();
                     continue;
                 }
-                Ok(Event::InitApply(node)) => {
+                Event::InitApply(node) => {
                     listed.insert(node.object.uid.clone());
                     self.state.lock().apply(node.object)
                 }
-                Ok(Event::InitDone) => {
+                Event::InitDone => {
                     let deleted = self.state.lock().retain(&std::mem::take(&mut listed));
-                    drop(cluster.observe("watch nodes", Ok(())));
                     self.state.lock().failed = None;
                     self.synced.send_replace(true);
                     deleted
                 }
-                Ok(Event::Apply(node)) => self.state.lock().apply(node.object),
-                Ok(Event::Delete(node)) => self.state.lock().remove(&node.object.name).into_iter().collect(),
-                Err(error) => {
-                    if let Some(failure) = watch_failure(&error) {
-                        let pause = watch_pause(&failure);
-                        drop(cluster.observe::<()>("watch nodes", Err(failure)));
-                        self.state.lock().failed = Some(Instant::now());
-                        tokio::time::sleep(pause).await;
-                    }
-                    continue;
-                }
+                Event::Apply(node) => self.state.lock().apply(node.object),
+                Event::Delete(node) => self.state.lock().remove(&node.object.name).into_iter().collect(),
             };
             changes.into_iter().for_each(&mut tell);
         }

@@ -1,6 +1,6 @@
 //! Finding the nodes that the cluster can do without.
 //!
-//! This is the costly part of scale-down, so it runs apart from [`plan`](super::plan): a pass puts an [`ConsolidationRequest`], and
+//! This is the costly part of scale-down, so it runs apart from [`plan`](super::plan): a pass puts a [`ConsolidationRequest`], and
 //! later passes go by the [`ConsolidationResult`] that answers it.
 
 use std::{
@@ -48,7 +48,7 @@ pub struct Candidate {
     pub may_move_pods: bool,
 }
 
-/// The answer to an [`ConsolidationRequest`].
+/// The answer to a [`ConsolidationRequest`].
 #[derive(Clone, Debug, Default)]
 pub struct ConsolidationResult {
     /// When the cluster was as this says.
@@ -79,16 +79,16 @@ pub enum Finding {
     Kept(String),
 }
 
-/// Answers an inquiry about the cluster as it was at `time`. `before` is the previous answer.
+/// Answers a request about the cluster as it was at `time`. `before` is the previous answer.
 pub fn consolidate(
-    layout: &Snapshot,
+    snapshot: &Snapshot,
     budgets: &[DisruptionBudget],
-    inquiry: &ConsolidationRequest,
+    request: &ConsolidationRequest,
     before: &ConsolidationResult,
     time: Timestamp,
 ) -> ConsolidationResult {
     let budgets = Budgets::new(budgets);
-    let assess = |candidate: &Candidate| match layout.load(&candidate.node, &budgets, time) {
+    let assess = |candidate: &Candidate| match snapshot.load(&candidate.node, &budgets, time) {
         None => Finding::Kept("its pods are not known yet".to_owned()),
         Some(load) if load.movable > 0 && !candidate.may_move_pods => Finding::InUse,
         Some(load) => {
@@ -100,24 +100,24 @@ pub fn consolidate(
             load.obstacle.map_or(Finding::Spare { why, cost: load.cost, since }, Finding::Kept)
         }
     };
-    let mut leaving: Vec<_> = inquiry.leaving.iter().map(String::as_str).collect();
-    let mut occupancy = ConsolidationResult { time, ..ConsolidationResult::default() };
+    let mut leaving: Vec<_> = request.leaving.iter().map(String::as_str).collect();
+    let mut result = ConsolidationResult { time, ..ConsolidationResult::default() };
 
-    if !inquiry.rechecks.is_empty() {
-        let misfit = layout.simulation(&leaving).without(&names(&inquiry.rechecks)).err();
-        for candidate in &inquiry.rechecks {
+    if !request.rechecks.is_empty() {
+        let misfit = Simulation::new(snapshot, &leaving).without(&names(&request.rechecks)).err();
+        for candidate in &request.rechecks {
             let obstacle = match assess(candidate) {
                 Finding::Spare { .. } => misfit.clone(),
                 Finding::InUse => Some("a pod has landed on it".to_owned()),
                 Finding::Kept(why) => Some(why),
             };
-            occupancy.rechecks.insert(candidate.instance.clone(), Check { time, obstacle, failed: false });
+            result.rechecks.insert(candidate.instance.clone(), Check { time, obstacle, failed: false });
         }
-        leaving.extend(names(&inquiry.rechecks));
+        leaving.extend(names(&request.rechecks));
     }
 
-    let mut simulation = layout.simulation(&leaving);
-    for candidate in &inquiry.candidates {
+    let mut simulation = Simulation::new(snapshot, &leaving);
+    for candidate in &request.candidates {
         // Even an empty node may be the room that pending pods, or those of leaving nodes, are about to need.
         let finding = match assess(candidate) {
             spare @ Finding::Spare { .. } => {
@@ -125,16 +125,16 @@ pub fn consolidate(
             }
             other => other,
         };
-        occupancy.findings.insert(candidate.instance.clone(), finding);
+        result.findings.insert(candidate.instance.clone(), finding);
     }
-    for (policy, lineup) in &inquiry.lineups {
+    for (policy, lineup) in &request.lineups {
         let is_spare =
-            |candidate: &&Candidate| matches!(occupancy.findings.get(&candidate.instance), Some(Finding::Spare { .. }));
+            |candidate: &&Candidate| matches!(result.findings.get(&candidate.instance), Some(Finding::Spare { .. }));
         let lineup: Vec<_> = lineup.iter().filter(is_spare).cloned().collect();
         let going = &lineup[..longest_that_fits(&mut simulation, &lineup)];
-        occupancy.together.insert(policy.clone(), going.iter().map(|candidate| candidate.instance.clone()).collect());
+        result.together.insert(policy.clone(), going.iter().map(|candidate| candidate.instance.clone()).collect());
     }
-    occupancy
+    result
 }
 
 /// How many nodes, from the first on, can go together. The first can go alone.

@@ -10,7 +10,7 @@ use tokio::{
     sync::watch,
     time::{Instant, sleep, timeout},
 };
-use vacate_cluster::LayoutCache;
+use vacate_cluster::SnapshotCache;
 use vacate_core::planner::{ConsolidationRequest, ConsolidationResult, PlannerInput, consolidate};
 
 use crate::{lookups::Lookups, telemetry::health::Health};
@@ -25,7 +25,7 @@ pub async fn read(
     tell: impl Fn(PlannerInput),
 ) {
     while wanted.wait_for(Option::is_some).await.is_ok() {
-        let (cache, mut requests) = (LayoutCache::default(), wanted.clone());
+        let (cache, mut requests) = (SnapshotCache::default(), wanted.clone());
         let answering = async {
             let mut last = Arc::default();
             loop {
@@ -54,7 +54,7 @@ pub async fn read(
 async fn answer(
     lookups: &Lookups,
     health: &Health,
-    cache: &LayoutCache,
+    cache: &SnapshotCache,
     mut request: ConsolidationRequest,
     last: Arc<ConsolidationResult>,
 ) -> Option<ConsolidationResult> {

@@ -32,7 +32,7 @@ pub async fn serve(process: &Process, stop: &CancellationToken) {
     info!("Standing by");
     while stop.run_until_cancelled(election.acquire(|works| process.health.lease_works(works))).await.is_some() {
         info!("Leading");
-        lead(process, async { _ = stop.run_until_cancelled(election.hold()).await }).await;
+        lead(process, async { _ = stop.run_until_cancelled(election.renew()).await }).await;
         if !stop.is_cancelled() {
             warn!("Lost the Lease, and standing by");
         }
