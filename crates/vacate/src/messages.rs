@@ -15,7 +15,7 @@ use tokio::{
 use vacate_aws::{BATCH, Message, Queue};
 use vacate_core::{CallResult, FailureKind};
 
-use crate::telemetry::metrics::{Metrics, set};
+use crate::telemetry::{metrics::Metrics, registry::set};
 
 /// How long a delete waits for others to fill its batch, if there are others.
 const GATHER: Duration = Duration::from_secs(1);

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
+use strum::IntoStaticStr;
 
 use crate::{
     CallResult, Failure, Handling, Hook, InstanceEvent, InstanceInfo, Node, Notice, Outcome, Patch, Pod,
@@ -303,7 +304,8 @@ impl From<Lane> for Priority {
 }
 
 /// How a notice ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Disposition {
     /// The node was drained.
     Drained,
@@ -339,20 +341,7 @@ impl Disposition {
 
     /// The name used in logs and metrics.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Drained => "drained",
-            Self::Cordoned => "cordoned",
-            Self::Lost => "lost",
-            Self::Scheduled => "scheduled",
-            Self::Launched => "launched",
-            Self::Over => "over",
-            Self::NoNode => "no-node",
-            Self::Gone => "gone",
-            Self::Unmanaged => "unmanaged",
-            Self::Foreign => "foreign",
-            Self::Unclaimed => "unclaimed",
-            Self::DryRun => "dry-run",
-        }
+        self.into()
     }
 }
 

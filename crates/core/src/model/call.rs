@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use strum::IntoStaticStr;
+
 /// The result of a call.
 pub type CallResult<T> = Result<T, Failure>;
 
@@ -19,7 +21,8 @@ pub struct Failure {
 }
 
 /// The ways in which a call fails.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum FailureKind {
     /// IAM, RBAC or an admission policy does not allow it.
     Denied,
@@ -61,13 +64,6 @@ impl Failure {
 impl FailureKind {
     /// The name used in metrics.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Denied => "denied",
-            Self::Rejected => "rejected",
-            Self::Throttled => "throttled",
-            Self::Busy => "busy",
-            Self::Omitted => "omitted",
-            Self::Unavailable => "unavailable",
-        }
+        self.into()
     }
 }

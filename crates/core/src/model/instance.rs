@@ -4,6 +4,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use strum::{EnumString, IntoStaticStr};
 
 use crate::Manager;
 
@@ -52,7 +53,8 @@ impl fmt::Display for InstanceId {
 }
 
 /// The state of an instance, as EC2 names it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, EnumString, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
 #[serde(rename_all = "kebab-case")]
 #[expect(missing_docs, reason = "EC2's own names")]
 pub enum InstanceState {
@@ -68,21 +70,12 @@ pub enum InstanceState {
 impl InstanceState {
     /// Reads EC2's name for a state, in any case.
     pub fn parse(name: &str) -> Option<Self> {
-        [Self::Pending, Self::Running, Self::Stopping, Self::Stopped, Self::ShuttingDown, Self::Terminated]
-            .into_iter()
-            .find(|state| state.name().eq_ignore_ascii_case(name))
+        name.parse().ok()
     }
 
     /// EC2's name for the state.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Pending => "pending",
-            Self::Running => "running",
-            Self::Stopping => "stopping",
-            Self::Stopped => "stopped",
-            Self::ShuttingDown => "shutting-down",
-            Self::Terminated => "terminated",
-        }
+        self.into()
     }
 
     pub(crate) fn is_off(self) -> bool {

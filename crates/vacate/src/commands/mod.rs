@@ -3,6 +3,7 @@
 mod check;
 mod decode;
 mod drill;
+mod drill_notice;
 mod output;
 mod progress;
 mod restore;

@@ -5,7 +5,7 @@ use serde::Serialize;
 use vacate_cluster::Cluster;
 use vacate_core::{Cause, InstanceId, Node, Outcome, Phase, Reason, Record, Retirement, Stage, Stored, excerpt};
 
-use super::drill;
+use super::drill_notice::is_drill;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -80,7 +80,7 @@ impl Progress {
 
 /// What a reason is called.
 pub fn name(reason: &Reason) -> &'static str {
-    if drill::is_drill(reason) { "drill" } else { reason.event.cause.kind() }
+    if is_drill(reason) { "drill" } else { reason.event.cause.kind() }
 }
 
 /// Whether it is a retirement that has not ended.

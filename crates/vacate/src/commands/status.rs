@@ -44,7 +44,7 @@ pub struct Status {
 
 /// All that is shown.
 #[derive(Clone, PartialEq)]
-struct Survey {
+struct Overview {
     nodes: Vec<Progress>,
     /// Or why they cannot be read.
     policies: Result<Vec<Standing>, String>,
@@ -57,17 +57,17 @@ impl Status {
         let cluster = connect_cluster(&self.kubernetes.connection()?).await?;
         // Also ahead of a watch, which would try for ever where this fails and says why.
         let (rows, managers) = retried(|| list(&cluster)).await?;
-        let survey = survey(&cluster, rows, managers).await;
-        self.show(&survey, true)?;
+        let overview = overview(&cluster, rows, managers).await;
+        self.show(&overview, true)?;
         if self.watch {
-            return self.follow(&cluster, survey).await;
+            return self.follow(&cluster, overview).await;
         }
-        let troubled = survey.nodes.iter().any(|row| row.needs_attention)
-            || survey.policies.iter().flatten().any(|policy| !policy.troubles.is_empty());
+        let troubled = overview.nodes.iter().any(|row| row.needs_attention)
+            || overview.policies.iter().flatten().any(|policy| !policy.troubles.is_empty());
         Ok(if troubled { Exit::Trouble } else { Exit::Fine })
     }
 
-    async fn follow(&self, cluster: &Cluster, first: Survey) -> Result<Exit> {
+    async fn follow(&self, cluster: &Cluster, first: Overview) -> Result<Exit> {
         let (index, known) = (NodeIndex::new(false), Mutex::new(BTreeMap::new()));
         let note = |NodeChange { before, after, .. }| {
             let mut known = known.lock();
@@ -83,7 +83,7 @@ impl Status {
                 let current = index.is_current();
                 let rows = if current { known.lock().values().cloned().collect() } else { Vec::new() };
                 let latest = (
-                    if current { survey(cluster, rows, shown.0.managers.clone()).await } else { shown.0.clone() },
+                    if current { overview(cluster, rows, shown.0.managers.clone()).await } else { shown.0.clone() },
                     current,
                 );
                 // On a screen, the time left runs down.
@@ -103,7 +103,7 @@ impl Status {
         self.watch && self.output.is_screen()
     }
 
-    fn show(&self, Survey { nodes, policies, managers }: &Survey, current: bool) -> io::Result<()> {
+    fn show(&self, Overview { nodes, policies, managers }: &Overview, current: bool) -> io::Result<()> {
         let now = Timestamp::now();
         let mut lines = if nodes.is_empty() {
             vec!["No node is being vacated.".to_owned()]
@@ -147,7 +147,7 @@ async fn list(cluster: &Cluster) -> CallResult<(Vec<Progress>, BTreeMap<Manager,
 }
 
 /// Counts the pods, puts the most pressing node first, and reads the policies.
-async fn survey(cluster: &Cluster, rows: Vec<Progress>, managers: BTreeMap<Manager, usize>) -> Survey {
+async fn overview(cluster: &Cluster, rows: Vec<Progress>, managers: BTreeMap<Manager, usize>) -> Overview {
     let mut nodes = join_all(rows.into_iter().map(|row| row.with_pods(cluster))).await;
     nodes.sort_by_cached_key(|row| (!row.needs_attention, row.deadline.unwrap_or(Timestamp::MAX), row.node.clone()));
     let policies = match standings(cluster).await {
@@ -157,7 +157,7 @@ async fn survey(cluster: &Cluster, rows: Vec<Progress>, managers: BTreeMap<Manag
         }
         answer => answer.map_err(|failure| failure.message),
     };
-    Survey { nodes, policies, managers }
+    Overview { nodes, policies, managers }
 }
 
 async fn standings(cluster: &Cluster) -> CallResult<Vec<Standing>> {

@@ -21,7 +21,7 @@ use vacate_aws::{Described, Instances};
 use vacate_cluster::{NodeChange, NodeIndex};
 use vacate_core::{Cache, CallResult, InstanceId, InstanceInfo, Node, Readiness, Record, Stored};
 
-use crate::telemetry::metrics::{Metrics, set};
+use crate::telemetry::{metrics::Metrics, registry::set};
 
 /// Tags seldom change, and an answer of "not managed" is checked again before it counts.
 const REFRESH: Duration = Duration::from_mins(5);

@@ -17,7 +17,7 @@ use crate::{
     planner,
     settings::Settings,
     sources::{Intake, Sweeper, poll_maintenance},
-    telemetry::metrics::{Metrics, set},
+    telemetry::{metrics::Metrics, registry::set},
 };
 
 /// The time for each step of a shutdown: handing messages back, and sending what is still to be announced.

@@ -9,7 +9,7 @@ use clap::Args;
 
 use super::{
     go::{duration, integer},
-    renamed::Passed,
+    passed::Passed,
 };
 
 /// Those of Cilium and the CSI drivers, Istio, the cloud controller, Cluster API, Karpenter and cluster-autoscaler.

@@ -3,6 +3,7 @@
 mod flags;
 pub mod go;
 mod legacy;
+mod passed;
 mod renamed;
 #[cfg(test)]
 mod tests;
@@ -70,8 +71,8 @@ pub struct Listeners {
 
 impl Flags {
     pub fn settings(&self) -> Result<Settings> {
-        let mut warnings = self.legacy_warnings()?;
-        let renamed = self.renamed(&mut warnings)?;
+        let mut warnings = legacy::warnings(self)?;
+        let renamed = renamed::renamed(self, &mut warnings)?;
         let case = self.case_config(&renamed, &mut warnings)?;
         let managed_tag = renamed.managed_tag;
         ensure!(

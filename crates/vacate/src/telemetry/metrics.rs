@@ -7,11 +7,14 @@ use parking_lot::Mutex;
 use prometheus_client::{
     encoding::text,
     metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
-    registry::{Metric, Registry},
+    registry::Registry,
 };
 use vacate_core::{FailureKind, InstanceId, Outcome, TimeExt};
 
-use super::policies::PolicyMetrics;
+use super::{
+    policies::PolicyMetrics,
+    registry::{plain, register, set},
+};
 
 /// A blocked drain with less time than this is at risk.
 const AT_RISK: Duration = Duration::from_mins(10);
@@ -55,15 +58,6 @@ pub struct Metrics {
     nth_poll_errors: Counters,
     pub nth_tagged_instances: Gauge,
     pub nth_tagged_nodes: Gauge,
-}
-
-fn register<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
-    registry.register(name, help, metric.clone());
-    metric
-}
-
-pub(super) fn plain<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
-    register(registry, name, help, M::default())
 }
 
 impl Metrics {
@@ -188,8 +182,4 @@ impl Metrics {
         let _ = text::encode(&mut text, &self.registry);
         text
     }
-}
-
-pub fn set(gauge: &Gauge, count: usize) {
-    gauge.set(count.try_into().unwrap_or(i64::MAX));
 }

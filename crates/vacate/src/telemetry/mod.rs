@@ -6,4 +6,5 @@ pub mod log_limit;
 pub mod logging;
 pub mod metrics;
 mod policies;
+pub mod registry;
 pub mod server;

@@ -8,7 +8,7 @@ use prometheus_client::{
 };
 use vacate_core::policy::PolicyStatus;
 
-use super::metrics::{plain, set};
+use super::registry::{plain, set};
 
 type Gauges = Family<Vec<(&'static str, String)>, Gauge>;
 

@@ -1,6 +1,7 @@
 //! The record that vacate keeps on a Node, from which any process can resume. `docs/record.md` has the format.
 
 mod changes;
+mod outcome;
 mod unknown;
 
 use std::{collections::BTreeSet, sync::Arc};
@@ -10,6 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use serde_json::Value;
 
 pub(crate) use self::changes::Changes;
+pub use self::outcome::Outcome;
 use self::unknown::Unknown;
 use crate::{Cause, Handling, InstanceEvent, InstanceId, Reason, Stage, excerpt};
 
@@ -84,38 +86,6 @@ impl Serialize for Record {
 impl<'de> Deserialize<'de> for Record {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Self::from_json(Value::deserialize(deserializer)?).map_err(de::Error::custom)
-    }
-}
-
-/// What becomes of a node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Outcome {
-    /// Its pods are gone.
-    Drained,
-    /// It is cordoned, which is all that was asked.
-    Cordoned,
-    /// Its drain is taking too long, and goes on.
-    Overdue,
-    /// Its deadline passed with pods still on it.
-    Missed,
-    /// It outlived its reasons, and vacate's marks are lifted.
-    Restored,
-    /// vacate had its instance terminated.
-    Terminated,
-}
-
-impl Outcome {
-    /// The name used in records, logs, metrics and webhooks.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Drained => "drained",
-            Self::Cordoned => "cordoned",
-            Self::Overdue => "overdue",
-            Self::Missed => "missed",
-            Self::Restored => "restored",
-            Self::Terminated => "terminated",
-        }
     }
 }
 

@@ -4,7 +4,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{DecodeError, Decoded, Envelope, Fields, irrelevant};
+use super::{
+    DecodeError, Decoded,
+    decoded::irrelevant,
+    fields::{Envelope, Fields},
+};
 use crate::{Cause, InstanceEvent, InstanceState, Notice, SpotAction, TimeExt};
 
 const WARNING: Duration = Duration::from_secs(120);

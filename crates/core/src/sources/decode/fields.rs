@@ -1,5 +1,6 @@
 //! Forgiving access to a JSON object: keys match in any case, and null or empty counts as absent.
 
+use jiff::Timestamp;
 use serde_json::{Map, Value};
 
 use super::DecodeError;
@@ -49,5 +50,19 @@ impl<'a> Fields<'a> {
     pub fn instance(self, field: &'static str) -> Result<InstanceId, DecodeError> {
         self.optional(field, "an EC2 instance id", |value| InstanceId::parse(value.as_str()?))?
             .ok_or(DecodeError::Missing(field))
+    }
+}
+
+/// What every route says about an event, under its own field names.
+pub(super) struct Envelope {
+    pub id: String,
+    pub sent: Timestamp,
+}
+
+impl Envelope {
+    pub fn read(fields: Fields<'_>, id: &str, time: &str, arrived: Timestamp) -> Self {
+        // Better to drain by a late clock than not at all.
+        let sent = fields.text(time).and_then(|time| time.parse().ok()).unwrap_or(arrived);
+        Self { id: fields.text(id).map_or_else(|| sent.to_string(), |id| excerpt(id, 64)), sent }
     }
 }

@@ -5,7 +5,11 @@ use std::collections::HashSet;
 use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use serde_json::Value;
 
-use super::{DecodeError, Decoded, Envelope, Fields, irrelevant};
+use super::{
+    DecodeError, Decoded,
+    decoded::irrelevant,
+    fields::{Envelope, Fields},
+};
 use crate::{Cause, InstanceEvent, InstanceId, Maintenance, Notice};
 
 pub(super) fn event(message: Fields<'_>, envelope: &Envelope) -> Result<Decoded, DecodeError> {

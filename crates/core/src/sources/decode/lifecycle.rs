@@ -1,6 +1,10 @@
 //! Auto Scaling's lifecycle actions, whose fields are the same by every route.
 
-use super::{DecodeError, Decoded, Envelope, Fields, irrelevant};
+use super::{
+    DecodeError, Decoded,
+    decoded::irrelevant,
+    fields::{Envelope, Fields},
+};
 use crate::{Cause, Hook, InstanceEvent, Notice, excerpt};
 
 const TRANSITION: &str = "LifecycleTransition";

@@ -3,6 +3,7 @@
 //! A body is an `EventBridge` event or a lifecycle notification sent straight from Auto Scaling, either of which SNS
 //! may have wrapped.
 
+mod decoded;
 mod ec2;
 mod fields;
 mod health;
@@ -11,47 +12,11 @@ mod lifecycle;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use self::fields::Fields;
-use crate::{Notice, excerpt};
-
-/// What a well-formed message asks for.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Decoded {
-    /// One notice for each instance that it concerns; never none.
-    Notices(Vec<Notice>),
-    /// Nothing, and why not.
-    Irrelevant(String),
-}
-
-/// Why a body cannot be understood.
-#[derive(Debug, thiserror::Error)]
-pub enum DecodeError {
-    /// The body is not JSON.
-    #[error("not JSON: {0}")]
-    Json(serde_json::Error),
-    /// The body is JSON of some other shape.
-    #[error("neither an EventBridge event, a lifecycle notification nor an SNS notification")]
-    UnknownShape,
-    /// A field that the event cannot do without is absent or empty.
-    #[error("field `{0}` is missing")]
-    Missing(&'static str),
-    /// A field holds something unusable.
-    #[error("field `{field}` is not {expected}: {found}")]
-    Invalid {
-        /// The field's name.
-        field: &'static str,
-        /// What it should hold.
-        expected: &'static str,
-        /// The start of what it holds.
-        found: String,
-    },
-    /// SNS asks for its subscription to be confirmed. Deleting the message would lose the link that does it.
-    #[error("an SNS subscription waits to be confirmed")]
-    UnconfirmedSubscription,
-    /// The payload of an SNS notification is at fault.
-    #[error("in the SNS notification's `Message`: {0}")]
-    Wrapped(Box<DecodeError>),
-}
+pub use self::decoded::{DecodeError, Decoded};
+use self::{
+    decoded::irrelevant,
+    fields::{Envelope, Fields},
+};
 
 /// Decodes a message body. `arrived` stands in for the time of an event that gives no usable one.
 pub fn decode(body: &str, arrived: Timestamp) -> Result<Decoded, DecodeError> {
@@ -72,20 +37,6 @@ fn parse(text: &str) -> Result<Value, DecodeError> {
     serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(DecodeError::Json)
 }
 
-/// What every route says about an event, under its own field names.
-struct Envelope {
-    id: String,
-    sent: Timestamp,
-}
-
-impl Envelope {
-    fn read(fields: Fields<'_>, id: &str, time: &str, arrived: Timestamp) -> Self {
-        // Better to drain by a late clock than not at all.
-        let sent = fields.text(time).and_then(|time| time.parse().ok()).unwrap_or(arrived);
-        Self { id: fields.text(id).map_or_else(|| sent.to_string(), |id| excerpt(id, 64)), sent }
-    }
-}
-
 fn unwrapped(fields: Fields<'_>, arrived: Timestamp) -> Result<Decoded, DecodeError> {
     let Some(detail_type) = fields.text("detail-type") else {
         return lifecycle::direct(fields, Envelope::read(fields, "RequestId", "Time", arrived));
@@ -103,8 +54,4 @@ fn unwrapped(fields: Fields<'_>, arrived: Timestamp) -> Result<Decoded, DecodeEr
         ("aws.health", "AWS Health Event") => health::event(fields, &envelope),
         (source, _) => Ok(irrelevant(&format!("`{detail_type}` from {source} asks for no drain"))),
     }
-}
-
-fn irrelevant(why: &str) -> Decoded {
-    Decoded::Irrelevant(excerpt(why, 200))
 }

@@ -11,7 +11,7 @@ use vacate_core::{CallResult, Failure, FailureKind, Hook, InstanceId, policy::Gr
 
 use super::{
     finding::{Finding, Topic},
-    needs::{Need, Permission},
+    needs::{Action, Need, Permission},
 };
 use crate::{
     commands::{output::some, retried},
@@ -26,31 +26,6 @@ const IAM: Topic = Topic("iam");
 const MADE_UP: &str = "vacate-check";
 const NO_INSTANCE: &str = "i-00000000000000000";
 const NO_TOKEN: &str = "00000000-0000-0000-0000-000000000000";
-
-#[derive(Clone, Copy, Debug)]
-#[expect(clippy::enum_variant_names, reason = "the names that IAM gives them")]
-pub enum Action {
-    ReceiveMessage,
-    DeleteMessage,
-    ChangeMessageVisibility,
-    DescribeInstances,
-    DescribeInstanceStatus,
-    DescribeAutoScalingInstances,
-    DescribeTags,
-    DescribeLifecycleHooks,
-    CompleteLifecycleAction,
-    RecordLifecycleActionHeartbeat,
-    DescribeTargetGroups,
-    DescribeTargetHealth,
-    DescribeAutoScalingGroups,
-    DescribeInstanceRefreshes,
-    DescribeLaunchTemplates,
-    DescribeLaunchTemplateVersions,
-    DescribePolicies,
-    EnterStandby,
-    ExitStandby,
-    TerminateInstanceInAutoScalingGroup,
-}
 
 /// The groups that the controller acts on.
 #[derive(Clone, Copy)]

@@ -6,7 +6,7 @@ use self::{
     Permission::{Iam, Lease, Rbac},
     Use::{Off, Optional, Required},
 };
-use super::{finding::Verdict, iam::Action};
+use super::finding::Verdict;
 use crate::settings::Settings;
 
 #[derive(Clone, Copy)]
@@ -16,6 +16,31 @@ pub enum Permission {
     /// Verbs on the controller's own Lease.
     Lease(&'static [&'static str]),
     Iam(Action),
+}
+
+#[derive(Clone, Copy, Debug)]
+#[expect(clippy::enum_variant_names, reason = "the names that IAM gives them")]
+pub enum Action {
+    ReceiveMessage,
+    DeleteMessage,
+    ChangeMessageVisibility,
+    DescribeInstances,
+    DescribeInstanceStatus,
+    DescribeAutoScalingInstances,
+    DescribeTags,
+    DescribeLifecycleHooks,
+    CompleteLifecycleAction,
+    RecordLifecycleActionHeartbeat,
+    DescribeTargetGroups,
+    DescribeTargetHealth,
+    DescribeAutoScalingGroups,
+    DescribeInstanceRefreshes,
+    DescribeLaunchTemplates,
+    DescribeLaunchTemplateVersions,
+    DescribePolicies,
+    EnterStandby,
+    ExitStandby,
+    TerminateInstanceInAutoScalingGroup,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,22 +1,17 @@
 //! `vacate drill`.
 
-mod notice;
 mod run;
 
-use std::{
-    io::{self, IsTerminal, Write},
-    time::Duration,
-};
+use std::io::{self, IsTerminal, Write};
 
 use anyhow::Result;
 use clap::Args;
 use serde_json::json;
 use vacate_core::{InstanceId, Node, Stored};
 
-pub use self::notice::is_drill;
-use self::run::Run;
-use super::{Exit, connect_aws, connect_cluster, existing_node, node_name, output::Output, progress, restore::holding};
-use crate::settings::{Flags, Settings, go::duration};
+use self::run::{Options, Run};
+use super::{Exit, connect_aws, connect_cluster, existing_node, node_name, progress, restore::holding};
+use crate::settings::{Flags, Settings};
 
 /// Drain a node for real, by way of the queue and the running controller, and then restore it
 ///
@@ -30,14 +25,8 @@ pub struct Drill {
     /// Do not ask for confirmation
     #[arg(short, long)]
     yes: bool,
-    /// How long the whole drill may take
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration)]
-    timeout: Duration,
-    /// How long the controller may take to mark the node
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration)]
-    pickup_timeout: Duration,
     #[command(flatten)]
-    output: Output,
+    options: Options,
     #[command(flatten)]
     flags: Flags,
 }
@@ -57,7 +46,7 @@ impl Drill {
         match subject(&node, &settings) {
             Ok(instance) => {
                 let aws = connect_aws(&settings).await;
-                Run::new(self, &settings, aws, cluster, node, instance).perform().await
+                Run::new(&self.options, &settings, aws, cluster, node, instance).perform().await
             }
             Err(why) => self.refuse(&why),
         }
@@ -74,7 +63,7 @@ impl Drill {
 
     fn refuse(&self, why: &str) -> Result<Exit> {
         let message = format!("No drill on {}: {why}", self.node);
-        self.output.print(&json!({"node": self.node, "result": "refused", "message": message}), [message])?;
+        self.options.output.print(&json!({"node": self.node, "result": "refused", "message": message}), [message])?;
         Ok(Exit::Refused)
     }
 }

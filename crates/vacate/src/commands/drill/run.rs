@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+use clap::Args;
 use futures::future::select_all;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -15,22 +16,35 @@ use vacate_aws::Aws;
 use vacate_cluster::Cluster;
 use vacate_core::{InstanceId, Node, Outcome, Stage, TimeExt, case::Lane};
 
-use super::{Drill, notice::DrillNotice};
 use crate::{
     commands::{
-        Exit, existing_node,
-        output::brief,
+        Exit,
+        drill_notice::DrillNotice,
+        existing_node,
+        output::{Output, brief},
         progress::{self, Progress},
         restore::{end_reasons, holding, remains},
         retried,
     },
-    settings::Settings,
+    settings::{Settings, go::duration},
 };
 
 const POLL: Duration = Duration::from_millis(500);
 
+#[derive(Args)]
+pub struct Options {
+    /// How long the whole drill may take
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration)]
+    timeout: Duration,
+    /// How long the controller may take to mark the node
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration)]
+    pickup_timeout: Duration,
+    #[command(flatten)]
+    pub output: Output,
+}
+
 pub struct Run<'a> {
-    drill: &'a Drill,
+    options: &'a Options,
     settings: &'a Settings,
     aws: Aws,
     cluster: Cluster,
@@ -55,22 +69,22 @@ enum Ending {
 
 impl<'a> Run<'a> {
     pub fn new(
-        drill: &'a Drill,
+        options: &'a Options,
         settings: &'a Settings,
         aws: Aws,
         cluster: Cluster,
         node: Arc<Node>,
         instance: InstanceId,
     ) -> Self {
-        let notice = DrillNotice::new(instance.clone(), Timestamp::now().plus(drill.timeout));
-        Self { drill, settings, aws, cluster, node, instance, notice, started: Instant::now() }
+        let notice = DrillNotice::new(instance.clone(), Timestamp::now().plus(options.timeout));
+        Self { options, settings, aws, cluster, node, instance, notice, started: Instant::now() }
     }
 
     pub async fn perform(mut self) -> Result<Exit> {
         let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
         let mut signals = kinds.into_iter().map(signal).collect::<Result<Vec<_>, _>>().context("cannot listen")?;
         self.announce().await?;
-        let timeout = self.drill.timeout;
+        let timeout = self.options.timeout;
         let ending = tokio::select! {
             ending = self.follow() => ending,
             () = tokio::time::sleep(timeout) => Ending::TimedOut,
@@ -108,7 +122,7 @@ impl<'a> Run<'a> {
     async fn follow(&mut self) -> Ending {
         let mut shown = String::new();
         loop {
-            let (line, data) = match self.cluster.node(&self.drill.node, Lane::Urgent.into()).await {
+            let (line, data) = match self.cluster.node(&self.node.name, Lane::Urgent.into()).await {
                 Ok(Some(node)) if node.uid == self.node.uid => {
                     self.node = node;
                     if let Some(ending) = self.ending() {
@@ -140,7 +154,7 @@ impl<'a> Run<'a> {
             return Some(Ending::Overtaken(progress::name(real)));
         }
         match self.stage() {
-            None => (self.started.elapsed() >= self.drill.pickup_timeout).then_some(Ending::Unanswered),
+            None => (self.started.elapsed() >= self.options.pickup_timeout).then_some(Ending::Unanswered),
             Some(Stage::Scheduled | Stage::Open) => None,
             Some(Stage::Settled) => {
                 let cordoned = self.node.stored.record()?.reported.contains(&Outcome::Cordoned);
@@ -154,7 +168,7 @@ impl<'a> Run<'a> {
     ///
     /// The withdrawal deals with a notice that is still on its way, and the patch with a controller that is down.
     async fn restore(&self) -> Result<String> {
-        let name = &self.drill.node;
+        let name = &self.node.name;
         let withdrawn = self.send(&self.notice.withdrawal()).await;
         let patched = async {
             let node = existing_node(&self.cluster, name).await?;
@@ -213,11 +227,11 @@ impl<'a> Run<'a> {
 
     fn say(&self, message: &str, mut data: Value) {
         let elapsed = self.started.elapsed();
-        data["node"] = self.drill.node.as_str().into();
+        data["node"] = self.node.name.as_str().into();
         data["seconds"] = elapsed.as_secs().into();
         data["message"] = message.into();
         // With nobody left to read it, the node must still be restored.
-        drop(self.drill.output.print(&data, [format!("{:>6}  {message}", brief(elapsed))]));
+        drop(self.options.output.print(&data, [format!("{:>6}  {message}", brief(elapsed))]));
     }
 }
 
