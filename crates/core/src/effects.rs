@@ -9,13 +9,13 @@ use crate::TimeExt;
 /// What one decision of a case or of the planner has come to so far.
 pub(crate) struct Effects<E> {
     pub now: Timestamp,
-    effects: Vec<E>,
+    emitted: Vec<E>,
     wake: Option<Timestamp>,
 }
 
 impl<E> Effects<E> {
     pub fn new(now: Timestamp) -> Self {
-        Self { now, effects: Vec::new(), wake: None }
+        Self { now, emitted: Vec::new(), wake: None }
     }
 
     /// Whether `time` has come. If not, the next decision is made when it does, so no timer can be forgotten.
@@ -27,12 +27,12 @@ impl<E> Effects<E> {
     }
 
     pub fn emit(&mut self, effect: impl Into<E>) {
-        self.effects.push(effect.into());
+        self.emitted.push(effect.into());
     }
 
     /// The effects in order, and when to decide again.
     pub fn finish(self) -> (Vec<E>, Option<Timestamp>) {
-        (self.effects, self.wake)
+        (self.emitted, self.wake)
     }
 }
 

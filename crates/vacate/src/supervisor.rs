@@ -20,7 +20,7 @@ impl Supervisor {
         unless_panicked(name, service).await;
         error!(service = name, "A service has died, so the process must be restarted");
         self.0.send_modify(|dead| _ = dead.get_or_insert(name));
-        pending().await
+        pending::<()>().await;
     }
 
     /// Runs a service for as long as the process lasts.

@@ -77,8 +77,6 @@ impl Hooks {
                 moved.push(Reason { event: InstanceEvent { deadline, ..reason.event.clone() }, ..reason.clone() });
             }
         }
-        let changed = !moved.is_empty();
-        moved.into_iter().for_each(|reason| _ = state.update(reason));
-        changed
+        moved.into_iter().fold(false, |changed, reason| state.update(reason) | changed)
     }
 }

@@ -137,13 +137,13 @@ impl Retirer {
 
     fn passes(
         &mut self,
-        stage: GateStage,
+        place: GateStage,
         reason: &Reason,
         spec: &RetirementSpec,
         state: &NodeState,
         out: &mut Effects,
     ) -> bool {
-        let (gate, name) = match stage {
+        let (gate, name) = match place {
             GateStage::BeforeDrain => (&spec.before_drain, "the beforeDrain gate"),
             GateStage::AfterDrain | GateStage::AfterTermination => (&spec.after_drain, "the afterDrain gate"),
         };
@@ -155,7 +155,7 @@ impl Retirer {
         let ask = || {
             Effect::Gate(Box::new(GateCall {
                 gate: gate.clone(),
-                stage,
+                stage: place,
                 policy: retirement.policy.clone(),
                 group: spec.group.clone(),
                 instance_id: state.record().instance.clone(),
@@ -163,7 +163,7 @@ impl Retirer {
                 reason: spec.why,
             }))
         };
-        let passed = self.calls.outcome(Call::Gate(stage), out, ask).is_some();
+        let passed = self.calls.outcome(Call::Gate(place), out, ask).is_some();
         if !passed {
             self.wait(name);
         }

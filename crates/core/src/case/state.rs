@@ -302,7 +302,7 @@ impl NodeState {
             reason.enter(stage, out.now);
             match self.nodes.newest() {
                 Some(node) if reason.keeps_cordoned() && reason.boot_id.is_empty() => {
-                    reason.boot_id.clone_from(&node.boot_id)
+                    reason.boot_id.clone_from(&node.boot_id);
                 }
                 _ if stage == Stage::Scheduled => reason.boot_id.clear(),
                 _ => {}

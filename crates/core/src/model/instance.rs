@@ -135,7 +135,7 @@ impl InstanceInfo {
         self.dns_name.as_deref().filter(|_| !self.state.is_final())?.split('.').next()
     }
 
-    /// These facts, as the successors of `earlier` ones. An instance may lose its tags on the way out.
+    /// This, as the successor of what was said `earlier`. An instance may lose its tags on the way out.
     #[must_use]
     pub fn succeeding(&self, earlier: Option<&Self>) -> Self {
         let was_managed = self.state.is_final() && earlier.is_some_and(|earlier| earlier.managed);

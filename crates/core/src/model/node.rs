@@ -135,15 +135,15 @@ impl Node {
     }
 
     /// Whether this is the Node of an instance, as EC2 describes it now.
-    pub fn belongs_to(&self, instance: &InstanceId, facts: &InstanceInfo) -> bool {
+    pub fn belongs_to(&self, instance: &InstanceId, info: &InstanceInfo) -> bool {
         // Addresses are reused, and DNS names with them. A name counts only if the provider id says nothing, and only
         // while the instance is sure to hold it.
         let speaks_for_itself =
             ["aws://", "eks-hybrid://", "i-"].iter().any(|known| self.provider_id.starts_with(known));
-        if speaks_for_itself || facts.state.is_final() {
+        if speaks_for_itself || info.state.is_final() {
             return self.instance().as_ref() == Some(instance);
         }
-        facts.dns_name.as_deref().is_some_and(|dns_name| {
+        info.dns_name.as_deref().is_some_and(|dns_name| {
             let host = dns_name.split('.').next().unwrap_or(dns_name);
             self.hostname.iter().chain([&self.name]).any(|name| name == dns_name || name == host)
         })
@@ -158,13 +158,13 @@ impl Node {
     ///
     /// A kubelet that finds a Node of its own name uses it, and the provider id cannot change. The name alone is not
     /// enough: the address may have gone to an instance that never joins this cluster, and other VPCs have it too.
-    pub fn is_taken_over_by(&self, facts: &InstanceInfo, former: Option<&InstanceInfo>) -> bool {
-        let Some(launched) = facts.launched else { return false };
+    pub fn is_taken_over_by(&self, info: &InstanceInfo, former: Option<&InstanceInfo>) -> bool {
+        let Some(launched) = info.launched else { return false };
         // A Node that was restored from a backup is younger than both instances.
         let came_later = launched.plus(CLOCK_SLACK) >= self.created
-            || former.and_then(|former| former.launched).map_or(self.is_ready() && facts.managed, |it| launched >= it);
+            || former.and_then(|former| former.launched).map_or(self.is_ready() && info.managed, |it| launched >= it);
         let has_reported = self.heartbeat.map_or(self.is_ready(), |at| at.plus(CLOCK_SLACK) >= launched);
-        facts.host() == Some(self.host()) && facts.membership != Membership::Foreign && came_later && has_reported
+        info.host() == Some(self.host()) && info.membership != Membership::Foreign && came_later && has_reported
     }
 
     /// Drops from `ours` the marks that it has lost. Should one of them come back, it is someone else's.
@@ -192,9 +192,8 @@ mod tests {
 
     fn matches(name: &str, provider_id: &str, state: InstanceState) -> bool {
         let node = Node { name: name.into(), provider_id: provider_id.into(), ..Node::default() };
-        let facts =
-            InstanceInfo { dns_name: Some("ip-10-0-0-1.ec2.internal".into()), state, ..InstanceInfo::default() };
-        node.belongs_to(&InstanceId::parse("i-0abc1234").unwrap(), &facts)
+        let info = InstanceInfo { dns_name: Some("ip-10-0-0-1.ec2.internal".into()), state, ..InstanceInfo::default() };
+        node.belongs_to(&InstanceId::parse("i-0abc1234").unwrap(), &info)
     }
 
     #[test]
@@ -214,18 +213,18 @@ mod tests {
             ..Node::default()
         };
         let former = InstanceInfo { launched: at(400), ..InstanceInfo::default() };
-        let facts = InstanceInfo {
+        let info = InstanceInfo {
             dns_name: Some("ip-10-0-0-1.ec2.internal".into()),
             launched: at(900),
             ..InstanceInfo::default()
         };
-        assert!(node.is_taken_over_by(&facts, Some(&former)) && node.is_taken_over_by(&facts, None));
+        assert!(node.is_taken_over_by(&info, Some(&former)) && node.is_taken_over_by(&info, None));
         for other in [
-            InstanceInfo { launched: at(300), ..facts.clone() },
-            InstanceInfo { launched: at(1100), ..facts.clone() },
-            InstanceInfo { state: InstanceState::ShuttingDown, ..facts.clone() },
-            InstanceInfo { membership: Membership::Foreign, ..facts.clone() },
-            InstanceInfo { dns_name: Some("ip-10-0-0-12.ec2.internal".into()), ..facts.clone() },
+            InstanceInfo { launched: at(300), ..info.clone() },
+            InstanceInfo { launched: at(1100), ..info.clone() },
+            InstanceInfo { state: InstanceState::ShuttingDown, ..info.clone() },
+            InstanceInfo { membership: Membership::Foreign, ..info.clone() },
+            InstanceInfo { dns_name: Some("ip-10-0-0-12.ec2.internal".into()), ..info.clone() },
         ] {
             assert!(!node.is_taken_over_by(&other, Some(&former)) && !node.is_taken_over_by(&other, None), "{other:?}");
         }

@@ -121,7 +121,7 @@ impl Reason {
                     (Cause::TerminateHook(_), Cause::TerminateHook(hook)) if hook.to_warm_pool => *cause = other,
                     (Cause::StateChange { .. }, Cause::StateChange { state }) if state.is_final() => *cause = other,
                     (Cause::ScaleIn, _) if known.id.starts_with(InstanceEvent::SWEPT_EARLY) => {
-                        known.id.clone_from(&news.id)
+                        known.id.clone_from(&news.id);
                     }
                     _ => {}
                 }

@@ -36,8 +36,8 @@ impl Arrivals {
                 let since = before.nodeless.get(&member.instance).copied().unwrap_or(if_new);
                 self.nodeless.insert(member.instance.clone(), since);
                 member.node_lost = since.filter(|_| since > member.arrived);
-                if let Some(facts) = member.facts.as_mut().filter(|_| since.is_some()) {
-                    Arc::make_mut(facts).launched = since;
+                if let Some(info) = member.facts.as_mut().filter(|_| since.is_some()) {
+                    Arc::make_mut(info).launched = since;
                 }
             }
         }

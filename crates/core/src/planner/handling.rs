@@ -19,11 +19,11 @@ pub struct HandlingTable {
 
 impl HandlingTable {
     /// None while that depends on the instance's group, and EC2 has not told.
-    pub fn get(&self, instance: &InstanceId, facts: Option<&InstanceInfo>) -> Option<Handling> {
-        let of_group = |facts: &InstanceInfo| facts.group.as_ref().and_then(|group| self.groups.get(group)).copied();
+    pub fn get(&self, instance: &InstanceId, info: Option<&InstanceInfo>) -> Option<Handling> {
+        let of_group = |info: &InstanceInfo| info.group.as_ref().and_then(|group| self.groups.get(group)).copied();
         match self.instances.get(instance) {
             None if self.groups.is_empty() => Some(Handling::default()),
-            None => facts.map(|facts| of_group(facts).unwrap_or_default()),
+            None => info.map(|info| of_group(info).unwrap_or_default()),
             known => known.copied(),
         }
     }

@@ -25,7 +25,7 @@ pub struct PlanInput<'a> {
     pub stale: Option<&'a str>,
     /// The latest look at each node's pods.
     pub checks: &'a HashMap<InstanceId, Check>,
-    /// The latest answer to the passes' inquiries.
+    /// The latest answer to the passes' consolidation requests.
     pub occupancy: &'a ConsolidationResult,
     /// The instances whose gate after termination has agreed.
     pub gates_passed: &'a HashSet<InstanceId>,

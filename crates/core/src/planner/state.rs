@@ -181,7 +181,9 @@ impl Planner {
         let shield = InstanceEvent { cause: Cause::Replacement, id: now.to_string(), sent: now, deadline: None };
         let shields = shielded.into_iter().map(|instance| Notice::new(instance, shield.clone()));
         self.effects.extend(notices.into_iter().chain(shields).map(PlannerEffect::Notify));
-        unwanted.into_iter().for_each(|instance| _ = directives.entry(instance).or_insert(Directive::Withdraw));
+        for instance in unwanted {
+            directives.entry(instance).or_insert(Directive::Withdraw);
+        }
         self.effects
             .extend(directives.into_iter().map(|(id, directive)| PlannerEffect::Direct(id, Box::new(directive))));
     }
@@ -194,7 +196,7 @@ impl Planner {
         match &self.policies {
             _ if self.watchdog.has_spoken => {}
             Some(policies) if overdue => {
-                drop(self.suspend(self.statuses.recall(policies.clone()), None, cache, out.now))
+                drop(self.suspend(self.statuses.recall(policies.clone()), None, cache, out.now));
             }
             None if self.watchdog.find_policies.start(out) => out.emit(PlannerEffect::FindPolicies),
             _ => {}

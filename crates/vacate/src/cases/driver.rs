@@ -202,8 +202,8 @@ impl<'a> Driver<'a> {
     }
 
     fn open(&mut self, mail: Mail) -> Option<Input> {
-        if let Some(facts) = self.shared.calls.lookups.inventory.info(&self.instance) {
-            self.case.observe(Input::Remembered(facts), Timestamp::now());
+        if let Some(info) = self.shared.calls.lookups.inventory.info(&self.instance) {
+            self.case.observe(Input::Remembered(info), Timestamp::now());
         }
         Some(match mail {
             Mail::Handling => return None,
@@ -227,13 +227,11 @@ impl<'a> Driver<'a> {
             Effect::Describe => {
                 self.call(async move { Input::Described(shared.calls.lookups.describe(instance).await) });
             }
-            Effect::Search(facts) => {
-                self.call(async move { Input::Searched(shared.calls.lookups.search.ask((instance, facts)).await) });
+            Effect::Search(info) => {
+                self.call(async move { Input::Searched(shared.calls.lookups.search.ask((instance, info)).await) });
             }
-            Effect::FindOrphans(facts) => {
-                self.call(
-                    async move { Input::Orphans(shared.calls.lookups.searcher.orphans(&instance, &facts).await) },
-                );
+            Effect::FindOrphans(info) => {
+                self.call(async move { Input::Orphans(shared.calls.lookups.searcher.orphans(&instance, &info).await) });
             }
             Effect::CheckGroup(group) => {
                 self.call(async move { Input::GroupChecked(shared.calls.lookups.owns_group(&group).await) });
@@ -263,7 +261,7 @@ impl<'a> Driver<'a> {
             }
             Effect::EndDrain => (self.drain, self.watches) = Default::default(),
             Effect::Unhide(ticket) => {
-                self.receipts.get_mut(&ticket).into_iter().for_each(|(receipt, _)| receipt.unhide())
+                self.receipts.get_mut(&ticket).into_iter().for_each(|(receipt, _)| receipt.unhide());
             }
             Effect::Settle(ticket, disposition) => self.settle(ticket, disposition),
             Effect::Report(report) => self.announcer.report(report, &self.case),

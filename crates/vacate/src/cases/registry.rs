@@ -125,8 +125,8 @@ impl Cases {
         }
     }
 
-    pub fn handling(&self, instance: &InstanceId, facts: Option<&InstanceInfo>) -> Option<Handling> {
-        self.handling.lock().as_ref()?.get(instance, facts)
+    pub fn handling(&self, instance: &InstanceId, info: Option<&InstanceInfo>) -> Option<Handling> {
+        self.handling.lock().as_ref()?.get(instance, info)
     }
 
     pub fn set_handling(&self, table: HandlingTable) {

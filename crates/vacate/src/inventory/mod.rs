@@ -37,7 +37,7 @@ pub struct Inventory {
     /// Is told of each Node that is filed under another instance.
     reassigned: Box<dyn Fn(&NodeChange) + Send + Sync>,
     metrics: Arc<Metrics>,
-    facts: Mutex<HashMap<InstanceId, Arc<InstanceInfo>>>,
+    info: Mutex<HashMap<InstanceId, Arc<InstanceInfo>>>,
     /// Instances whose Node has come back to life, perhaps on another machine.
     outdated: Mutex<HashSet<InstanceId>>,
     wanted: Notify,
@@ -54,7 +54,7 @@ impl Cache for Inventory {
     }
 
     fn info(&self, instance: &InstanceId) -> Option<Arc<InstanceInfo>> {
-        self.facts.lock().get(instance).cloned()
+        self.info.lock().get(instance).cloned()
     }
 
     fn records(&self) -> Vec<Arc<Record>> {
@@ -80,8 +80,8 @@ impl Inventory {
         metrics: Arc<Metrics>,
         reassigned: impl Fn(&NodeChange) + Send + Sync + 'static,
     ) -> Self {
-        let (facts, outdated, wanted, filled) = Default::default();
-        Self { instances, index, reassigned: Box::new(reassigned), metrics, facts, outdated, wanted, filled }
+        let (info, outdated, wanted, filled) = Default::default();
+        Self { instances, index, reassigned: Box::new(reassigned), metrics, info, outdated, wanted, filled }
     }
 
     /// Waits until EC2 has been asked about every Node once, and has answered for some zone.
@@ -92,13 +92,13 @@ impl Inventory {
     /// Whether any Node's instance is in this group.
     pub async fn has_group(&self, group: &str) -> bool {
         self.filled().await;
-        self.facts.lock().values().any(|facts| facts.group.as_deref() == Some(group))
+        self.info.lock().values().any(|info| info.group.as_deref() == Some(group))
     }
 
     /// An instance's zone, or else an empty string.
     pub fn zone(&self, instance: &InstanceId) -> String {
         let of_node = || self.index.node(instance).map(|node| node.zone.clone());
-        self.info(instance).map(|facts| facts.zone.clone()).or_else(of_node).unwrap_or_default()
+        self.info(instance).map(|info| info.zone.clone()).or_else(of_node).unwrap_or_default()
     }
 
     /// Asks EC2, with an answer for each instance.
@@ -111,7 +111,7 @@ impl Inventory {
     async fn describe_batch(&self, ids: Vec<InstanceId>) -> CallResult<Vec<Described>> {
         let answers: Vec<_> = ids.iter().zip(self.instances.describe_each(&ids).await?).collect();
         for (instance, answer) in &answers {
-            answer.iter().flatten().for_each(|facts| self.learn(instance, facts));
+            answer.iter().flatten().for_each(|info| self.learn(instance, info));
         }
         let is_gone =
             |answer: &Described| answer.as_ref().is_ok_and(|it| it.as_ref().is_none_or(|it| it.state.is_final()));
@@ -139,13 +139,13 @@ impl Inventory {
             for (node, former) in nodes {
                 // Addresses repeat between VPCs. The tags may tell which instance is meant, and else nothing does.
                 let mut takers: Vec<_> =
-                    holders.iter().filter(|(_, facts)| node.is_taken_over_by(facts, former.as_deref())).collect();
+                    holders.iter().filter(|(_, info)| node.is_taken_over_by(info, former.as_deref())).collect();
                 if takers.len() > 1 {
-                    takers.retain(|(_, facts)| facts.managed);
+                    takers.retain(|(_, info)| info.managed);
                 }
-                if let [(instance, facts)] = takers[..] {
+                if let [(instance, info)] = takers[..] {
                     self.assign(node, instance);
-                    self.learn(instance, facts);
+                    self.learn(instance, info);
                 }
             }
         }
@@ -162,25 +162,25 @@ impl Inventory {
     }
 
     /// Keeps what is said of an instance that has a Node.
-    fn learn(&self, instance: &InstanceId, facts: &InstanceInfo) {
+    fn learn(&self, instance: &InstanceId, info: &InstanceInfo) {
         if self.index.node(instance).is_none() {
             return;
         }
-        let mut known = self.facts.lock();
-        let succeeding = facts.succeeding(known.get(instance).map(Arc::as_ref));
+        let mut known = self.info.lock();
+        let succeeding = info.succeeding(known.get(instance).map(Arc::as_ref));
         known.insert(instance.clone(), Arc::new(succeeding));
         set(&self.metrics.instances_known, known.len());
         drop(known);
         // It may have another, without a provider id.
-        for name in facts.dns_name.as_deref().into_iter().chain(facts.host()) {
-            if let Some((node, None)) = self.index.named(name).filter(|(node, _)| node.belongs_to(instance, facts)) {
+        for name in info.dns_name.as_deref().into_iter().chain(info.host()) {
+            if let Some((node, None)) = self.index.named(name).filter(|(node, _)| node.belongs_to(instance, info)) {
                 self.assign(&node, instance);
             }
         }
     }
 
     pub fn node_changed(&self, change: &NodeChange) {
-        let mut known = self.facts.lock();
+        let mut known = self.info.lock();
         for instance in change.instance.iter().chain(&change.former_instance) {
             if self.index.node(instance).is_none() {
                 known.remove(instance);
@@ -189,8 +189,7 @@ impl Inventory {
         }
         if let (None, None, Some(node)) = (&change.instance, &change.before, &change.after) {
             // A further Node of a known instance, without a provider id.
-            let owner =
-                known.iter().find(|(id, facts)| facts.host() == Some(node.host()) && node.belongs_to(id, facts));
+            let owner = known.iter().find(|(id, info)| info.host() == Some(node.host()) && node.belongs_to(id, info));
             let owner = owner.map(|(id, _)| id.clone());
             drop(known);
             return owner.into_iter().for_each(|owner| self.assign(node, &owner));
@@ -215,7 +214,7 @@ impl Inventory {
         let (mut refreshed, mut retry) = (Instant::now(), RETRY);
         loop {
             let all = refreshed.elapsed() >= REFRESH;
-            // A failed refresh is not repeated early: the old facts will do, and EC2 may be throttling.
+            // A failed refresh is not repeated early: what is known will do, and EC2 may be throttling.
             refreshed = if all { Instant::now() } else { refreshed };
             let outdated = std::mem::take(&mut *self.outdated.lock());
             let mut wanted = self.index.instances();

@@ -22,7 +22,7 @@ impl Search {
     /// Files every Node of each instance in the index, and returns the newest.
     pub async fn run(self, wanted: Vec<(InstanceId, Arc<InstanceInfo>)>) -> CallResult<Vec<Option<Arc<Node>>>> {
         let ids: HashSet<_> = wanted.iter().map(|(id, _)| id).collect();
-        let hosts: HashSet<_> = wanted.iter().filter_map(|(_, facts)| facts.host()).collect();
+        let hosts: HashSet<_> = wanted.iter().filter_map(|(_, info)| info.host()).collect();
         let found = self.cluster.find_nodes(|node| {
             let hostname = node.hostname.as_deref().and_then(|name| name.split('.').next());
             node.instance().is_some_and(|id| ids.contains(&id))
@@ -30,7 +30,7 @@ impl Search {
         });
         let found = found.await?;
         self.find_takeovers(&found, &wanted).await?;
-        Ok(wanted.iter().map(|(id, facts)| self.file(&found, id, facts)).collect())
+        Ok(wanted.iter().map(|(id, info)| self.file(&found, id, info)).collect())
     }
 
     /// Has EC2 say whether the instances are gone whose Nodes have the names of those wanted.
@@ -38,7 +38,7 @@ impl Search {
         let mut suspects = HashMap::<_, Vec<_>>::new();
         for node in found {
             let Some(owner) = self.owner(node) else { continue };
-            if wanted.iter().any(|(id, facts)| *id != owner && facts.host() == Some(node.host())) {
+            if wanted.iter().any(|(id, info)| *id != owner && info.host() == Some(node.host())) {
                 suspects.entry(owner).or_default().push(Arc::clone(node));
             }
         }
@@ -48,7 +48,7 @@ impl Search {
                 // The index's copy may be from before the new kubelet's first report.
                 nodes.retain(|node| self.owner(node).as_ref() == Some(owner));
                 let former = answer?;
-                if former.as_ref().is_none_or(|facts| facts.state.is_final()) {
+                if former.as_ref().is_none_or(|info| info.state.is_final()) {
                     let nodes: Vec<_> = nodes.into_iter().map(|node| (node, former.clone())).collect();
                     self.inventory.find_takeovers(&nodes).await?;
                 }
@@ -62,16 +62,16 @@ impl Search {
         filed.and_then(|(_, instance)| instance).or_else(|| node.instance())
     }
 
-    fn file(&self, found: &[Arc<Node>], id: &InstanceId, facts: &InstanceInfo) -> Option<Arc<Node>> {
+    fn file(&self, found: &[Arc<Node>], id: &InstanceId, info: &InstanceInfo) -> Option<Arc<Node>> {
         let is_its = |node: &&Arc<Node>| match self.owner(node) {
             Some(owner) if owner == *id => true,
             // If this instance runs after all, it was never taken over.
-            Some(_) => node.instance().as_ref() == Some(id) && !facts.state.is_final(),
-            None => node.belongs_to(id, facts),
+            Some(_) => node.instance().as_ref() == Some(id) && !info.state.is_final(),
+            None => node.belongs_to(id, info),
         };
         let mut nodes: Vec<_> = found.iter().filter(is_its).collect();
         // Any kubelet can give its Node a label, so one counts only for want of anything better.
-        let is_sure = |node: &&Arc<Node>| self.owner(node).is_some() || facts.host() == Some(node.host());
+        let is_sure = |node: &&Arc<Node>| self.owner(node).is_some() || info.host() == Some(node.host());
         if nodes.iter().any(is_sure) {
             nodes.retain(is_sure);
         }
@@ -82,9 +82,9 @@ impl Search {
     }
 
     /// The names that an instance would register under, to which pods are bound although no Node has them.
-    pub async fn orphans(&self, instance: &InstanceId, facts: &InstanceInfo) -> CallResult<Vec<String>> {
+    pub async fn orphans(&self, instance: &InstanceId, info: &InstanceInfo) -> CallResult<Vec<String>> {
         let mut found = Vec::new();
-        for name in facts.dns_name.as_deref().into_iter().chain(facts.host()).chain([instance.as_str()]) {
+        for name in info.dns_name.as_deref().into_iter().chain(info.host()).chain([instance.as_str()]) {
             if self.index.named(name).is_some() {
                 continue;
             }

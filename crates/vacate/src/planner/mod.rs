@@ -49,7 +49,7 @@ pub async fn run(settings: &Settings, lookups: &Lookups, cases: &Cases, sinks: &
             for effect in effects {
                 match effect {
                     Effect::Plan(pass) => {
-                        calls.push(health.compute(move || Box::new(pass.run())).map(Input::Planned).boxed_local())
+                        calls.push(health.compute(move || Box::new(pass.run())).map(Input::Planned).boxed_local());
                     }
                     Effect::Notify(notice) => cases.notify(notice, None),
                     Effect::Direct(instance, directive) => cases.tell(&instance, Mail::Directive(directive)),
@@ -68,7 +68,7 @@ pub async fn run(settings: &Settings, lookups: &Lookups, cases: &Cases, sinks: &
                     Effect::Consolidate(wanted) => renew(&request, wanted),
                     Effect::AskGates(gates) => calls.push(ask_gates(gates).boxed_local()),
                     Effect::WriteStatuses(policies) => {
-                        calls.push(write_statuses(&lookups.cluster, policies).boxed_local())
+                        calls.push(write_statuses(&lookups.cluster, policies).boxed_local());
                     }
                     Effect::Statuses(statuses) => sinks.metrics.policies.show(&statuses),
                     Effect::Report(policy, report) => sinks.report_policy(&policy, report),

@@ -28,11 +28,11 @@ pub async fn serve(process: &Process, stop: &CancellationToken) {
     if stop.run_until_cancelled(process.lookups.inventory.index.synced()).await.is_none() {
         return;
     }
-    let Some(mut election) = election(process) else { return lead(process, stop.cancelled()).await };
+    let Some(mut election) = election(process) else { return Box::pin(lead(process, stop.cancelled())).await };
     info!("Standing by");
     while stop.run_until_cancelled(election.acquire(|works| process.health.lease_works(works))).await.is_some() {
         info!("Leading");
-        lead(process, async { _ = stop.run_until_cancelled(election.renew()).await }).await;
+        Box::pin(lead(process, async { _ = stop.run_until_cancelled(election.renew()).await })).await;
         if !stop.is_cancelled() {
             warn!("Lost the Lease, and standing by");
         }
@@ -70,7 +70,7 @@ async fn lead(process: &Process, until: impl Future<Output = ()>) {
         () = supervisor.run("cases", drivers) => {}
         () = supervisor.run("intake", intake.run()) => {}
         () = supervisor.run("messages", in_flight.keep()) => {}
-        () = supervisor.run("planner", Box::pin(planner::run(settings, lookups, cases, sinks, health))) => {}
+        () = supervisor.run("planner", planner::run(settings, lookups, cases, sinks, health)) => {}
         () = supervisor.run("sweep", every(settings.sweep_interval, || sweeper.run())) => {}
         () = supervisor.run("maintenance", every(settings.maintenance_poll_interval, || poll_maintenance(inventory, cases))) => {}
         () = supervisor.run("node-deletion", every(deleting, || terminated::delete_nodes(lookups, config))) => {}

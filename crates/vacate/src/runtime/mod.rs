@@ -46,7 +46,7 @@ pub async fn run(flags: &Flags) -> Result<()> {
         let unnoticed = async { (supervisor.until_one_dies().await, sleep(patience).await) };
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {}, _ = unnoticed => {} }
         stop.cancel();
-        pending().await
+        pending::<()>().await;
     };
     let nodes = lookups.inventory.index.follow(&lookups.cluster, |change| process.node_changed(&change));
     tokio::select! {

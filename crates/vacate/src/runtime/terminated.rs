@@ -20,12 +20,12 @@ pub async fn delete_nodes(lookups: &Lookups, config: &Config) -> CallResult<()> 
         let answers = inventory.describe(batch).await;
         // That EC2 does not know an instance proves nothing: it may be new, or in another account.
         let terminated = batch.iter().zip(answers).filter(|(instance, answer)| {
-            let managed = config.ignore_managed_tag || inventory.info(instance).is_some_and(|facts| facts.managed);
-            managed && matches!(answer, Ok(Some(facts)) if facts.state == InstanceState::Terminated)
+            let managed = config.ignore_managed_tag || inventory.info(instance).is_some_and(|info| info.managed);
+            managed && matches!(answer, Ok(Some(info)) if info.state == InstanceState::Terminated)
         });
         let mut nodes = Vec::new();
         for (instance, answer) in terminated {
-            let launched = answer.ok().flatten().and_then(|facts| facts.launched);
+            let launched = answer.ok().flatten().and_then(|info| info.launched);
             let dead = index.nodes(instance).into_iter().filter(|node| node.readiness != Readiness::Ready);
             nodes.extend(dead.map(|node| (node, launched)));
         }
@@ -34,7 +34,7 @@ pub async fn delete_nodes(lookups: &Lookups, config: &Config) -> CallResult<()> 
                 inventory.instances.holding(&nodes.iter().map(|(node, _)| node.host()).collect::<Vec<_>>()).await?;
             for (node, launched) in nodes {
                 // A later instance may be about to take it over. An earlier one has the same address in another VPC.
-                if holders.iter().any(|(_, facts)| facts.host() == Some(node.host()) && facts.launched >= *launched) {
+                if holders.iter().any(|(_, info)| info.host() == Some(node.host()) && info.launched >= *launched) {
                     continue;
                 }
                 match lookups.cluster.delete_node(node).await {

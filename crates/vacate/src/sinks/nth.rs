@@ -66,16 +66,16 @@ fn address(node: Option<&Node>, kind: &str) -> Option<String> {
 }
 
 /// The annotations of a Node's Events.
-pub fn annotations(instance: &InstanceId, node: &Node, facts: Option<&InstanceInfo>) -> BTreeMap<String, String> {
+pub fn annotations(instance: &InstanceId, node: &Node, info: Option<&InstanceInfo>) -> BTreeMap<String, String> {
     let label = |key: &str| node.details.as_ref().and_then(|details| details.labels.get(key).cloned());
-    let fact = |read: fn(&InstanceInfo) -> &String| facts.map(read).cloned().unwrap_or_default();
+    let fact = |read: fn(&InstanceInfo) -> &String| info.map(read).cloned().unwrap_or_default();
     let annotations = [
-        ("account-id", Some(fact(|facts| &facts.account))),
-        ("availability-zone", Some(label("topology.kubernetes.io/zone").unwrap_or_else(|| fact(|facts| &facts.zone)))),
+        ("account-id", Some(fact(|info| &info.account))),
+        ("availability-zone", Some(label("topology.kubernetes.io/zone").unwrap_or_else(|| fact(|info| &info.zone)))),
         ("region", Some(label("topology.kubernetes.io/region").unwrap_or_default())),
         (
             "instance-type",
-            Some(label("node.kubernetes.io/instance-type").unwrap_or_else(|| fact(|facts| &facts.instance_type))),
+            Some(label("node.kubernetes.io/instance-type").unwrap_or_else(|| fact(|info| &info.instance_type))),
         ),
         ("instance-id", Some(instance.to_string())),
         ("local-hostname", Some(node.name.clone())),
@@ -91,10 +91,10 @@ pub fn notification(
     event: &InstanceEvent,
     instance: &InstanceId,
     node: Option<&Node>,
-    facts: Option<&InstanceInfo>,
+    info: Option<&InstanceInfo>,
 ) -> Notification {
-    let facts = facts.cloned().unwrap_or_default();
-    let node_name = facts.dns_name.or_else(|| node.map(|node| node.name.clone())).unwrap_or_default();
+    let info = info.cloned().unwrap_or_default();
+    let node_name = info.dns_name.or_else(|| node.map(|node| node.name.clone())).unwrap_or_default();
     let provider_id = node.map(|node| node.provider_id.clone()).filter(|id| !id.is_empty());
     let (hook_group, end_time) = match &event.cause {
         Cause::TerminateHook(hook) | Cause::LaunchHook(hook) => (Some(hook.group.clone()), None),
@@ -106,9 +106,9 @@ pub fn notification(
         kind: kind(&event.cause).to_owned(),
         description: description(event, instance),
         instance_id: instance.to_string(),
-        instance_type: facts.instance_type,
-        provider_id: provider_id.unwrap_or_else(|| format!("aws:///{}/{instance}", facts.zone)),
-        group: hook_group.or(facts.group).unwrap_or_default(),
+        instance_type: info.instance_type,
+        provider_id: provider_id.unwrap_or_else(|| format!("aws:///{}/{instance}", info.zone)),
+        group: hook_group.or(info.group).unwrap_or_default(),
         local_hostname: node_name.clone(),
         node_name,
         node_labels: node
@@ -117,9 +117,9 @@ pub fn notification(
             .unwrap_or_default(),
         start_time: start(event),
         end_time,
-        account_id: facts.account,
-        availability_zone: facts.zone,
-        instance_life_cycle: facts.lifecycle,
+        account_id: info.account,
+        availability_zone: info.zone,
+        instance_life_cycle: info.lifecycle,
         local_ip: address(node, "InternalIP").unwrap_or_default(),
         public_hostname: address(node, "ExternalDNS").unwrap_or_default(),
         public_ip: address(node, "ExternalIP").unwrap_or_default(),

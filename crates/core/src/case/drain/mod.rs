@@ -119,7 +119,7 @@ impl Drain {
         match input {
             DrainInput::DaemonSetFound(pod, exists) => self.filter.found(&pod, &exists),
             DrainInput::Held(kind, pending) => {
-                self.stages.waits.answered(&self.views.nodes().nth(at)?.name, kind, pending)
+                self.stages.waits.answered(&self.views.nodes().nth(at)?.name, kind, pending);
             }
             input => self.views.observe(at, input),
         }

@@ -52,7 +52,7 @@ pub struct MemberView<'a> {
 
 /// Standby has no health checks, so a dead instance would wait there for ever.
 fn is_dead_in_standby(member: &Member) -> bool {
-    member.lifecycle == Lifecycle::Standby && member.facts.as_ref().is_some_and(|facts| facts.state.is_off())
+    member.lifecycle == Lifecycle::Standby && member.facts.as_ref().is_some_and(|info| info.state.is_off())
 }
 
 impl Deref for MemberView<'_> {
@@ -74,11 +74,11 @@ impl<'a> MemberView<'a> {
     ) -> Self {
         let node = member.node.as_deref();
         let labels = node.and_then(|node| node.details.as_ref()).map(|details| &details.labels);
-        let managed = member.facts.as_ref().is_some_and(|facts| facts.managed || input.limits.ignore_managed_tag);
+        let managed = member.facts.as_ref().is_some_and(|info| info.managed || input.limits.ignore_managed_tag);
         let selected = labels.is_none_or(|labels| {
             spec.node_selector.matches(labels) && !CONTROL_PLANE_LABELS.iter().any(|label| labels.contains_key(*label))
         });
-        let launched = member.facts.as_ref().and_then(|facts| facts.launched);
+        let launched = member.facts.as_ref().and_then(|info| info.launched);
         let first = launched.into_iter().chain(node.map(|node| node.created)).min().unwrap_or(input.now);
         let entered = launched.max(member.arrived.filter(|_| group.warm_pool)).unwrap_or(first);
         // Creation times are in whole seconds, and a doubt must count against the node.

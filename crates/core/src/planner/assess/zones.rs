@@ -26,7 +26,7 @@ pub fn impaired<'a>(input: &PlanInput<'a>, rules: &[UnhealthyCondition]) -> Impa
     let members = input.groups.iter().flat_map(|group| &group.members);
     let (mut failures, mut deleted) = (HashMap::<_, Vec<_>>::new(), Vec::new());
     for member in members.filter(|member| !member.zone.is_empty() && !member.lifecycle.is_leaving()) {
-        let lost = member.node_lost.filter(|_| member.facts.as_ref().is_some_and(|facts| !facts.state.is_off()));
+        let lost = member.node_lost.filter(|_| member.facts.as_ref().is_some_and(|info| !info.state.is_off()));
         deleted.extend(lost.map(|since| (member.zone.as_str(), since)));
         if let Some(State::Failed(since)) =
             member.node.as_ref().map_or(lost.map(State::Failed), |it| State::of(it, rules))

@@ -134,10 +134,10 @@ fn qualified<'a>(draft: &mut Draft<'a>, why: DisruptionReason, terms: &spec::Sca
             match group.obstacle() {
                 Some(note) => draft.wait(note),
                 None if from > view.input.occupancy.time => {
-                    draft.wait((StatusReason::Qualifying, format!("{} can go from {from:.0}", member.name())))
+                    draft.wait((StatusReason::Qualifying, format!("{} can go from {from:.0}", member.name())));
                 }
                 None if group.is_scaling_in() => {
-                    draft.wait((StatusReason::AwaitingRemovals, format!("group {} is scaling in", group.name)))
+                    draft.wait((StatusReason::AwaitingRemovals, format!("group {} is scaling in", group.name)));
                 }
                 None if replacing || group.awaited() > 0 => draft.wait(group.lacks_replacements()),
                 None => qualified.push((cost, member.born, (group.at, member))),

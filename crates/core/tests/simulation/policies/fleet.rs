@@ -25,12 +25,12 @@ pub struct Fleet {
     /// The version of the launch template, which all groups share. The second has the scenario's image, and all others a good one.
     pub template: u64,
     /// Every instance that there has been. Its place here is its name in the simulation.
-    pub machines: Vec<Machine>,
+    pub machines: Vec<Instance>,
     /// The API server's resource version.
     pub version: u64,
 }
 
-pub struct Machine {
+pub struct Instance {
     pub id: InstanceId,
     pub group: usize,
     pub policy: usize,
@@ -45,7 +45,7 @@ pub struct Machine {
     pub history: History,
 }
 
-impl Machine {
+impl Instance {
     pub fn is_present(&self) -> bool {
         !matches!(self.lifecycle, Lifecycle::Terminating | Lifecycle::Out)
     }
@@ -134,7 +134,7 @@ impl Fleet {
         snapshot
     }
 
-    pub fn those(&self, wanted: impl Fn(&Machine) -> bool) -> Vec<usize> {
+    pub fn those(&self, wanted: impl Fn(&Instance) -> bool) -> Vec<usize> {
         (0..self.machines.len()).filter(|at| wanted(&self.machines[*at])).collect()
     }
 }
@@ -193,7 +193,7 @@ impl World {
         let mut zones = [at % 2, 1 - at % 2].map(|zone| zone.to_string()).into_iter();
         let zone = zones.find(|zone| self.model.fleet.outage.as_ref().is_none_or(|(down, _)| down != zone)).unwrap();
         let launched = Some(self.now);
-        self.model.fleet.machines.push(Machine {
+        self.model.fleet.machines.push(Instance {
             id: instance(at),
             group,
             policy: self.model.scenario.policy_of(group),
@@ -306,7 +306,7 @@ impl World {
     }
 
     pub fn exit_standby(&mut self, at: usize) -> CallResult<bool> {
-        let Machine { group, lifecycle, .. } = self.model.fleet.machines[at];
+        let Instance { group, lifecycle, .. } = self.model.fleet.machines[at];
         if lifecycle != Lifecycle::Standby || self.model.fleet.desired[group] == self.model.scenario.max_size(group) {
             return Err(Failure::new(FailureKind::Rejected, "it is not in Standby, or the group is full"));
         }

@@ -80,7 +80,7 @@ impl Model for Policies {
         match &mut **directive {
             Directive::Proceed(spec) if world.bug == Some(Bug::SkipsTheWait) => spec.replacement_lacks = None,
             Directive::Suspend(_) if !world.process().services.sees_policies => {
-                world.reach("silence suspended a retirement")
+                world.reach("silence suspended a retirement");
             }
             _ => {}
         }

@@ -201,7 +201,7 @@ impl World {
             let (failed, obstacle) = (held.is_err(), held.unwrap_or(true).then(|| "a budget".into()));
             let check = Check { time: world.now, obstacle, failed };
             world.after_within(scope, secs(1) / 4, |world| {
-                world.tell_planner(PlannerInput::Checked(vec![(instance, check)]))
+                world.tell_planner(PlannerInput::Checked(vec![(instance, check)]));
             });
         });
     }

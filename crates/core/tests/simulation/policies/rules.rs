@@ -10,7 +10,7 @@ use vacate_core::{
 
 use super::{
     Policies, World,
-    fleet::Machine,
+    fleet::Instance,
     scenario::{GROUPS, Image, MIN_SIZE, POLICIES, REPAIR_AFTER},
 };
 use crate::harness::{Model, START, place, secs};
@@ -98,7 +98,7 @@ fn is_removal(why: DisruptionReason) -> bool {
     matches!(why, DisruptionReason::Empty | DisruptionReason::Underutilized)
 }
 
-impl Machine {
+impl Instance {
     fn is_sound(&self) -> bool {
         self.image == Image::Good && !self.history.troubled
     }
@@ -138,7 +138,7 @@ impl World {
 
     pub fn lifecycle_changed(&mut self, at: usize) {
         self.model.evidence.last_write = self.now;
-        let Machine { group, lifecycle, history, .. } = &mut self.model.fleet.machines[at];
+        let Instance { group, lifecycle, history, .. } = &mut self.model.fleet.machines[at];
         if *lifecycle == Lifecycle::InService {
             history.returned = history.left_service.take().map(|_| self.now);
         } else if history.left_service.is_none() {
@@ -167,10 +167,10 @@ impl World {
                 why if (why == DisruptionReason::Drifted || is_removal(why))
                     && self.model.fleet.machines[at].is_sound() =>
                 {
-                    self.check_budget(policy, status)
+                    self.check_budget(policy, status);
                 }
                 DisruptionReason::Maintenance => {
-                    self.require(Rule::NeverEarly, false, "a node is replaced two weeks early")
+                    self.require(Rule::NeverEarly, false, "a node is replaced two weeks early");
                 }
                 _ => {}
             }
@@ -178,7 +178,7 @@ impl World {
     }
 
     fn check_budget(&mut self, policy: usize, status: &PolicyStatus) {
-        let is_listed = |machine: &Machine| status.in_progress.iter().any(|entry| entry.instance == machine.id);
+        let is_listed = |machine: &Instance| status.in_progress.iter().any(|entry| entry.instance == machine.id);
         let rolling = self.model.fleet.those(|it| {
             // One that is called off before its drain disrupts nothing while it is undone.
             let recorded = it.node.as_deref().and_then(retirement).is_some_and(|it| it.phase >= Phase::Draining);
@@ -188,7 +188,7 @@ impl World {
         self.require(Rule::WithinBudget, within, "more working nodes are being retired than the budget allows");
 
         let working = |group| {
-            let is_up = |it: &Machine| it.is_ready() && it.image == Image::Good && !it.history.doomed;
+            let is_up = |it: &Instance| it.is_ready() && it.image == Image::Good && !it.history.doomed;
             self.model
                 .fleet
                 .those(|it| it.group == group && is_up(it) && it.lifecycle == Lifecycle::InService && !is_listed(it))
@@ -268,10 +268,10 @@ impl World {
 
     fn check_zone(&mut self, at: usize) {
         let Some((zone, since)) = self.model.fleet.outage.clone() else { return };
-        let counts = |it: &Machine| it.facts.zone == zone && it.node.is_some() && !it.history.doomed;
+        let counts = |it: &Instance| it.facts.zone == zone && it.node.is_some() && !it.history.doomed;
         let failed = self.model.fleet.those(|it| counts(it) && it.history.cut_off).len();
         let impaired = failed > 1 && failed * 2 > self.model.fleet.those(counts).len() && since.plus(NEWS) < self.now;
-        let Machine { history, image, template, .. } = &self.model.fleet.machines[at];
+        let Instance { history, image, template, .. } = &self.model.fleet.machines[at];
         // A replacement from a template that has since been changed again may have failed because of that template.
         let is_superseded = at >= self.model.scenario.sizes.iter().sum() && *template != self.model.fleet.template;
         let is_its_own_fault = history.doomed || *image != Image::Good || !history.cut_off || is_superseded;
@@ -283,7 +283,7 @@ impl World {
     }
 
     fn check_replacement(&mut self, at: usize) {
-        let Machine { id, group, lifecycle, history, .. } = &self.model.fleet.machines[at];
+        let Instance { id, group, lifecycle, history, .. } = &self.model.fleet.machines[at];
         // The patch was sent while it was still in Standby.
         if history.returned.is_some_and(|returned| returned.plus(Policies::LAG) >= self.now) {
             return;
@@ -310,7 +310,7 @@ impl World {
     }
 
     pub fn check_removal(&mut self, at: usize) {
-        let Machine { group, pods, .. } = &self.model.fleet.machines[at];
+        let Instance { group, pods, .. } = &self.model.fleet.machines[at];
         let (has_room, is_empty) = (self.model.fleet.desired[*group] > MIN_SIZE, pods.is_empty());
         let excused = self.now < self.model.evidence.disturbed.plus(NEWS);
         self.require(Rule::KeepMinimum, has_room || excused, "a group at its minimum size is to shrink");

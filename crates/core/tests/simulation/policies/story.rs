@@ -9,7 +9,7 @@ use vacate_core::{
 
 use super::{
     World,
-    fleet::{Machine, set_readiness},
+    fleet::{Instance, set_readiness},
     rules::retirement,
     scenario::{Image, POLICIES},
 };
@@ -34,7 +34,7 @@ impl World {
             return;
         }
         let at = pick(&mut self.rng, &ready);
-        let Machine { group, policy, .. } = self.model.fleet.machines[at];
+        let Instance { group, policy, .. } = self.model.fleet.machines[at];
         match self.rng.u8(..23) {
             0 | 1 => self.interrupt(at),
             2 => self.rebalance(at),
@@ -62,7 +62,7 @@ impl World {
             // Those that did not come in the course of the roll are like any broken node: enough of them stop it.
             let groups = || self.model.stored.values().flat_map(|policy| &policy.status.groups);
             let began =
-                |it: &Machine| groups().find(|group| it.facts.group.as_ref() == Some(&group.name))?.roll_started;
+                |it: &Instance| groups().find(|group| it.facts.group.as_ref() == Some(&group.name))?.roll_started;
             for at in
                 self.model.fleet.those(|it| it.image != Image::Good && it.facts.launched < began(it).or(Some(self.now)))
             {
@@ -207,7 +207,7 @@ impl World {
 
     /// Delivers a notice, again and again until the Node's record has it.
     fn announce(&mut self, at: usize, event: InstanceEvent) {
-        let Machine { id, node: Some(node), .. } = &self.model.fleet.machines[at] else { return };
+        let Instance { id, node: Some(node), .. } = &self.model.fleet.machines[at] else { return };
         let recorded = node.stored.record().is_some_and(|it| it.reasons.iter().any(|it| it.event.id == event.id));
         if !recorded && self.now < event.sent.plus(secs(20)) {
             let notice = Notice::new(id.clone(), event.clone());
