@@ -42,7 +42,9 @@ pub fn plan(input: &PlanInput<'_>) -> Plan {
         let acts = draft.view.mode != Mode::Observe;
         // What is only observed takes no room from what is done.
         let usage = if acts { &mut usage } else { &mut usage.clone() };
-        METHODS.iter().for_each(|method| method.admit(&mut draft, usage, &mut plan));
+        for method in METHODS {
+            method.admit(&mut draft, usage, &mut plan);
+        }
         handle(&draft, &mut plan);
         if acts {
             name_leavers(&draft, &mut plan);

@@ -113,7 +113,9 @@ fn underused_nodes_stay_through_a_rolls_pause_however_much_else_waits() {
     spec["replacement"] = json!({"onDrift": true, "pause": "10m"});
     let mut cluster = Cluster::new(&[5, 1, 3], spec);
     // The scaling policies of these cannot be read, which is noted before all else.
-    others.iter().for_each(|name| cluster.bench.add_group(name, 0));
+    for name in &others {
+        cluster.bench.add_group(name, 0);
+    }
     assert_eq!(cluster.wait(0), ["a0 Drifted"]);
     cluster.bench.replace("a0", "new");
     assert_eq!(cluster.wait(1), [""; 0]);

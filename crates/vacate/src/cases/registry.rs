@@ -105,6 +105,13 @@ impl Cases {
         }
     }
 
+    /// Passes on notices that no message waits on.
+    pub fn notify_all(&self, notices: Vec<Notice>) {
+        for notice in notices {
+            self.notify(notice, None);
+        }
+    }
+
     /// Opens cases for instances without a Node, as far as there is room.
     pub fn work_off_backlog(&self) {
         while let Some(instance) = { self.backlog.lock().next() }

@@ -13,6 +13,6 @@ pub use self::{sqs::Intake, sweep::Sweeper};
 pub async fn poll_maintenance(inventory: &Inventory, cases: &Cases) -> CallResult<()> {
     let asked = Timestamp::now();
     let listed = inventory.instances.scheduled_events().await?;
-    maintenance_notices(listed, asked, inventory).into_iter().for_each(|notice| cases.notify(notice, None));
+    cases.notify_all(maintenance_notices(listed, asked, inventory));
     Ok(())
 }

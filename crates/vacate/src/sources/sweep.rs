@@ -59,7 +59,6 @@ impl Sweeper<'_> {
             warn!(node = node.name, instance = %member.instance, group = member.group, "{message}");
             self.sinks.events.about_node(&node.name, true, "InstanceRetained", message.to_owned(), BTreeMap::new);
         }
-        let notices = self.sweep.lock().notices(member, &terminate_hooks, &node, asked);
-        notices.into_iter().for_each(|notice| self.cases.notify(notice, None));
+        self.cases.notify_all(self.sweep.lock().notices(member, &terminate_hooks, &node, asked));
     }
 }

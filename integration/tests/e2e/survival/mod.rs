@@ -5,6 +5,7 @@ mod aws;
 mod crashes;
 mod election;
 mod own_node;
+mod panics;
 mod records;
 mod shutdown;
 mod sweep;

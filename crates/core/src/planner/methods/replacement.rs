@@ -156,17 +156,21 @@ fn candidates<'a>(draft: &Draft<'a>) -> Vec<Candidate<'a>> {
 
 /// Puts the best last: at risk, then of no use anyway, then cordoned, then from the zone least disrupted and with most to do.
 fn rank(draft: &Draft<'_>, candidates: &mut [Candidate<'_>], busy_members: &[&MemberView<'_>]) {
-    let (mut busy, mut left) = (HashMap::<_, usize>::new(), HashMap::<_, usize>::new());
-    busy_members.iter().for_each(|it| *busy.entry(&it.member.zone).or_default() += 1);
-    candidates.iter().for_each(|(_, it)| *left.entry(&it.member.zone).or_default() += 1);
+    let (busy, left) = (by_zone(busy_members.iter().copied()), by_zone(candidates.iter().map(|(_, member)| *member)));
     candidates.sort_by_cached_key(|(_, member)| {
         // Nodes found blocked take turns at the back.
         let blocked =
             draft.view.input.checks.get(&member.instance).filter(|it| it.obstacle.is_some()).map(|it| it.time);
-        let zone = (busy.get(&member.zone).copied(), Reverse(left.get(&member.zone).copied()));
+        let zone = (busy.get(&member.zone), Reverse(left.get(&member.zone)));
         let need = (member.at_risk.is_none(), member.is_available(), cordoned_until(draft, member).is_none());
         Reverse((need, blocked, zone, member.born, member.instance.clone()))
     });
+}
+
+fn by_zone<'a>(members: impl Iterator<Item = &'a MemberView<'a>>) -> HashMap<&'a String, usize> {
+    let mut counts = HashMap::new();
+    members.for_each(|member| *counts.entry(&member.zone).or_default() += 1);
+    counts
 }
 
 /// Why no working node of this group may be started on.
