@@ -1,8 +1,10 @@
 //! What vacate knows and decides, with no I/O, clock or environment.
 //!
-//! Sources yield [`Notice`]s; [`decode`] makes them from queue messages. All notices for one instance go to its
-//! [`Case`](case::Case), a state machine that is told what was observed and answers with what to do next. What must
-//! outlive the process, the case writes on the Node as a [`Record`].
+//! The [`sources`] and the [`planner`] yield [`Notice`]s. All notices for one instance go to its [`Case`](case::Case), a
+//! state machine that is told what was observed and answers with what to do next. What must outlive the process, the
+//! case writes on the Node as a [`Record`].
+//!
+//! Released items keep working, but a later release may add variants and fields to them.
 
 pub mod case;
 mod compat;

@@ -4,11 +4,13 @@ use std::{
     future::{pending, poll_fn},
     panic::AssertUnwindSafe,
     pin::pin,
+    time::Duration,
 };
 
 use futures::FutureExt;
-use tokio::sync::watch;
+use tokio::{sync::watch, time::MissedTickBehavior};
 use tracing::error;
+use vacate_core::{CallResult, FailureKind};
 
 /// Has the name of the first service that died.
 #[derive(Clone, Default)]
@@ -27,6 +29,29 @@ impl Supervisor {
     pub fn spawn(&self, name: &'static str, service: impl Future<Output: Send> + Send + 'static) {
         let supervisor = self.clone();
         tokio::spawn(async move { supervisor.run(name, service).await });
+    }
+
+    /// Does a job now and then at every `interval`, if there is one. A job that fails is tried again sooner.
+    pub async fn every<F: Future<Output = CallResult<()>>>(
+        &self,
+        name: &'static str,
+        interval: Option<Duration>,
+        mut job: impl FnMut() -> F,
+    ) {
+        const RETRY: Duration = Duration::from_secs(4);
+        let Some(interval) = interval else { return pending().await };
+        let mut ticks = tokio::time::interval(interval);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let repeating = async {
+            loop {
+                ticks.tick().await;
+                // A throttled account is not helped by asking sooner.
+                if job().await.is_err_and(|failure| failure.kind == FailureKind::Unavailable) {
+                    ticks.reset_after(interval.min(RETRY));
+                }
+            }
+        };
+        self.run(name, repeating).await;
     }
 
     pub fn dead(&self) -> Option<&'static str> {

@@ -1,13 +1,12 @@
 //! The election, and the services that run while this process leads.
 
-use std::{collections::BTreeMap, future::pending, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
-use tokio::time::{MissedTickBehavior, timeout};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 use vacate_cluster::Election;
-use vacate_core::{CallResult, FailureKind};
+use vacate_core::CallResult;
 
 use super::{process::Process, terminated};
 use crate::{
@@ -16,7 +15,7 @@ use crate::{
     messages::InFlightMessages,
     planner,
     settings::Settings,
-    sources::{Intake, Sweeper, poll_maintenance},
+    sources::{self, Intake},
     telemetry::{metrics::Metrics, registry::set},
 };
 
@@ -62,7 +61,6 @@ async fn lead(process: &Process, until: impl Future<Output = ()>) {
     let drivers =
         drive_all(Arc::clone(cases), &mut opened, config.clone(), Calls::new(Arc::clone(lookups)), Arc::clone(sinks));
     let intake = Intake { settings, queue, in_flight, cases, sweep, sinks, health };
-    let sweeper = Sweeper { config, lookups, cases, sweep, sinks, reported: Mutex::default() };
     let deleting = (settings.delete_terminated_nodes && !config.dry_run).then_some(terminated::INTERVAL);
     let counting = settings.listeners.metrics_port.map(|_| Duration::from_secs(30));
     tokio::select! {
@@ -71,10 +69,9 @@ async fn lead(process: &Process, until: impl Future<Output = ()>) {
         () = supervisor.run("intake", intake.run()) => {}
         () = supervisor.run("messages", in_flight.keep()) => {}
         () = supervisor.run("planner", planner::run(settings, lookups, cases, sinks, health)) => {}
-        () = supervisor.run("sweep", every(settings.sweep_interval, || sweeper.run())) => {}
-        () = supervisor.run("maintenance", every(settings.maintenance_poll_interval, || poll_maintenance(inventory, cases))) => {}
-        () = supervisor.run("node-deletion", every(deleting, || terminated::delete_nodes(lookups, config))) => {}
-        () = supervisor.run("gauges", every(counting, || count_tagged(inventory, metrics))) => {}
+        () = sources::poll(settings, lookups, cases, sweep, sinks, supervisor) => {}
+        () = supervisor.every("node-deletion", deleting, || terminated::delete_nodes(lookups, config)) => {}
+        () = supervisor.every("gauges", counting, || count_tagged(inventory, metrics)) => {}
     }
     // Before the cases' tasks get to end, which would make their messages look abandoned.
     let handing_back = in_flight.hand_back();
@@ -84,21 +81,6 @@ async fn lead(process: &Process, until: impl Future<Output = ()>) {
     metrics.policies.show(&BTreeMap::new());
     health.intake_stopped();
     drop(timeout(FAREWELL, handing_back).await);
-}
-
-/// Does a job now and then at every `interval`, if there is one. A job that fails is tried again sooner.
-async fn every<F: Future<Output = CallResult<()>>>(interval: Option<Duration>, mut job: impl FnMut() -> F) {
-    const RETRY: Duration = Duration::from_secs(4);
-    let Some(interval) = interval else { return pending().await };
-    let mut ticks = tokio::time::interval(interval);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    loop {
-        ticks.tick().await;
-        // A throttled account is not helped by asking sooner.
-        if job().await.is_err_and(|failure| failure.kind == FailureKind::Unavailable) {
-            ticks.reset_after(interval.min(RETRY));
-        }
-    }
 }
 
 /// NTH's two gauges.
