@@ -33,12 +33,6 @@ impl Body {
         Ok(Self { template, file: config.template_file, is_json: sends_json(config.headers.as_deref()) })
     }
 
-    pub fn warning(&self) -> Option<String> {
-        let fault = self.is_json.then(|| self.template.json_fault())??;
-        let setting = if self.file.is_some() { "webhook-template-file" } else { "webhook-template" };
-        Some(format!("{setting} gives no valid JSON, though that is the content type. In a sample body: {fault}"))
-    }
-
     pub fn render(&mut self, notification: &Notification) -> Result<String, TemplateError> {
         match self.file.as_deref().map(load) {
             Some(Ok(template)) => self.template = template,
@@ -53,7 +47,9 @@ impl Config {
     /// What is accepted, but can't be what was meant: a template that gives no JSON under a JSON content type. Unusable
     /// settings are left to [`Webhook::start`].
     pub fn warning(&self) -> Option<String> {
-        Body::new(self.clone()).ok()?.warning()
+        let fault = Body::new(self.clone()).ok().filter(|body| body.is_json)?.template.json_fault()?;
+        let setting = if self.template_file.is_some() { "webhook-template-file" } else { "webhook-template" };
+        Some(format!("{setting} gives no valid JSON, though that is the content type. In a sample body: {fault}"))
     }
 }
 

@@ -82,7 +82,7 @@ fn time_method(time: &Zoned, name: &str, args: &[Value]) -> Option<Fallible> {
     })
 }
 
-const OUT_OF_RANGE: Fault = Fault::Invalid("the time is out of range");
+pub const OUT_OF_RANGE: Fault = Fault::Invalid("the time is out of range");
 
 pub fn add(time: &Zoned, duration: SignedDuration) -> Fallible {
     time.checked_add(duration).map(Value::from).map_err(|_| OUT_OF_RANGE)

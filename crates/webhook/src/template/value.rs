@@ -22,7 +22,8 @@ pub type Entries = BTreeMap<Rc<str>, Value>;
 /// Shared and mutable, like a Go map: `set` is seen through every variable that holds the dict.
 pub type Dict = Rc<RefCell<Entries>>;
 
-#[derive(Clone)]
+/// Its equality is Go's `reflect.DeepEqual`.
+#[derive(Clone, PartialEq)]
 pub enum Value {
     Nil,
     Bool(bool),
@@ -211,22 +212,10 @@ impl Value {
     }
 }
 
-/// Go's `reflect.DeepEqual`.
-impl PartialEq for Value {
+/// A template cannot make a struct, so each is equal only to itself.
+impl PartialEq for Struct {
     fn eq(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Nil, Self::Nil) => true,
-            (Self::Bool(a), Self::Bool(b)) => a == b,
-            (Self::Int(a), Self::Int(b)) | (Self::Duration(a), Self::Duration(b)) => a == b,
-            (Self::Float(a), Self::Float(b)) => a == b,
-            (Self::Text(a), Self::Text(b)) | (Self::Named(_, a), Self::Named(_, b)) => a == b,
-            (Self::List(a), Self::List(b)) => a == b,
-            (Self::Dict(a), Self::Dict(b)) => a == b,
-            (Self::TextMap(a), Self::TextMap(b)) => a == b,
-            (Self::Struct(a), Self::Struct(b)) => Rc::ptr_eq(a, b),
-            (Self::Time(a), Self::Time(b)) => a == b,
-            _ => false,
-        }
+        std::ptr::eq(self, other)
     }
 }
 

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::template::{
     error::Fault,
+    output::NO_VALUE,
     value::{Fallible, Value, append, spaced},
 };
 
@@ -57,10 +58,7 @@ pub fn find(name: &str) -> Option<Function> {
 }
 
 fn eq(args: &[Value]) -> Fallible {
-    let [first, others @ ..] = args else { return Err(Fault::Arity) };
-    if others.is_empty() {
-        return Err(Fault::Arity);
-    }
+    let (first, others @ [_, ..]) = first_and_rest(args)? else { return Err(Fault::Arity) };
     for other in others {
         if equal(first, other)? {
             return Ok(true.into());
@@ -115,7 +113,7 @@ fn print(args: &[Value]) -> String {
 }
 
 fn printable(args: &[Value]) -> String {
-    if let [Value::Nil] = args { "<no value>".into() } else { print(args) }
+    if let [Value::Nil] = args { NO_VALUE.into() } else { print(args) }
 }
 
 fn expand_env(args: &[Value]) -> Fallible {

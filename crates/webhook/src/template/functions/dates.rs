@@ -53,7 +53,7 @@ pub fn find(name: &str) -> Option<Function> {
 fn instant(value: &Value) -> Fallible<Timestamp> {
     match value {
         Value::Time(time) => Ok(time.timestamp()),
-        Value::Int(seconds) => Timestamp::from_second(*seconds).map_err(|_| Fault::Invalid("the time is out of range")),
+        Value::Int(seconds) => Timestamp::from_second(*seconds).map_err(|_| members::OUT_OF_RANGE),
         _ => Ok(Timestamp::now()),
     }
 }

@@ -29,7 +29,7 @@ pub fn find(name: &str) -> Option<Function> {
             let decoded = BASE64_STANDARD.decode(text.replace(['\r', '\n'], ""));
             Ok(decoded.map_or_else(|_| "illegal base64 data".into(), |bytes| Value::from_bytes(&bytes)))
         },
-        "sha256sum" => |args| texts(args).map(|[text]| hex(digest(&SHA256, text.as_bytes()).as_ref()).into()),
+        "sha256sum" => |args| texts(args).map(|[text]| hex::encode(digest(&SHA256, text.as_bytes())).into()),
         "uuidv4" => |args| exactly(args).map(|[]| uuid_v4().into()),
         _ => return None,
     })
@@ -47,15 +47,8 @@ fn from_json(json: &str) -> Fallible<Option<Value>> {
     Ok(serde_json::from_str::<serde_json::Value>(json).ok().map(Value::from))
 }
 
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().flat_map(|byte| [byte >> 4, byte & 0xf]).filter_map(|half| char::from_digit(half.into(), 16)).collect()
-}
-
 fn uuid_v4() -> String {
-    let mut bytes = fastrand::u128(..).to_be_bytes();
-    bytes[6] = 0x40 | (bytes[6] & 0x0f);
-    bytes[8] = 0x80 | (bytes[8] & 0x3f);
-    [0..4, 4..6, 6..8, 8..10, 10..16].map(|group| hex(&bytes[group])).join("-")
+    uuid::Builder::from_random_bytes(fastrand::u128(..).to_be_bytes()).into_uuid().to_string()
 }
 
 impl From<serde_json::Value> for Value {
