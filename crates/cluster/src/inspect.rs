@@ -10,6 +10,7 @@ use vacate_core::{CallResult, Pod, case::Lane};
 use crate::{
     Cluster,
     client::{Call, list_path},
+    pods::on_node,
     wire::{List, Slim},
 };
 
@@ -84,7 +85,7 @@ impl Cluster {
 
     /// A node's pods from the API server's cache, which is cheap however often it is asked, and may lag a little.
     pub async fn cached_pods(&self, node: &str) -> CallResult<Vec<Pod>> {
-        let params = ListParams::default().fields(&format!("spec.nodeName={node}")).match_any();
+        let params = ListParams::default().fields(&on_node(node)).match_any();
         let path = list_path("/api/v1/pods", &params)?;
         let list: List<Slim<Pod>> = self.call(Lane::Urgent.into(), Call::get("list pods", &path)).await?.required()?;
         Ok(list.items.into_iter().map(|pod| pod.object).collect())

@@ -1,9 +1,6 @@
 //! Watching and evicting the pods of one node.
 
-use std::{
-    mem,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use futures::{Stream, StreamExt, stream};
 use http::Method;
@@ -21,7 +18,7 @@ use vacate_core::{
 
 use crate::{
     Cluster,
-    client::{Call, EvictionPermit, Flows, Reply, TIMEOUT, WRITE_TIMEOUT, is_name, list_path},
+    client::{Call, EvictionPermit, Flows, Reply, TIMEOUT, WRITE_TIMEOUT, list_path},
     watch::watch_failure,
     wire::{List, Slim, version},
 };
@@ -64,7 +61,7 @@ impl Cluster {
                 match events.next().await {
                     Some(Ok(Event::InitApply(pod))) => pods.push(pod.object),
                     Some(Ok(Event::Init)) => {}
-                    Some(Ok(_)) => return Ok(mem::take(&mut pods)),
+                    Some(Ok(_)) => return Ok(pods),
                     Some(Err(error)) => {
                         return Err(watch_failure(&error).unwrap_or_else(|| Failure::unavailable(&error)));
                     }
@@ -193,12 +190,8 @@ impl Cluster {
 
     /// Whether a `DaemonSet` exists.
     pub async fn daemon_set_exists(&self, namespace: &str, name: &str) -> CallResult<bool> {
-        if !is_name(name) {
-            return Ok(false);
-        }
-        let path = format!("/apis/apps/v1/namespaces/{namespace}/daemonsets/{name}");
-        let reply = self.call::<IgnoredAny>(Lane::Urgent.into(), Call::get("get daemonsets", &path)).await?;
-        Ok(reply.found().is_some())
+        let daemon_sets = format!("/apis/apps/v1/namespaces/{namespace}/daemonsets");
+        Ok(self.get_named::<IgnoredAny>(Lane::Urgent.into(), "get daemonsets", &daemon_sets, name).await?.is_some())
     }
 }
 

@@ -23,7 +23,7 @@ use vacate_core::{
 
 use crate::{
     Cluster,
-    client::{Call, Reply, is_name, list_path},
+    client::{Call, Reply, list_path},
     watch::Watch,
     wire::{List, Object},
 };
@@ -102,13 +102,8 @@ impl Cluster {
 
     /// The policy of this name.
     pub async fn policy(&self, name: &str) -> CallResult<Option<Policy>> {
-        if !is_name(name) {
-            return Ok(None);
-        }
-        let reply = self
-            .call::<Value>(Lane::Patient.into(), Call::get("get disruptionpolicies", &format!("{COLLECTION}/{name}")))
-            .await?;
-        Ok(reply.found().as_ref().map(Policy::read))
+        let found = self.get_named(Lane::Patient.into(), "get disruptionpolicies", COLLECTION, name).await?;
+        Ok(found.as_ref().map(Policy::read))
     }
 
     /// All policies; none if the resource is not installed.
@@ -147,10 +142,7 @@ impl Cluster {
     pub async fn request_roll(&self, policy: &Policy, time: Timestamp) -> CallResult<()> {
         let path = format!("{COLLECTION}/{}", policy.name);
         let body = json!({"metadata": {"annotations": {REPLACE_BEFORE_ANNOTATION: time}}});
-        let reply = self.call::<IgnoredAny>(
-            Lane::Patient.into(),
-            Call::write("patch disruptionpolicies", Method::PATCH, &path, body),
-        );
-        reply.await?.required().map(drop)
+        let call = Call::write("patch disruptionpolicies", Method::PATCH, &path, body);
+        self.call::<IgnoredAny>(Lane::Patient.into(), call).await?.required().map(drop)
     }
 }

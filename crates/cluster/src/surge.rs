@@ -14,7 +14,7 @@ use vacate_core::{
 
 use crate::{
     Cluster,
-    client::{Call, Reply, is_name, list_path},
+    client::{Call, Reply, list_path},
     wire::{List, Object, Slim, pod::DETACHED_ANNOTATION},
 };
 
@@ -60,12 +60,12 @@ impl Cluster {
     pub async fn surge_verdict(&self, namespace: &str, replica_set: &str) -> CallResult<SurgeVerdict> {
         let urgent = Lane::Urgent.into();
         // A Deployment copies its annotations to its ReplicaSet, so most are answered by one call.
-        let replica_set =
-            self.workload("get replicasets", namespace, "replicasets", replica_set, urgent).await?.filter(opts_in);
+        let replica_set = self.replica_set(namespace, replica_set, urgent).await?.filter(opts_in);
         let owner = replica_set.and_then(|set| set.metadata.controller()).filter(|owner| owner.kind == "Deployment");
         let Some(owner) = owner else { return Ok(SurgeVerdict::NotAsked) };
         // It never takes them away again, so it has the last word.
-        let deployment = self.workload("get deployments", namespace, "deployments", &owner.name, urgent).await?;
+        let deployments = format!("/apis/apps/v1/namespaces/{namespace}/deployments");
+        let deployment = self.get_named(urgent, "get deployments", &deployments, &owner.name).await?;
         Ok(match deployment.filter(opts_in) {
             None => SurgeVerdict::NotAsked,
             Some(deployment) if !allows_overlap(&deployment) => {
@@ -84,8 +84,7 @@ impl Cluster {
     /// Makes the pod's `ReplicaSet` let go of it, and notes on the pod how to undo that.
     pub async fn detach(&self, pod: &Pod, priority: Priority) -> CallResult<()> {
         let Some((owner, hash)) = pod.replica_set() else { return Ok(()) };
-        let replica_set =
-            self.workload("get replicasets", &pod.namespace, "replicasets", &owner.name, priority).await?;
+        let replica_set = self.replica_set(&pod.namespace, &owner.name, priority).await?;
         let note = |deployment| {
             let (replica_set, hash) = (owner.name.clone(), hash.to_owned());
             Some(json!(Detached { replica_set, hash, since: Timestamp::now(), deployment }).to_string())
@@ -109,16 +108,10 @@ impl Cluster {
         self.relabel(pod, Some(hash), None, reference, priority).await
     }
 
-    /// Whether a detached pod's `ReplicaSet` has all its pods Ready without it.
-    pub async fn is_replaced(&self, pod: &Pod, priority: Priority) -> CallResult<bool> {
-        Ok(self.replicas(pod, priority).await?.replace(pod))
-    }
-
     /// The pods of a detached pod's `ReplicaSet`. One answer does for all that were detached from it.
     pub async fn replicas(&self, pod: &Pod, priority: Priority) -> CallResult<Replicas> {
         let Some(detached) = &pod.detached else { return Ok(Replicas::default()) };
-        let replica_set =
-            self.workload("get replicasets", &pod.namespace, "replicasets", &detached.replica_set, priority).await?;
+        let replica_set = self.replica_set(&pod.namespace, &detached.replica_set, priority).await?;
         let Some(replica_set) = replica_set else { return Ok(Replicas::default()) };
         // Its status would still count the old pod for a moment, so the pods are counted here.
         let params = ListParams::default().labels(&format!("{TEMPLATE_HASH_LABEL}={}", detached.hash)).match_any();
@@ -131,19 +124,9 @@ impl Cluster {
         Ok(Replicas { serving: serving.map(|other| other.uid).collect(), wanted: replica_set.spec.replicas })
     }
 
-    async fn workload(
-        &self,
-        action: &'static str,
-        namespace: &str,
-        resource: &str,
-        name: &str,
-        priority: Priority,
-    ) -> CallResult<Option<Workload>> {
-        if !is_name(name) {
-            return Ok(None);
-        }
-        let path = format!("/apis/apps/v1/namespaces/{namespace}/{resource}/{name}");
-        Ok(self.call(priority, Call::get(action, &path)).await?.found())
+    async fn replica_set(&self, namespace: &str, name: &str, priority: Priority) -> CallResult<Option<Workload>> {
+        let replica_sets = format!("/apis/apps/v1/namespaces/{namespace}/replicasets");
+        self.get_named(priority, "get replicasets", &replica_sets, name).await
     }
 
     async fn relabel(

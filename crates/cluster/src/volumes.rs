@@ -1,11 +1,12 @@
 //! Persistent volumes, and the nodes that they are attached to.
 
+use k8s_openapi::api::storage::v1::VolumeAttachmentSpec;
 use serde::Deserialize;
 use vacate_core::{CallResult, case::Lane};
 
 use crate::{
     Cluster,
-    client::{Call, is_name},
+    client::Call,
     wire::{List, Object},
 };
 
@@ -34,26 +35,13 @@ impl Claim {
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct AttachmentSpec {
-    node_name: String,
-    source: Source,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Source {
-    persistent_volume_name: Option<String>,
-}
-
 impl Cluster {
     /// All `VolumeAttachments`; no selector picks those of one node.
     pub async fn attachments(&self) -> CallResult<Vec<Attachment>> {
         // The server's cache will do: one that lags shows a volume for too long, not too short.
         let call = Call::get("list volumeattachments", "/apis/storage.k8s.io/v1/volumeattachments?resourceVersion=0");
-        let list: List<Object<AttachmentSpec>> = self.call(Lane::Retry.into(), call).await?.required()?;
-        let attachment = |spec: AttachmentSpec| Attachment {
+        let list: List<Object<VolumeAttachmentSpec>> = self.call(Lane::Retry.into(), call).await?.required()?;
+        let attachment = |spec: VolumeAttachmentSpec| Attachment {
             node: spec.node_name,
             volume: spec.source.persistent_volume_name.unwrap_or_else(|| "(inline)".to_owned()),
         };
@@ -62,12 +50,8 @@ impl Cluster {
 
     /// A `PersistentVolumeClaim`, if it exists.
     pub async fn claim(&self, namespace: &str, name: &str) -> CallResult<Option<Claim>> {
-        if !is_name(name) {
-            return Ok(None);
-        }
-        let path = format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims/{name}");
-        let reply =
-            self.call::<Object<Claim>>(Lane::Urgent.into(), Call::get("get persistentvolumeclaims", &path)).await?;
-        Ok(reply.found().map(|claim| claim.spec))
+        let claims = format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims");
+        let found = self.get_named(Lane::Urgent.into(), "get persistentvolumeclaims", &claims, name).await?;
+        Ok(found.map(|claim: Object<Claim>| claim.spec))
     }
 }

@@ -125,6 +125,22 @@ impl Cluster {
         Box::pin(self.call_now(call, limit)).await
     }
 
+    /// The object of this name, if there is one. The name may be text from another object, and so unsafe in a path.
+    pub(crate) async fn get_named<T: DeserializeOwned>(
+        &self,
+        priority: Priority,
+        action: &'static str,
+        collection: &str,
+        name: &str,
+    ) -> CallResult<Option<T>> {
+        let is_name = name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
+        if !is_name {
+            return Ok(None);
+        }
+        Ok(self.call(priority, Call::get(action, &format!("{collection}/{name}"))).await?.found())
+    }
+
     /// Goes through a collection as it is now, a page at a time, and returns what `keep` makes of its items.
     pub(crate) async fn list_all<T: DeserializeOwned, U>(
         &self,
@@ -186,15 +202,6 @@ impl Cluster {
 }
 
 pub(crate) fn list_path(collection: &str, params: &ListParams) -> CallResult<String> {
-    Ok(kube::core::Request::new(collection)
-        .list(params)
-        .map_err(|error| Failure::unavailable(&error))?
-        .uri()
-        .to_string())
-}
-
-/// Whether text from an object can be another object's name, and so is safe in a path.
-pub(crate) fn is_name(text: &str) -> bool {
-    text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
+    let request = kube::core::Request::new(collection).list(params).map_err(|error| Failure::unavailable(&error))?;
+    Ok(request.uri().to_string())
 }

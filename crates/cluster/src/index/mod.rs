@@ -109,13 +109,6 @@ impl NodeIndex {
         state.by_name.values().map(|entry| &entry.node).filter(|node| node.stored.record().is_some()).cloned().collect()
     }
 
-    /// Files a Node whose provider id names no instance under the one that it was matched to by name.
-    pub fn adopt(&self, node: &Node, instance: &InstanceId) {
-        if matches!(self.named(&node.name), Some((_, None))) {
-            self.assign(node, instance);
-        }
-    }
-
     /// Files a Node under the instance that EC2 shows to be its own, whatever its provider id says.
     pub fn assign(&self, node: &Node, instance: &InstanceId) -> Option<NodeChange> {
         self.state.lock().assign(node, instance)

@@ -49,19 +49,10 @@ struct State {
     failed: Option<Instant>,
 }
 
-/// Empties the cache when nothing keeps it current any more.
-struct Following<'a>(&'a SnapshotCache);
-
-impl Drop for Following<'_> {
-    fn drop(&mut self) {
-        *self.0.0.lock() = State::default();
-    }
-}
-
 impl SnapshotCache {
     /// Follows the cluster for ever. Dropping the future stops its watches and frees the memory.
     pub async fn follow(&self, cluster: &Cluster) {
-        let _following = Following(self);
+        let _following = scopeguard::guard(&self.0, |state| *state.lock() = State::default());
         tokio::join!(
             self.watch::<Named<NodeInfo>>(cluster, "watch nodes", None),
             self.watch::<Listed>(cluster, "watch pods", Some(UNFINISHED)),
@@ -117,7 +108,8 @@ impl SnapshotCache {
         let reads: Vec<_> = nodes.iter().map(|node| read(cluster, node)).collect();
         let reads: Vec<_> = stream::iter(reads).buffered(FRESH_READS_AT_ONCE).try_collect().await?;
         Ok(self.snapshot().map(|snapshot| {
-            let mut store = Store::from(snapshot);
+            let mut store = Store::default();
+            store.snapshot = snapshot;
             for (name, (node, pods)) in nodes.iter().zip(reads) {
                 store.forget_node(name);
                 if let Some(node) = node {

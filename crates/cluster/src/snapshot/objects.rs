@@ -56,7 +56,7 @@ fn claim(Object { metadata, spec, status }: Object<crate::Claim, ClaimStatus>) -
 #[serde(default, rename_all = "camelCase")]
 struct VolumeSpec {
     node_affinity: VolumeAffinity,
-    csi: Option<Csi>,
+    csi: Option<v1::CSIPersistentVolumeSource>,
     aws_elastic_block_store: Option<IgnoredAny>,
     /// The kinds that are mounted without being attached.
     #[serde(alias = "local", alias = "hostPath")]
@@ -67,12 +67,6 @@ struct VolumeSpec {
 #[serde(default)]
 struct VolumeAffinity {
     required: Option<NodeSelector>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Csi {
-    driver: String,
 }
 
 fn volume(Object { metadata, spec, .. }: Object<VolumeSpec>) -> Named<Volume> {

@@ -44,12 +44,6 @@ impl<T: ?Sized + Hash + Eq> Pool<T> {
     }
 }
 
-impl From<Snapshot> for Store {
-    fn from(snapshot: Snapshot) -> Self {
-        Self { snapshot, ..Self::default() }
-    }
-}
-
 impl Store {
     pub fn forget_node(&mut self, node: &str) {
         Arc::make_mut(&mut self.snapshot.nodes).remove(node);

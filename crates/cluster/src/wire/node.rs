@@ -29,15 +29,8 @@ pub(crate) struct NodeStatus {
     pub conditions: Vec<Condition>,
     pub allocatable: BTreeMap<String, String>,
     addresses: Vec<v1::NodeAddress>,
-    node_info: NodeInfo,
+    node_info: v1::NodeSystemInfo,
     volumes_attached: Vec<IgnoredAny>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct NodeInfo {
-    #[serde(rename = "bootID")]
-    boot_id: String,
 }
 
 fn node(Object { mut metadata, spec, status }: Object<NodeSpec, NodeStatus>) -> Node {
