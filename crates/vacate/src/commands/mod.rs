@@ -14,6 +14,7 @@ mod status;
 use std::{process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
+use backon::{ConstantBuilder, Retryable};
 use vacate_aws::Aws;
 use vacate_cluster::{Cluster, Connection};
 use vacate_core::{CallResult, Node, case::Lane};
@@ -51,13 +52,8 @@ async fn existing_node(cluster: &Cluster, name: &str) -> Result<Arc<Node>> {
 
 /// Makes a call again if it gets no proper answer. Time limits are short, and a first call also fetches credentials.
 async fn retried<T, F: Future<Output = CallResult<T>>>(call: impl Fn() -> F) -> CallResult<T> {
-    match call().await {
-        Err(failure) if !failure.is_refusal() => {
-            tokio::time::sleep(Duration::from_millis(500)).await;
-            call().await
-        }
-        answer => answer,
-    }
+    let once_more = ConstantBuilder::new().with_delay(Duration::from_millis(500)).with_max_times(1);
+    call.retry(once_more).when(|failure| !failure.is_refusal()).await
 }
 
 /// A Node's name becomes part of a URL, where other characters would name something else.

@@ -150,18 +150,15 @@ async fn list(cluster: &Cluster) -> CallResult<(Vec<Progress>, BTreeMap<Manager,
 async fn overview(cluster: &Cluster, rows: Vec<Progress>, managers: BTreeMap<Manager, usize>) -> Overview {
     let mut nodes = join_all(rows.into_iter().map(|row| row.with_pods(cluster))).await;
     nodes.sort_by_cached_key(|row| (!row.needs_attention, row.deadline.unwrap_or(Timestamp::MAX), row.node.clone()));
-    let policies = match standings(cluster).await {
+    let policies = match retried(|| cluster.policies()).await {
         // The chart installs the resource even where policies are off, and then grants nothing on it.
         Err(failure) if failure.kind == FailureKind::Denied && nodes.iter().all(|row| row.retirement.is_none()) => {
             Ok(Vec::new())
         }
-        answer => answer.map_err(|failure| failure.message),
+        Err(failure) => Err(failure.message),
+        Ok(policies) => Ok(policies.iter().flatten().map(Standing::of).collect()),
     };
     Overview { nodes, policies, managers }
-}
-
-async fn standings(cluster: &Cluster) -> CallResult<Vec<Standing>> {
-    Ok(retried(|| cluster.policies()).await?.iter().flatten().map(Standing::of).collect())
 }
 
 fn policy_lines(policies: &[Standing]) -> Vec<String> {

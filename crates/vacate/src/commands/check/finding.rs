@@ -3,27 +3,19 @@
 use serde::Serialize;
 use vacate_core::{Failure, FailureKind};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Verdict {
     Ok,
     /// It could not be verified.
     Unknown,
     /// vacate works, but less well than it could.
+    #[strum(to_string = "WARN")]
     Warn,
     /// Nodes will go undrained, or a feature that was asked for will not work.
+    #[strum(to_string = "FAIL")]
     Fail,
-}
-
-impl Verdict {
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Ok => "ok",
-            Self::Unknown => "unknown",
-            Self::Warn => "WARN",
-            Self::Fail => "FAIL",
-        }
-    }
 }
 
 #[derive(Debug, Serialize)]

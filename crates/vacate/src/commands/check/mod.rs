@@ -145,22 +145,15 @@ async fn examine_fleet(aws: &Aws, settings: &Settings, Contents { nodes, policie
             None => vec![hooks::HOOKS.unknown("the nodes' groups are not known")],
         }
     };
-    let (of_iam, of_hooks) = tokio::join!(
-        iam::check(
-            aws,
-            settings,
-            needs(settings, &policies),
-            iam::Groups { with_nodes: &names, under_policies: &covered }
-        ),
-        of_hooks
-    );
+    let groups = iam::Groups { with_nodes: &names, under_policies: &covered };
+    let (of_iam, of_hooks) = tokio::join!(iam::check(aws, settings, needs(settings, &policies), groups), of_hooks);
     [of_iam, of_nodes, of_hooks, of_notices, of_policies].into_iter().flatten().collect()
 }
 
 fn lines(findings: &[Finding]) -> Vec<String> {
     let rows = findings.iter().flat_map(|Finding { check, result, detail, fix }| {
         let fix = fix.as_ref().map(|fix| [String::new(), String::new(), format!("Fix: {fix}")]);
-        [[result.label().to_owned(), (*check).to_owned(), detail.clone()]].into_iter().chain(fix)
+        [[result.to_string(), (*check).to_owned(), detail.clone()]].into_iter().chain(fix)
     });
     let count = |verdict| findings.iter().filter(|finding| finding.result == verdict).count();
     let [failed, warned, unknown] = [Verdict::Fail, Verdict::Warn, Verdict::Unknown].map(count);
