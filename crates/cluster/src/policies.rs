@@ -125,11 +125,16 @@ impl Cluster {
         // The server ignores a UID in a patch of the status, so the guard is the version at which the UID was read.
         // The controller's role may list policies, but not get them.
         let named = list_path(COLLECTION, &ListParams::default().fields(&format!("metadata.name={}", policy.name)))?;
+        let mut fields = json!(status);
+        // A merge patch keeps what it leaves out, and this list is left out when it is empty.
+        if status.blocked.is_empty() {
+            fields["blocked"] = Value::Null;
+        }
         for _ in 0..STATUS_ATTEMPTS {
             let list = self.call::<List<Object>>(priority, Call::get("list disruptionpolicies", &named)).await?.found();
             let current = list.into_iter().flat_map(|list| list.items).find(|it| it.metadata.uid == policy.uid);
             let Some(current) = current else { return Ok(()) };
-            let body = json!({"metadata": {"resourceVersion": current.metadata.resource_version}, "status": status});
+            let body = json!({"metadata": {"resourceVersion": current.metadata.resource_version}, "status": fields});
             let call = Call::write("patch disruptionpolicies/status", Method::PATCH, &path, body);
             if !matches!(self.call::<IgnoredAny>(priority, call).await?, Reply::Conflict) {
                 return Ok(());

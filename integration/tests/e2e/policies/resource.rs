@@ -127,3 +127,18 @@ async fn a_recreated_policy_does_not_receive_its_predecessors_status() -> Result
     assert_eq!(read().await?.status, status(3));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_status_forgets_its_last_blocked_node() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    sandbox.install_policies().await?;
+    let cluster = sandbox.cluster().await?;
+    let read = async || sandbox.policies().get(POLICY).await.map(|object| Policy::read(&json!(object)));
+    apply(&sandbox, json!({})).await?;
+    let blocked = serde_json::from_value(json!({"blocked": [{"node": "a", "cordoned": "2030-01-15T10:00:00Z"}]}))?;
+    for status in [blocked, PolicyStatus::default()] {
+        cluster.write_status(&read().await?, &status).await?;
+        assert_eq!(read().await?.status, status);
+    }
+    Ok(())
+}
