@@ -204,6 +204,7 @@ impl Receipt {
         }
     }
 
+    /// Drops it as done. If it is the last, the message is deleted with the next batch.
     pub fn done(mut self) {
         self.done = !self.in_flight.dry_run;
     }

@@ -1,4 +1,4 @@
-//! The post-drain step: a message is let go of once its reason is dealt with.
+//! Messages that wait until their reasons are dealt with.
 
 use super::{
     protocol::{Disposition, Effect, Effects, Ticket},

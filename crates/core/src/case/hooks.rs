@@ -49,13 +49,13 @@ impl Hooks {
     }
 
     /// Tends the terminate hooks. Returns whether a deadline has moved.
-    pub fn step(&mut self, state: &mut NodeState, drained: bool, out: &mut Effects) -> bool {
+    pub fn step(&mut self, state: &mut NodeState, is_finished: bool, out: &mut Effects) -> bool {
         let Config { completion_delay, heartbeats, .. } = *state.config();
         // On the record, so that neither a drain that starts over nor a new process serves the delay again.
         let delayed = !completion_delay.is_zero() && state.record().at(Stage::Open).any(|it| self.owes(it));
         let recorded = state.progress_mut().finished;
-        *recorded = recorded.or(drained.then_some(out.now)).filter(|_| delayed);
-        let finished = drained.then(|| recorded.unwrap_or(out.now));
+        *recorded = recorded.or(is_finished.then_some(out.now)).filter(|_| delayed);
+        let finished = is_finished.then(|| recorded.unwrap_or(out.now));
         let mut moved = Vec::new();
         for reason in state.record().at(Stage::Open) {
             let Some(hook) = reason.event.cause.terminate_hook() else { continue };

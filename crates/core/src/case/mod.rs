@@ -114,6 +114,7 @@ impl Case {
         let mut out = Effects::new(now);
         self.reports.drain(..).for_each(|report| out.emit(report));
         self.resolve(&mut out);
+        // A Node that shows a new boot may be another instance's by now, so nothing is done until EC2 has told.
         let in_doubt = self.state.instance_mut().is_in_doubt(&mut out);
         let changed = !in_doubt && self.step(&mut out);
         let closed = !in_doubt && self.is_closed(&mut out);

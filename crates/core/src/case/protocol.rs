@@ -90,7 +90,7 @@ pub enum Effect {
     EndDrain,
     /// Stop hiding this ticket's message, which may be another cluster's. It is still to be settled.
     Unhide(Ticket),
-    /// Be done with a ticket.
+    /// Be done with a ticket: its message is deleted or left on the queue, as the disposition says.
     Settle(Ticket, Disposition),
     /// Tell people.
     Report(Report),
@@ -165,7 +165,7 @@ pub struct HookTimeouts {
 pub enum DrainRequest {
     /// Get the current resource version of pods.
     Fence,
-    /// List the node's pods, not from a cache.
+    /// List the node's pods as they are now or later.
     List(String),
     /// Evict a pod, with this grace period or else its own.
     Evict(Arc<Pod>, Option<Duration>),

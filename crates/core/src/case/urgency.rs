@@ -78,8 +78,8 @@ pub(super) fn options<'a>(
         stop_by: if state.config().stop_before_deadline { loss } else { forced },
         complete_by: complete_by(state, hooks),
         protection_limit: if voluntary { Some(Duration::MAX) } else { state.config().do_not_disrupt_timeout },
-        doomed: doomed().next().is_some() || retiring.is_some(),
-        hook_owed: retiring.is_some() || open().any(|reason| hooks.owes(reason)),
+        is_going: doomed().next().is_some() || retiring.is_some(),
+        awaits_drain: retiring.is_some() || open().any(|reason| hooks.owes(reason)),
         leave_now,
     }
 }

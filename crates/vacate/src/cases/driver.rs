@@ -87,7 +87,7 @@ struct Driver<'a> {
     /// Each with the kind of its notice.
     receipts: HashMap<Ticket, (Receipt, &'static str)>,
     tickets_issued: u64,
-    // InFlight in flight, in the groups in which they are cancelled.
+    // Calls in flight, in the groups in which they are cancelled.
     calls: InFlight<Input>,
     patch: InFlight<Input>,
     drain: InFlight<DrainInput>,

@@ -29,10 +29,10 @@ pub(in crate::case) struct DrainOptions<'a> {
     pub complete_by: Option<Timestamp>,
     /// How long protected pods are waited for, if at all.
     pub protection_limit: Option<Duration>,
-    /// Nothing can prevent the instance's loss, whether or not its time is known.
-    pub doomed: bool,
+    /// The instance is doomed or being retired, whether or not the time of its loss is known.
+    pub is_going: bool,
     /// The instance is kept until the drain is finished, by a terminate hook or by vacate itself.
-    pub hook_owed: bool,
+    pub awaits_drain: bool,
     /// It is time for the controller's own pod to go.
     pub leave_now: bool,
 }
@@ -113,12 +113,12 @@ impl DrainOptions<'_> {
 
     /// Whether the instance is about to go, at a time that nothing tells.
     pub(super) fn may_go_any_time(&self) -> bool {
-        self.doomed && self.loss.is_none() && self.priority.lane != Lane::Patient
+        self.is_going && self.loss.is_none() && self.priority.lane != Lane::Patient
     }
 
     /// A node that may stay keeps its agents.
     pub(super) fn stops_daemon_sets(&self) -> bool {
-        self.config().stop_daemon_sets && self.doomed
+        self.config().stop_daemon_sets && self.is_going
     }
 
     /// Whether the pod must be told to stop now, if it is to have its grace period before `deadline`.

@@ -42,8 +42,7 @@ impl PostDrainWaits {
         status: &mut DrainStatus,
         out: &mut Effects,
     ) {
-        let is_awaited = options.hook_owed || options.stops_daemon_sets();
-        if !is_awaited || options.is_off() {
+        if !(options.awaits_drain || options.stops_daemon_sets()) || options.is_off() {
             return;
         }
         // With no kubelet to unmount them, volumes come off soonest if the instance goes.
@@ -107,9 +106,9 @@ impl Wait {
         }
         let first_look = *self.first_look.get_or_insert(out.now);
         if self.pending.is_some() || self.failed || out.due(first_look.plus(SLOW_LOOK)) {
-            status.afterwards.push(Some(what));
+            status.wait_for(what);
         } else {
-            status.afterwards.push(None);
+            status.wait_for_first_look();
         }
     }
 }

@@ -66,18 +66,20 @@ impl Stages {
         let mut status = DrainStatus::new(options.is_off());
         status.leaving.clone_from(&pods.undecided);
         for stage in STAGES {
-            let is_empty = status.has_no_pods_to_wait_for() && views.are_fresh();
+            let is_drained = status.has_no_pods_to_wait_for() && views.are_fresh();
             match stage {
                 DrainStage::Evict(tier) => self.evict(tier, pods, views, options, &mut status, out),
                 DrainStage::ReportRefused => pods.refused.iter().for_each(|why| status.block(why.clone(), true)),
                 DrainStage::EvictFinished => self.evictions.evict_finished(&pods.finished, options, out),
-                DrainStage::AwaitVolumesAndTargets if is_empty => {
+                DrainStage::AwaitVolumesAndTargets if is_drained => {
                     self.waits.advance(&self.staying(pods), options, &mut status, out);
                 }
                 DrainStage::AwaitVolumesAndTargets => {}
                 DrainStage::EvictDaemonSets => {
-                    let is_due = is_empty && status.afterwards.is_empty();
-                    status.afterwards.extend(self.evict_daemon_sets(is_due, pods, views, options, out).map(Some));
+                    let is_due = is_drained && !status.is_waiting();
+                    if let Some(left) = self.evict_daemon_sets(is_due, pods, views, options, out) {
+                        status.wait_for(left);
+                    }
                 }
                 DrainStage::EvictSelf => self.evict_self(pods.own, options, out),
             }

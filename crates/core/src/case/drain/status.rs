@@ -14,8 +14,8 @@ pub(in crate::case) struct DrainStatus {
     blocked: Vec<String>,
     /// There is no point in waiting for those, since their instance is off.
     given_up: bool,
-    /// What a hook waits for once the pods are gone; none for a first look that may find nothing.
-    pub(super) afterwards: Vec<Option<String>>,
+    /// What is waited for once the pods are gone; none for a first look that may find nothing.
+    afterwards: Vec<Option<String>>,
     pub found: Found,
 }
 
@@ -41,6 +41,20 @@ impl DrainStatus {
         self.given_up &= lasting;
     }
 
+    /// Keeps the drain from finishing, and so holds up `DaemonSet` pods, hooks and messages.
+    pub(super) fn wait_for(&mut self, what: String) {
+        self.afterwards.push(Some(what));
+    }
+
+    /// The same, without a word to anyone.
+    pub(super) fn wait_for_first_look(&mut self) {
+        self.afterwards.push(None);
+    }
+
+    pub(super) fn is_waiting(&self) -> bool {
+        !self.afterwards.is_empty()
+    }
+
     pub(super) fn has_no_pods_to_wait_for(&self) -> bool {
         self.leaving.is_empty() && (self.blocked.is_empty() || self.given_up)
     }
@@ -55,7 +69,7 @@ impl DrainStatus {
 
     /// Whether the instance can go.
     pub fn is_finished(&self) -> bool {
-        self.is_drained() && self.afterwards.is_empty()
+        self.is_drained() && !self.is_waiting()
     }
 
     /// Whether there is something to wait for, other than a drain's first looks.

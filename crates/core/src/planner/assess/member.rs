@@ -180,22 +180,26 @@ impl<'a> MemberView<'a> {
 
     /// The reasons for which a roll would replace it. A person's request comes first.
     pub fn outdated(&self, now: Timestamp, policy: &Policy, spec: &PolicySpec) -> Vec<DisruptionReason> {
-        use DisruptionReason::{
-            Drifted, Empty, Expired, Maintenance, NeverJoined, Rebalance, Requested, Underutilized, Unhealthy,
-        };
         let Some(terms) = &spec.replacement else { return Vec::new() };
         let applies = |reason: &DisruptionReason| match reason {
             // A time still to come would have every replacement replaced until then.
-            Requested => policy.replace_before.is_some_and(|before| self.born < before && before <= now),
-            Drifted => {
+            DisruptionReason::Requested => {
+                policy.replace_before.is_some_and(|before| self.born < before && before <= now)
+            }
+            DisruptionReason::Drifted => {
                 (terms.on_drift && self.group.has_drifted(self))
                     || (terms.on_image_drift && self.group.has_old_image(self))
             }
-            Expired => terms.max_age.is_some_and(|age| self.born.plus(age.0) <= now),
-            Unhealthy | NeverJoined | Rebalance | Maintenance | Empty | Underutilized => false,
+            DisruptionReason::Expired => terms.max_age.is_some_and(|age| self.born.plus(age.0) <= now),
+            DisruptionReason::Unhealthy
+            | DisruptionReason::NeverJoined
+            | DisruptionReason::Rebalance
+            | DisruptionReason::Maintenance
+            | DisruptionReason::Empty
+            | DisruptionReason::Underutilized => false,
         };
         let mut reasons: Vec<_> = DisruptionReason::all().filter(applies).collect();
-        reasons.sort_by_key(|reason| *reason != Requested);
+        reasons.sort_by_key(|reason| *reason != DisruptionReason::Requested);
         reasons
     }
 
