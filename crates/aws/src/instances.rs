@@ -78,7 +78,7 @@ impl Instances {
             });
             match output.await? {
                 Ok(output) => {
-                    found.extend(self.read(output.reservations()).map(|(id, facts)| (id, Arc::new(facts))));
+                    found.extend(self.read(output.reservations()).map(|(id, info)| (id, Arc::new(info))));
                     break;
                 }
                 // One such id fails the call for all.
@@ -94,7 +94,7 @@ impl Instances {
         }
         let answer = |id| match found.get(id) {
             None if !unknown.contains(id) => Err(Failure::new(FailureKind::Omitted, "EC2 left the instance out")),
-            facts => Ok(facts.cloned()),
+            info => Ok(info.cloned()),
         };
         Ok(ids.iter().map(answer).collect())
     }
@@ -105,9 +105,9 @@ impl Instances {
         if !hosts.is_empty() {
             let patterns: Vec<_> = hosts.iter().map(|host| format!("{host}.*")).collect();
             let filter = filter("private-dns-name", patterns.iter().map(String::as_str));
-            self.each(filter, hosts.len(), |id, facts| found.push((id, Arc::new(facts)))).await?;
+            self.each(filter, hosts.len(), |id, info| found.push((id, Arc::new(info)))).await?;
         }
-        found.retain(|(_, facts)| facts.host().is_some());
+        found.retain(|(_, info)| info.host().is_some());
         Ok(found)
     }
 
@@ -152,7 +152,7 @@ impl Instances {
                 request.max_results(PAGE.into()).set_next_token(token).send()
             });
             let page = page.await?;
-            self.read(page.reservations()).for_each(|(id, facts)| found(id, facts));
+            self.read(page.reservations()).for_each(|(id, info)| found(id, info));
             token = page.next_token.filter(|token| !token.is_empty());
             if token.is_none() {
                 return Ok(());
@@ -162,10 +162,10 @@ impl Instances {
 
     fn read(&self, reservations: &[Reservation]) -> impl Iterator<Item = (InstanceId, InstanceInfo)> {
         let all = reservations.iter().flat_map(|it| it.instances().iter().map(|instance| (instance, it.owner_id())));
-        all.filter_map(|(it, account)| Some((InstanceId::parse(it.instance_id()?)?, self.facts(it, account))))
+        all.filter_map(|(it, account)| Some((InstanceId::parse(it.instance_id()?)?, self.info(it, account))))
     }
 
-    fn facts(&self, instance: &Instance, account: Option<&str>) -> InstanceInfo {
+    fn info(&self, instance: &Instance, account: Option<&str>) -> InstanceInfo {
         let tags: BTreeMap<_, _> = instance
             .tags()
             .iter()

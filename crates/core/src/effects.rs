@@ -58,6 +58,8 @@ impl Retry {
 
     /// Like [`Self::start`], for a call that replaces any in flight.
     pub fn restart<E>(&mut self, out: &mut Effects<E>) -> bool {
+        // The clock may have been set back.
+        self.started = self.started.min(out.now);
         let start = out.due(self.started.plus(self.pause));
         if start {
             (self.in_flight, self.started) = (true, out.now);
@@ -89,6 +91,11 @@ impl Retry {
     /// For a call that worked, but whose answer may change.
     pub fn repeat_after(&mut self, pause: Duration) {
         (self.in_flight, self.failures, self.pause) = (false, 0, pause);
+    }
+
+    /// Like [`Self::repeat_after`], with a pause that counts from now.
+    pub fn rest(&mut self, pause: Duration, now: Timestamp) {
+        *self = Self { started: now, pause, ..Self::default() };
     }
 
     pub fn is_in_flight(&self) -> bool {

@@ -4,24 +4,47 @@ use std::{
     future::{pending, poll_fn},
     panic::AssertUnwindSafe,
     pin::pin,
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
 use futures::FutureExt;
-use tokio::{sync::watch, time::MissedTickBehavior};
+use tokio::time::{MissedTickBehavior, sleep};
+use tokio_util::sync::CancellationToken;
 use tracing::error;
 use vacate_core::{CallResult, FailureKind};
 
-/// Has the name of the first service that died.
 #[derive(Clone, Default)]
-pub struct Supervisor(watch::Sender<Option<&'static str>>);
+pub struct Supervisor {
+    /// Ends the process in good order.
+    pub stop: CancellationToken,
+    /// How long the liveness probe is given to have it restarted.
+    patience: Duration,
+    /// The first service that died.
+    dead: Arc<OnceLock<&'static str>>,
+}
 
 impl Supervisor {
-    /// Runs a service for as long as this future is kept. It never ends.
+    pub fn new(is_probed: bool) -> Self {
+        Self { patience: Duration::from_secs(if is_probed { 60 } else { 0 }), ..Self::default() }
+    }
+
+    /// Runs a service for as long as this future is kept, which never ends. Should it die, the others work on.
     pub async fn run(&self, name: &'static str, service: impl Future) {
+        self.watch(name, service, self.patience).await;
+    }
+
+    /// The same for one without which this process must neither act nor keep the Lease, and so stops at once.
+    pub async fn run_essential(&self, name: &'static str, service: impl Future) {
+        self.watch(name, service, Duration::ZERO).await;
+    }
+
+    async fn watch(&self, name: &'static str, service: impl Future, patience: Duration) {
         unless_panicked(name, service).await;
         error!(service = name, "A service has died, so the process must be restarted");
-        self.0.send_modify(|dead| _ = dead.get_or_insert(name));
+        self.dead.get_or_init(|| name);
+        sleep(patience).await;
+        self.stop.cancel();
         pending::<()>().await;
     }
 
@@ -55,11 +78,7 @@ impl Supervisor {
     }
 
     pub fn dead(&self) -> Option<&'static str> {
-        *self.0.borrow()
-    }
-
-    pub async fn until_one_dies(&self) {
-        drop(self.0.subscribe().wait_for(Option::is_some).await);
+        self.dead.get().copied()
     }
 }
 

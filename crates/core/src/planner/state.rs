@@ -84,10 +84,9 @@ impl Planner {
                 self.known.checks.retain(|instance, _| cache.node(instance).is_some());
             }
             PlannerInput::Consolidated(result) => self.known.consolidation = result,
-            PlannerInput::GatesAnswered(answers) => self.gates_answered(answers),
-            PlannerInput::Written(answers) => self.statuses.written(answers),
+            PlannerInput::GatesAnswered(answers) => self.gates_answered(answers, now),
+            PlannerInput::Written(answers) => self.statuses.written(answers, now),
             PlannerInput::Planned(plan) => {
-                self.next_pass = self.next_pass.min(now.plus(PASS_INTERVAL));
                 if let Some((policies, plan)) = self.planning.take().zip(plan) {
                     self.carry_out(policies, *plan, cache, now);
                 }
@@ -98,6 +97,11 @@ impl Planner {
     /// The effects in order, and when to decide again if nothing is observed before.
     pub fn decide(&mut self, cache: &impl Cache, now: Timestamp) -> (Vec<PlannerEffect>, Option<Timestamp>) {
         let mut out = Effects::new(now);
+        // The clock may have been set back.
+        self.watchdog.next = self.watchdog.next.min(Some(now.plus(WATCHDOG_INTERVAL)));
+        if self.planning.is_none() {
+            self.next_pass = self.next_pass.min(now.plus(PASS_INTERVAL));
+        }
         while self.planning.is_none() && out.due(self.next_pass) {
             self.begin_pass(cache, now);
         }
@@ -135,9 +139,9 @@ impl Planner {
     }
 
     fn carry_out(&mut self, policies: Vec<Policy>, plan: Plan, cache: &impl Cache, now: Timestamp) {
+        self.statuses.update(policies, plan.statuses, &mut self.effects);
         plan.called_off.into_iter().for_each(|(policy, why)| self.report(&policy, PolicyReport::CalledOff(why)));
         plan.gates_given_up.into_iter().for_each(|it| self.report(&it.policy.clone(), PolicyReport::GateGivenUp(it)));
-        self.statuses.update(policies, plan.statuses, &mut self.effects);
         (self.watchdog.silence, self.watchdog.has_spoken) = (0, true);
         (self.covered, self.gates.0) = (plan.groups, plan.gates);
         self.effects.extend([
@@ -226,8 +230,8 @@ impl Planner {
         plan.statuses
     }
 
-    fn gates_answered(&mut self, answers: Vec<(GateCall, CallResult<()>)>) {
-        self.gates.1.repeat_after(GATE_INTERVAL);
+    fn gates_answered(&mut self, answers: Vec<(GateCall, CallResult<()>)>, now: Timestamp) {
+        self.gates.1.rest(GATE_INTERVAL, now);
         self.known.gates_passed.clear();
         let failed_before = mem::take(&mut self.known.gate_failures);
         for (call, answer) in answers {
@@ -243,7 +247,7 @@ impl Planner {
     }
 
     fn report(&mut self, name: &str, report: PolicyReport) {
-        let policy = self.policies.iter().flatten().find(|policy| policy.name == name);
+        let policy = self.statuses.policy(name);
         self.effects.extend(policy.map(|policy| PlannerEffect::Report(Box::new(policy.clone()), report)));
     }
 }

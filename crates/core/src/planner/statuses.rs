@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use jiff::Timestamp;
+
 use super::{PlannerEffect, PolicyReport};
 use crate::{
     CallResult,
@@ -57,6 +59,10 @@ impl Statuses {
         effects.push(PlannerEffect::Statuses(statuses));
     }
 
+    pub fn policy(&self, name: &str) -> Option<&Policy> {
+        self.known.values().map(|(policy, _)| policy).find(|policy| policy.name == name)
+    }
+
     pub fn write(&mut self, out: &mut Effects<PlannerEffect>) {
         let mut unwritten = self.known.values().filter(|(_, written)| !written).map(|(policy, _)| policy).peekable();
         if unwritten.peek().is_none() {
@@ -66,7 +72,7 @@ impl Statuses {
         }
     }
 
-    pub fn written(&mut self, answers: Vec<(Policy, CallResult<()>)>) {
+    pub fn written(&mut self, answers: Vec<(Policy, CallResult<()>)>, now: Timestamp) {
         self.failure = None;
         for (policy, answer) in answers {
             if let Err(failure) = answer {
@@ -75,6 +81,6 @@ impl Statuses {
                 *written = newest.status == policy.status;
             }
         }
-        self.write.repeat_after(if self.failure.is_some() { RETRY } else { WRITE_INTERVAL });
+        self.write.rest(if self.failure.is_some() { RETRY } else { WRITE_INTERVAL }, now);
     }
 }

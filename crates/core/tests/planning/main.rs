@@ -2,6 +2,7 @@
 
 mod bench;
 mod examples;
+mod pacing;
 mod policies;
 mod repair;
 mod roll;

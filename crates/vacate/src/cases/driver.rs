@@ -1,6 +1,11 @@
 //! The task around a case. It decides nothing: it passes on what it observes, and does as it is told.
 
-use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::{
     FutureExt, StreamExt,
@@ -28,9 +33,10 @@ use crate::{
 
 type InFlight<T> = FuturesUnordered<BoxFuture<'static, T>>;
 
-/// The first pause before a case that has panicked is reopened. It doubles, as the cause may be in the record.
+/// The pause before a case that has panicked is reopened. It doubles while the case keeps panicking.
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// Less than it takes a message to come again, so that the drain goes on even if that message is the cause.
+const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 
 /// What all drivers use.
 struct Shared {
@@ -61,20 +67,23 @@ pub async fn drive_all(
     }
 }
 
-/// Drives a case until it closes. After a panic its messages go back to the queue, and its mail waits.
+/// Drives a case until it closes. After a panic, its messages come again once their visibility timeout ends.
 async fn drive(shared: Arc<Shared>, Opened { instance, mut mailbox, mut place }: Opened) {
-    let (mut pause, mut wake) = (FIRST_PAUSE, None);
-    while unless_panicked(
-        "case",
-        pin!(async { Driver::new(&shared, &instance, &mut mailbox, place.take()).run(wake).await }),
-    )
-    .await
-    .is_none()
-    {
+    let (mut pause, mut wake) = (Duration::ZERO, None);
+    loop {
+        let started = Instant::now();
+        let driving = async { Driver::new(&shared, &instance, &mut mailbox, place.take()).run(wake).await };
+        if unless_panicked("case", pin!(driving)).await.is_some() {
+            return;
+        }
+        pause =
+            if started.elapsed() > LONGEST_PAUSE { FIRST_PAUSE } else { (pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE) };
         error!(after = ?pause, "The case has panicked, and is reopened from its record");
+        // A case that never gets to read its mail must not collect it for ever. Every sender repeats itself.
+        while pause == LONGEST_PAUSE && mailbox.try_recv().is_ok() {}
         shared.cases.work_off_backlog();
         sleep(pause).await;
-        (pause, wake) = (LONGEST_PAUSE.min(pause * 2), Some(Timestamp::MIN));
+        wake = Some(Timestamp::MIN);
     }
 }
 

@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 use vacate_cluster::Election;
 use vacate_core::CallResult;
@@ -23,7 +22,8 @@ use crate::{
 pub const FAREWELL: Duration = Duration::from_secs(2);
 
 /// Acts whenever this process leads, until it is told to stop.
-pub async fn serve(process: &Process, stop: &CancellationToken) {
+pub async fn serve(process: &Process) {
+    let stop = &process.supervisor.stop;
     if stop.run_until_cancelled(process.lookups.inventory.index.synced()).await.is_none() {
         return;
     }
@@ -65,10 +65,10 @@ async fn lead(process: &Process, until: impl Future<Output = ()>) {
     let counting = settings.listeners.metrics_port.map(|_| Duration::from_secs(30));
     tokio::select! {
         () = until => {}
-        () = supervisor.run("cases", drivers) => {}
-        () = supervisor.run("intake", intake.run()) => {}
-        () = supervisor.run("messages", in_flight.keep()) => {}
-        () = supervisor.run("planner", planner::run(settings, lookups, cases, sinks, health)) => {}
+        () = supervisor.run_essential("cases", drivers) => {}
+        () = supervisor.run_essential("intake", intake.run()) => {}
+        () = supervisor.run_essential("messages", in_flight.keep()) => {}
+        () = supervisor.run_essential("planner", planner::run(settings, lookups, cases, sinks, health)) => {}
         () = sources::poll(settings, lookups, cases, sweep, sinks, supervisor) => {}
         () = supervisor.every("node-deletion", deleting, || terminated::delete_nodes(lookups, config)) => {}
         () = supervisor.every("gauges", counting, || count_tagged(inventory, metrics)) => {}

@@ -4,15 +4,14 @@ mod leadership;
 mod process;
 mod terminated;
 
-use std::{future::pending, sync::Arc, time::Duration};
+use std::{future::pending, sync::Arc};
 
 use anyhow::{Context, Result, bail};
 use futures::future::{OptionFuture, join3};
 use tokio::{
     signal::unix::{SignalKind, signal},
-    time::{sleep, timeout},
+    time::timeout,
 };
-use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 use vacate_webhook::Webhook;
 
@@ -24,9 +23,6 @@ use crate::{
     settings::Flags,
     telemetry::{logging, server},
 };
-
-/// How long the liveness probe is given to have the process restarted. Meanwhile the other services work on.
-const PROBE_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Runs until SIGTERM or SIGINT. Only bad configuration and a dead service are errors.
 pub async fn run(flags: &Flags) -> Result<()> {
@@ -40,20 +36,17 @@ pub async fn run(flags: &Flags) -> Result<()> {
     server::start(&settings.listeners, Arc::clone(&sinks.metrics), Arc::clone(health), supervisor).await?;
     info!(version = env!("CARGO_PKG_VERSION"), queue = settings.queue.url, dry_run = settings.case.dry_run, "Started");
 
-    let stop = CancellationToken::new();
     let stopping = async {
-        let patience = settings.listeners.probes_port.map_or(Duration::ZERO, |_| PROBE_PATIENCE);
-        let unnoticed = async { (supervisor.until_one_dies().await, sleep(patience).await) };
-        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {}, _ = unnoticed => {} }
-        stop.cancel();
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        supervisor.stop.cancel();
         pending::<()>().await;
     };
     let nodes = lookups.inventory.index.follow(&lookups.cluster, |change| process.node_changed(&change));
     tokio::select! {
         () = stopping => {}
-        () = supervisor.run("nodes", nodes) => {}
+        () = supervisor.run_essential("nodes", nodes) => {}
         () = supervisor.run("inventory", lookups.inventory.follow()) => {}
-        () = serve(&process, &stop) => {}
+        () = serve(&process) => {}
     }
     let webhook = OptionFuture::from(sinks.webhook.as_ref().map(Webhook::flush));
     drop(timeout(FAREWELL, join3(lookups.cluster.finish_evictions(), sinks.events.flush(), webhook)).await);

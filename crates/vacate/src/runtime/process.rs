@@ -48,8 +48,11 @@ impl Process {
         let aws = Aws::connect(settings.queue.region.clone(), settings.queue.endpoint.clone(), observer).await;
         let instances = aws.instances(settings.managed_tag.clone(), settings.cluster_name.clone());
 
-        let (index, supervisor, cases) =
-            (NodeIndex::new(settings.policies.is_some()), Supervisor::default(), CurrentCases::default());
+        let (index, supervisor, cases) = (
+            NodeIndex::new(settings.policies.is_some()),
+            Supervisor::new(settings.listeners.probes_port.is_some()),
+            CurrentCases::default(),
+        );
         let (health, told) = (Health::new(index.clone(), supervisor.clone()), cases.clone());
         let inventory = Inventory::new(instances, index, Arc::clone(&metrics), move |change| told.node_changed(change));
         let sinks = Sinks::start(&settings, &cluster, webhook, metrics, &supervisor);

@@ -31,7 +31,7 @@ async fn leader_and_standby(sandbox: &Sandbox) -> Result<(Controller, Controller
     Ok((leader, standby, node))
 }
 
-async fn holder(sandbox: &Sandbox) -> Result<Option<String>> {
+pub async fn holder(sandbox: &Sandbox) -> Result<Option<String>> {
     let lease = Api::<Lease>::default_namespaced(sandbox.client.clone()).get_opt("vacate").await?;
     Ok(lease.and_then(|lease| lease.spec?.holder_identity))
 }

@@ -136,7 +136,7 @@ async fn examine_fleet(aws: &Aws, settings: &Settings, Contents { nodes, policie
             ([nodes::PROVIDER_IDS, nodes::TAGS].map(|topic| topic.unknown(&why)).into(), None)
         }
     };
-    let groups: BTreeSet<_> = instances.iter().flatten().filter_map(|facts| facts.group.as_deref()).collect();
+    let groups: BTreeSet<_> = instances.iter().flatten().filter_map(|info| info.group.as_deref()).collect();
     let names: Vec<_> = groups.into_iter().collect();
     let of_notices = notices::check(aws, settings, instances.as_deref().unwrap_or_default(), &plan).await;
     let of_hooks = async {

@@ -34,7 +34,7 @@ pub async fn check(aws: &Aws, settings: &Settings, nodes: &[Arc<Node>]) -> (Vec<
     let (mut known, mut unknown, mut omitted) = (Vec::new(), Vec::new(), Vec::new());
     for node in nodes {
         match node.instance().and_then(|instance| described.get(&instance)) {
-            Some(Ok(Some(facts))) => known.push((node.name.as_str(), &**facts)),
+            Some(Ok(Some(info))) => known.push((node.name.as_str(), &**info)),
             Some(Ok(None)) => unknown.push(node.name.as_str()),
             Some(Err(_)) => omitted.push(node.name.as_str()),
             None => {}
@@ -57,8 +57,8 @@ pub async fn check(aws: &Aws, settings: &Settings, nodes: &[Arc<Node>]) -> (Vec<
     findings.push(tags(settings, &known));
     findings.extend(managers(settings, &known));
     findings.extend(cluster_name(&known));
-    let managed = known.iter().filter(|(_, facts)| facts.managed || settings.case.ignore_managed_tag);
-    (findings, Some(managed.map(|(_, facts)| (*facts).clone()).collect()))
+    let managed = known.iter().filter(|(_, info)| info.managed || settings.case.ignore_managed_tag);
+    (findings, Some(managed.map(|(_, info)| (*info).clone()).collect()))
 }
 
 async fn describe(aws: &Aws, settings: &Settings, nodes: &[Arc<Node>]) -> CallResult<HashMap<InstanceId, Described>> {
@@ -94,8 +94,8 @@ fn records(nodes: &[Arc<Node>]) -> Option<Finding> {
 
 fn tags(settings: &Settings, known: &[(&str, &InstanceInfo)]) -> Finding {
     let tag = &settings.managed_tag;
-    let own: Vec<_> = known.iter().filter(|(_, facts)| facts.managed || facts.manager.is_none()).collect();
-    let untagged: Vec<_> = own.iter().filter(|(_, facts)| !facts.managed).map(|(name, _)| name).collect();
+    let own: Vec<_> = known.iter().filter(|(_, info)| info.managed || info.manager.is_none()).collect();
+    let untagged: Vec<_> = own.iter().filter(|(_, info)| !info.managed).map(|(name, _)| name).collect();
     match untagged.len() {
         _ if settings.case.ignore_managed_tag => TAGS.ok("not required, as check-tag-before-draining is false"),
         _ if known.is_empty() => TAGS.unknown("no Node has an instance to look at"),
@@ -116,9 +116,9 @@ fn tags(settings: &Settings, known: &[(&str, &InstanceInfo)]) -> Finding {
 
 fn managers(settings: &Settings, known: &[(&str, &InstanceInfo)]) -> Vec<Finding> {
     let mut nodes = BTreeMap::<_, Vec<_>>::new();
-    for (name, facts) in known {
-        let Some(manager) = facts.manager else { continue };
-        nodes.entry((manager, facts.managed)).or_default().push(name);
+    for (name, info) in known {
+        let Some(manager) = info.manager else { continue };
+        nodes.entry((manager, info.managed)).or_default().push(name);
     }
     let findings = nodes.into_iter().map(|((manager, opted_in), names)| match (some(&names), opted_in) {
         (names, true) => MANAGERS.ok(format!("a tag has vacate act beside {manager} on {names}")),
@@ -132,7 +132,7 @@ fn managers(settings: &Settings, known: &[(&str, &InstanceInfo)]) -> Vec<Finding
 }
 
 fn cluster_name(known: &[(&str, &InstanceInfo)]) -> Option<Finding> {
-    let foreign = known.iter().filter(|(_, facts)| facts.membership == Membership::Foreign);
+    let foreign = known.iter().filter(|(_, info)| info.membership == Membership::Foreign);
     let names: Vec<_> = foreign.map(|(name, _)| name).collect();
     let fix = "Set cluster-name to the NAME in the instances' kubernetes.io/cluster/NAME tag.";
     (!names.is_empty()).then(|| CLUSTER_NAME.fail(format!("tags give {} to another cluster", some(&names)), fix))

@@ -19,7 +19,7 @@ const MAINTENANCE: Topic = Topic("maintenance");
 
 /// `plan` tells how policies have their groups handled.
 pub async fn check(aws: &Aws, settings: &Settings, instances: &[InstanceInfo], plan: &Plan) -> Vec<Finding> {
-    let handling = |facts: &InstanceInfo| facts.group.as_ref().and_then(|it| plan.group_handling.get(it)).copied();
+    let handling = |info: &InstanceInfo| info.group.as_ref().and_then(|it| plan.group_handling.get(it)).copied();
     let at_once = instances.iter().map(|it| handling(it).unwrap_or_default());
     let at_once = at_once.filter(|it| it.maintenance == Action::Drain && it.lead_time.is_none()).count();
     let maintenance = match settings.case.maintenance_lead_time {
@@ -34,7 +34,7 @@ pub async fn check(aws: &Aws, settings: &Settings, instances: &[InstanceInfo], p
 
     let is_drained =
         |it: &&InstanceInfo| it.lifecycle == "spot" && handling(it).is_none_or(|it| it.rebalance == Action::Drain);
-    let mut groups: BTreeSet<_> = instances.iter().filter(is_drained).map(|facts| facts.group.clone()).collect();
+    let mut groups: BTreeSet<_> = instances.iter().filter(is_drained).map(|info| info.group.clone()).collect();
     let selector = [GroupSelector { names: groups.iter().flatten().cloned().collect(), ..GroupSelector::default() }];
     // NTH's policy does not allow this, and a group that cannot be read is not known to replace anything.
     for group in retried(|| aws.groups(&selector, None)).await.into_iter().flatten().filter(|it| it.capacity_rebalance)

@@ -208,7 +208,7 @@ impl<'a> Run<'a> {
         let instances = self.aws.instances(managed_tag.clone(), None);
         let (described, attributes) =
             tokio::join!(instances.describe(slice::from_ref(&self.instance)), self.aws.queue_attributes(&queue.url));
-        let managed = described.map(|found| found.get(&self.instance).map(|facts| (facts.managed, facts.manager)));
+        let managed = described.map(|found| found.get(&self.instance).map(|info| (info.managed, info.manager)));
         match (managed, attributes.unwrap_or_default()) {
             (Ok(None), _) => format!("EC2 tells of no {} in this account and in {}", self.instance, queue.region),
             (_, queue) if !queue.delay.is_zero() => format!("the queue delays messages by {}", brief(queue.delay)),
