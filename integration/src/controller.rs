@@ -12,7 +12,7 @@ use rustix::process::Signal;
 
 use crate::{
     Journal, Metrics, Profile, Sandbox,
-    process::{Process, free_port, retry_lost_port},
+    process::{Output, Process, free_port, retry_lost_port},
     tools,
     wait::{self, HTTP, PATIENCE},
 };
@@ -77,9 +77,7 @@ impl ControllerBuilder<'_> {
 
     /// Runs the binary to its end, as for a subcommand or a setting that it should refuse.
     pub async fn run(&self) -> Result<Output> {
-        let controller = self.spawn()?;
-        let status = controller.wait_exit().await?;
-        Ok(Output { status, stdout: controller.stdout(), stderr: controller.stderr() })
+        wait::until_exit(PATIENCE, &self.spawn()?.process).await
     }
 
     /// Starts the binary without waiting for it.
@@ -121,17 +119,6 @@ impl ControllerBuilder<'_> {
         let chosen = self.env.get(variable).and_then(|value| value.as_ref()?.to_str()?.parse().ok());
         chosen.map_or_else(free_port, Ok)
     }
-}
-
-/// What a finished run left.
-#[derive(Debug)]
-pub struct Output {
-    /// How it ended.
-    pub status: ExitStatus,
-    /// Its standard output.
-    pub stdout: String,
-    /// Its standard error.
-    pub stderr: String,
 }
 
 /// A running binary. It is killed when dropped, so bind it to a name such as `_vacate`.
@@ -208,9 +195,7 @@ impl Controller {
 
     /// Waits until it ends by itself.
     pub async fn wait_exit(&self) -> Result<ExitStatus> {
-        let _ = wait::until("it exits", PATIENCE, || async { Ok(self.exit_status().is_some()) }).await;
-        let still_running = || format!("the controller still runs after {PATIENCE:?}:\n{}", self.process.log.tail());
-        self.exit_status().with_context(still_running)
+        Ok(wait::until_exit(PATIENCE, &self.process).await?.status)
     }
 
     /// Its process id.

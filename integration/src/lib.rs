@@ -48,11 +48,11 @@ pub use anyhow::Result;
 
 pub use crate::{
     admission::{AdmissionRequest, Verdict, Webhook, WebhookBuilder},
-    controller::{Controller, ControllerBuilder, Output},
+    controller::{Controller, ControllerBuilder},
     journal::{Entry, Event, Journal},
     kubelet::Health,
     metrics::Metrics,
-    process::free_port,
+    process::{Output, free_port},
     proxy::Proxy,
     sandbox::{ApiRequest, Budget, DeletedNode, NodeBuilder, Profile, Sandbox, Worker, WorkloadBuilder},
 };

@@ -82,7 +82,7 @@ impl Drop for Scope {
 
 /// A running program, killed when dropped.
 pub(crate) struct Process {
-    name: String,
+    pub name: String,
     child: Mutex<Child>,
     pub log: Log,
 }
@@ -121,6 +121,17 @@ impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+/// What a finished run left.
+#[derive(Debug)]
+pub struct Output {
+    /// How it ended.
+    pub status: ExitStatus,
+    /// Its standard output.
+    pub stdout: String,
+    /// Its standard error.
+    pub stderr: String,
 }
 
 /// What a process has written.

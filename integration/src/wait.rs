@@ -2,10 +2,10 @@
 
 use std::{sync::LazyLock, time::Duration};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::process::Process;
+use crate::process::{Output, Process};
 
 /// How long to wait for something that takes a moment on an idle machine.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
@@ -48,4 +48,13 @@ where
     let settled = || async { if server.exit_status().is_some() { Ok(true) } else { ready().await } };
     until(what, limit, settled).await.map_err(|error| anyhow!("{error}\n{}", server.log.tail()))?;
     server.ensure_running()
+}
+
+/// Polls until a process ends by itself.
+pub(crate) async fn until_exit(limit: Duration, process: &Process) -> Result<Output> {
+    let _ = until("it exits", limit, || async { Ok(process.exit_status().is_some()) }).await;
+    let Process { name, log, .. } = process;
+    let status =
+        process.exit_status().with_context(|| format!("{name} still runs after {limit:?}:\n{}", log.tail()))?;
+    Ok(Output { status, stdout: log.stdout(), stderr: log.stderr() })
 }

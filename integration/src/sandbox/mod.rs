@@ -15,6 +15,7 @@ use std::{
     path::{Path, PathBuf},
     process::Command,
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::Result;
@@ -39,8 +40,8 @@ use crate::{
     aws::Aws,
     control_plane::Lease,
     kubelet::{Kubelet, Witness},
-    process::{Log, Scope, tail},
-    tools,
+    process::{Log, Output, Scope, tail},
+    tools, wait,
 };
 
 /// What a sandbox is for.
@@ -168,11 +169,19 @@ impl Sandbox {
         self.scope.write(name, contents)
     }
 
-    /// A program such as `kubectl`, pointed at this sandbox as an administrator. It is fine to block on it.
+    /// A program such as `kubectl`, pointed at this sandbox as an administrator.
+    ///
+    /// Give a slow one to [`Sandbox::run`]. A test that blocks does not see the API server close an idle connection,
+    /// and its next request fails.
     pub fn command(&self, program: &str) -> Result<Command> {
         let mut command = self.scope.command(&tools::find(program)?);
         command.envs(self.aws.environment()).env("KUBECONFIG", &self.kubeconfig).env("PATH", tools::search_path()?);
         Ok(command)
+    }
+
+    /// Runs a [`Sandbox::command`] to its end, which must come within `limit`.
+    pub async fn run(&self, limit: Duration, command: &mut Command) -> Result<Output> {
+        wait::until_exit(limit, &self.scope.spawn(command)?).await
     }
 
     /// The end of the journal and of each controller's log. Failed waits and panics show it by themselves, and

@@ -9,7 +9,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use vacate_sandbox::{Result, Sandbox, messages};
 
-use super::moto::{Moto, Tofu, embedded_json, repository, succeeded};
+use super::{
+    moto::{Moto, embedded_json},
+    tofu::{Tofu, repository, succeeded},
+};
 
 /// The samples in `EventBridge`'s envelope that the rules must keep out. All others must arrive.
 const IRRELEVANT: [&str; 7] = [
@@ -55,19 +58,19 @@ struct Cluster {
 async fn one_apply_protects_three_clusters_in_an_account() -> Result<()> {
     let sandbox = Sandbox::start().await?;
     let moto = Moto::start(&sandbox).await?;
-    let tofu = Tofu::init(&sandbox, &moto, include_str!("account.tf"))?;
-    tofu.run(&["apply", "-auto-approve", "-parallelism=40"])?;
-    let account: Account = serde_json::from_str(&tofu.run(&["output", "-json", "account"])?)?;
+    let tofu = Tofu::init(&sandbox, &moto, include_str!("account.tf")).await?;
+    tofu.run(&["apply", "-auto-approve", "-parallelism=40"]).await?;
+    let account: Account = serde_json::from_str(&tofu.run(&["output", "-json", "account"]).await?)?;
 
     queues_are_private_and_keep_their_messages(&moto, &account).await?;
     policies_grow_only_with_features(&account)?;
     only_the_service_account_may_assume_the_role(&account);
     rules_deliver_what_each_cluster_asked_for(&moto, &account.clusters).await?;
-    the_chart_turns_on_what_the_policy_allows(&sandbox, &account.clusters)?;
+    the_chart_turns_on_what_the_policy_allows(&sandbox, &account.clusters).await?;
     a_spot_warning_on_the_bus_drains_its_node(&sandbox, &moto, &account).await?;
 
     // Exits with 2 if there are changes. Clusters that shared a resource would each want it their own way.
-    tofu.run(&["plan", "-detailed-exitcode"])?;
+    tofu.run(&["plan", "-detailed-exitcode"]).await?;
     Ok(())
 }
 
@@ -196,21 +199,21 @@ async fn rules_deliver_what_each_cluster_asked_for(moto: &Moto, clusters: &Clust
     Ok(())
 }
 
-fn the_chart_turns_on_what_the_policy_allows(sandbox: &Sandbox, clusters: &Clusters) -> Result<()> {
+async fn the_chart_turns_on_what_the_policy_allows(sandbox: &Sandbox, clusters: &Clusters) -> Result<()> {
     let features = ["HEARTBEAT_INTERVAL", "WAIT_FOR_LOAD_BALANCERS", "MAINTENANCE_POLL_INTERVAL", "ENABLE_POLICIES"];
     for (cluster, expected) in
         [(&clusters.full, ["60", "true", "5m", "true"]), (&clusters.quiet, ["-1", "false", "0", "false"])]
     {
-        let environment = environment(sandbox, cluster)?;
+        let environment = environment(sandbox, cluster).await?;
         assert_eq!(features.map(|name| environment[name].as_str()), expected);
     }
     for (cluster, expected) in [(&clusters.plain, [Some("1h"), Some("2h")]), (&clusters.quiet, [None, None])] {
-        let environment = environment(sandbox, cluster)?;
+        let environment = environment(sandbox, cluster).await?;
         let waits = ["REBALANCE_RESTORE_AFTER", "MAINTENANCE_LEAD_TIME"];
         assert_eq!(waits.map(|name| environment.get(name).map(String::as_str)), expected);
     }
     assert_eq!([&clusters.full.values["allowScaleDown"], &clusters.plain.values["allowScaleDown"]], [true, false]);
-    let account = render(sandbox, &clusters.full, "serviceaccount")?["metadata"].take();
+    let account = render(sandbox, &clusters.full, "serviceaccount").await?["metadata"].take();
     assert_eq!(account["name"], "vacate");
     assert_eq!(account["annotations"], json!({"eks.amazonaws.com/role-arn": clusters.full.role_arn}));
     Ok(())
@@ -221,7 +224,7 @@ async fn a_spot_warning_on_the_bus_drains_its_node(sandbox: &Sandbox, moto: &Mot
     let node = sandbox.add_node().instance(|instance| instance.id.clone_from(&account.instance)).await?;
     sandbox.add_pod("web", &node).await?;
     // The ports stay the sandbox's own.
-    let settings = environment(sandbox, cluster)?.into_iter().filter(|(name, _)| !name.ends_with("_PORT"));
+    let settings = environment(sandbox, cluster).await?.into_iter().filter(|(name, _)| !name.ends_with("_PORT"));
     let controller = sandbox.controller().envs(settings).env("AWS_ENDPOINT", &moto.endpoint);
     let _vacate = controller.start().await?;
 
@@ -239,20 +242,20 @@ async fn a_spot_warning_on_the_bus_drains_its_node(sandbox: &Sandbox, moto: &Mot
 }
 
 /// The object that one of the chart's templates makes of a cluster's values.
-fn render(sandbox: &Sandbox, cluster: &Cluster, template: &str) -> Result<Value> {
+async fn render(sandbox: &Sandbox, cluster: &Cluster, template: &str) -> Result<Value> {
     let mut helm = sandbox.command("helm")?;
     helm.args(["template", "any"]).arg(repository().join("deploy/helm/vacate"));
     helm.args(["--set=image.repository=vacate", &format!("--show-only=templates/{template}.yaml")]);
     helm.arg("--values").arg(sandbox.write_file("values.yaml", &cluster.helm_values)?);
-    let manifest = sandbox.write_file("manifest.yaml", succeeded(&mut helm)?)?;
+    let manifest = sandbox.write_file("manifest.yaml", succeeded(sandbox, &mut helm).await?)?;
     let mut kubectl = sandbox.command("kubectl")?;
     kubectl.args(["create", "--dry-run=client", "--validate=false", "--output=json", "--filename"]).arg(manifest);
-    Ok(serde_json::from_str(&succeeded(&mut kubectl)?)?)
+    Ok(serde_json::from_str(&succeeded(sandbox, &mut kubectl).await?)?)
 }
 
 /// The variables that the chart gives the controller, but for those that come from its pod.
-fn environment(sandbox: &Sandbox, cluster: &Cluster) -> Result<BTreeMap<String, String>> {
-    let deployment = render(sandbox, cluster, "deployment")?;
+async fn environment(sandbox: &Sandbox, cluster: &Cluster) -> Result<BTreeMap<String, String>> {
+    let deployment = render(sandbox, cluster, "deployment").await?;
     let variables = deployment["spec"]["template"]["spec"]["containers"][0]["env"].as_array().into_iter().flatten();
     Ok(variables.filter_map(|it| Some((it["name"].as_str()?.to_owned(), it["value"].as_str()?.to_owned()))).collect())
 }

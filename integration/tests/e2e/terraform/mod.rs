@@ -3,4 +3,6 @@
 mod applied;
 mod moto;
 mod planned;
+mod relay;
 mod rolled;
+mod tofu;

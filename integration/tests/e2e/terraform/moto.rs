@@ -1,25 +1,15 @@
-//! moto on loopback, and `tofu` pointed at it.
+//! moto on loopback.
 
 use std::{
-    os::unix::fs::symlink,
-    path::{Path, PathBuf},
-    process::{Child, Command, Output, Stdio},
+    process::{Child, Stdio},
     time::Duration,
 };
 
 use anyhow::{Context, ensure};
-use axum::{
-    Router,
-    http::{HeaderMap, StatusCode},
-};
 use serde_json::{Value, json};
-use tempfile::TempDir;
-use tokio::net::TcpListener;
 use vacate_sandbox::{Result, Sandbox, free_port};
 
-pub fn repository() -> &'static Path {
-    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
-}
+use super::relay;
 
 pub struct Moto {
     pub endpoint: String,
@@ -34,11 +24,9 @@ impl Moto {
         command.args(["--host", "127.0.0.1", "--port", &port]).stdout(Stdio::null()).stderr(Stdio::null());
         // Its catalogue of images takes seconds to load.
         command.env("MOTO_EC2_LOAD_DEFAULT_AMIS", "false");
-        let moto = Self {
-            endpoint: format!("http://127.0.0.1:{port}"),
-            server: command.spawn()?,
-            http: reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?,
-        };
+        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
+        let endpoint = relay::serve(http.clone(), format!("http://127.0.0.1:{port}")).await?;
+        let moto = Self { endpoint, server: command.spawn()?, http };
         let answers = async || moto.sqs("ListQueues", json!({})).await.map(|_| true);
         sandbox.within(Duration::from_mins(3), "moto answers", answers).await?;
         Ok(moto)
@@ -88,27 +76,6 @@ impl Moto {
         send(action, request.body(format!("Action={action}&{}", parameters.join("&")))).await
     }
 
-    /// An endpoint that passes every call on, but for `DescribeInstanceRefreshes`, which moto lacks. There are none.
-    pub async fn endpoint_without_refreshes(&self) -> Result<String> {
-        const NONE: &str = "<DescribeInstanceRefreshesResponse><DescribeInstanceRefreshesResult>\
-                            </DescribeInstanceRefreshesResult></DescribeInstanceRefreshesResponse>";
-        let (http, endpoint) = (self.http.clone(), self.endpoint.clone());
-        let relay = move |headers: HeaderMap, body: String| async move {
-            if body.contains("Action=DescribeInstanceRefreshes") {
-                return Ok((StatusCode::OK, NONE.to_owned()));
-            }
-            let answer = async {
-                let response = http.post(endpoint).headers(headers).body(body).send().await?;
-                reqwest::Result::Ok((response.status(), response.text().await?))
-            };
-            answer.await.map_err(|_| StatusCode::BAD_GATEWAY)
-        };
-        let listener = TcpListener::bind("127.0.0.1:0").await?;
-        let address = listener.local_addr()?;
-        tokio::spawn(axum::serve(listener, Router::new().fallback(relay)).into_future());
-        Ok(format!("http://{address}"))
-    }
-
     pub async fn sqs(&self, action: &str, input: Value) -> Result<Value> {
         self.call("sqs", &format!("AmazonSQS.{action}"), input).await
     }
@@ -146,47 +113,20 @@ pub fn embedded_json(text: &Value) -> Result<Value> {
     Ok(serde_json::from_str(text.as_str().with_context(|| format!("{text} is no string"))?)?)
 }
 
-/// An initialised copy of one of this folder's configurations, which finds the module at `./vacate`.
-pub struct Tofu<'a> {
-    sandbox: &'a Sandbox,
-    moto: &'a Moto,
-    folder: TempDir,
-}
+#[tokio::test]
+async fn a_queue_keeps_its_policy_when_another_attribute_is_set() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    let moto = Moto::start(&sandbox).await?;
+    let created = moto.sqs("CreateQueue", json!({"QueueName": "notices"})).await?;
+    let queue = created["QueueUrl"].as_str().context("no URL")?;
+    let policy = json!({"Statement": [{"Effect": "Deny", "Principal": "*", "Action": "sqs:*"}]});
 
-impl<'a> Tofu<'a> {
-    pub fn init(sandbox: &'a Sandbox, moto: &'a Moto, configuration: &str) -> Result<Self> {
-        let tofu = Self { sandbox, moto, folder: TempDir::new()? };
-        std::fs::write(tofu.path("main.tf"), configuration)?;
-        symlink(repository().join("deploy/terraform"), tofu.path("vacate"))?;
-        succeeded(tofu.command("sh")?.arg(repository().join("integration/tofu-init.sh")))?;
-        Ok(tofu)
+    for attributes in [json!({"Policy": policy.to_string()}), json!({"DelaySeconds": "1"})] {
+        moto.sqs("SetQueueAttributes", json!({"QueueUrl": queue, "Attributes": attributes})).await?;
     }
 
-    /// Runs `tofu`, which must succeed, and returns its output.
-    pub fn run(&self, args: &[&str]) -> Result<String> {
-        succeeded(self.command("tofu")?.args(args))
-    }
-
-    pub fn attempt(&self, args: &[&str]) -> Result<Output> {
-        Ok(self.command("tofu")?.args(args).output()?)
-    }
-
-    fn command(&self, program: &str) -> Result<Command> {
-        let mut command = self.sandbox.command(program)?;
-        command.current_dir(&self.folder).env("AWS_ENDPOINT_URL", &self.moto.endpoint);
-        command.env("TF_CLI_ARGS", "-no-color");
-        Ok(command)
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
-    }
-}
-
-/// Runs a command, which must succeed, and returns its output.
-pub fn succeeded(command: &mut Command) -> Result<String> {
-    let Output { status, stdout, stderr } = command.output()?;
-    let (stdout, stderr) = (String::from_utf8(stdout)?, String::from_utf8(stderr)?);
-    ensure!(status.success(), "{} ended with {status}:\n{stdout}\n{stderr}", command.get_program().display());
-    Ok(stdout)
+    let attributes = moto.attributes(queue).await?;
+    assert_eq!(attributes["DelaySeconds"], "1");
+    assert_eq!(embedded_json(&attributes["Policy"])?, policy);
+    Ok(())
 }

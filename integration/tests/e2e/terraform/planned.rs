@@ -8,7 +8,10 @@ use anyhow::Context;
 use serde_json::{Value, json};
 use vacate_sandbox::{Result, Sandbox};
 
-use super::moto::{Moto, Tofu, embedded_json};
+use super::{
+    moto::{Moto, embedded_json},
+    tofu::Tofu,
+};
 
 const EXAMPLE: &str = r#"
     module "example" {
@@ -63,18 +66,18 @@ const CONFLICTS: [(&str, &str); 5] = [
 async fn the_example_plans_and_mistakes_are_refused_by_name() -> Result<()> {
     let sandbox = Sandbox::start().await?;
     let moto = Moto::start(&sandbox).await?;
-    the_example_binds_its_role_to_the_service_account(&Tofu::init(&sandbox, &moto, EXAMPLE)?)?;
-    each_is_refused(&sandbox, &moto, &MISTAKES)?;
-    each_is_refused(&sandbox, &moto, &CONFLICTS)
+    the_example_binds_its_role_to_the_service_account(&Tofu::init(&sandbox, &moto, EXAMPLE).await?).await?;
+    each_is_refused(&sandbox, &moto, &MISTAKES).await?;
+    each_is_refused(&sandbox, &moto, &CONFLICTS).await
 }
 
-fn each_is_refused(sandbox: &Sandbox, moto: &Moto, cases: &[(&str, &str)]) -> Result<()> {
+async fn each_is_refused(sandbox: &Sandbox, moto: &Moto, cases: &[(&str, &str)]) -> Result<()> {
     let mut configuration = String::new();
     for (at, (arguments, _)) in cases.iter().enumerate() {
         writeln!(configuration, "module \"m{at}\" {{\nsource = \"./vacate\"\ncluster_name = \"a\"\n{arguments}\n}}")?;
     }
-    let plan = Tofu::init(sandbox, moto, &configuration)?.attempt(&["plan"])?;
-    let errors = String::from_utf8(plan.stderr)?;
+    let plan = Tofu::init(sandbox, moto, &configuration).await?.attempt(&["plan"]).await?;
+    let errors = plan.stderr;
     assert!(!plan.status.success());
     for (arguments, error) in cases {
         assert!(errors.contains(error), "`{arguments}` was not refused:\n{errors}");
@@ -82,9 +85,9 @@ fn each_is_refused(sandbox: &Sandbox, moto: &Moto, cases: &[(&str, &str)]) -> Re
     Ok(())
 }
 
-fn the_example_binds_its_role_to_the_service_account(tofu: &Tofu) -> Result<()> {
-    tofu.run(&["plan", "-out=plan"])?;
-    let plan: Value = serde_json::from_str(&tofu.run(&["show", "-json", "-plan=plan"])?)?;
+async fn the_example_binds_its_role_to_the_service_account(tofu: &Tofu<'_>) -> Result<()> {
+    tofu.run(&["plan", "-out=plan"]).await?;
+    let plan: Value = serde_json::from_str(&tofu.run(&["show", "-json", "-plan=plan"]).await?)?;
     let planned = |kind: &str| {
         let change = plan["resource_changes"].as_array().into_iter().flatten().find(|change| {
             change["type"] == kind && change["address"].as_str().is_some_and(|it| it.starts_with("module.example."))

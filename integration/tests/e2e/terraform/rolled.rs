@@ -18,9 +18,8 @@ async fn a_roll_puts_an_instance_of_motos_in_standby_and_terminates_it() -> Resu
     let spec = json!({"groups": {"tags": {"team": "blue"}}, "replacement": {"onDrift": true}});
     sandbox.apply_policy("blue", spec).await?;
     let queue = moto.sqs("CreateQueue", json!({"QueueName": "notices"})).await?;
-    let endpoint = moto.endpoint_without_refreshes().await?;
     let settings = [
-        ("AWS_ENDPOINT", endpoint.as_str()),
+        ("AWS_ENDPOINT", moto.endpoint.as_str()),
         ("QUEUE_URL", queue["QueueUrl"].as_str().context("no URL")?),
         ("MANAGED_TAG", "team"),
     ];
