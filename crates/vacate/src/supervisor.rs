@@ -43,8 +43,9 @@ impl Supervisor {
         unless_panicked(name, service).await;
         error!(service = name, "A service has died, so the process must be restarted");
         self.dead.get_or_init(|| name);
-        sleep(patience).await;
-        self.stop.cancel();
+        // In a task of its own, as a leader that loses the Lease drops this future.
+        let stop = self.stop.clone();
+        tokio::spawn(sleep(patience).map(move |()| stop.cancel()));
         pending::<()>().await;
     }
 
@@ -95,4 +96,19 @@ pub async fn unless_panicked<T>(name: &str, task: impl Future<Output = T>) -> Op
         task.as_mut().poll(context)
     });
     AssertUnwindSafe(task).catch_unwind().await.ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_dead_service_stops_the_process_even_if_it_is_no_longer_wanted() {
+        let supervisor = Supervisor { patience: Duration::from_millis(10), ..Supervisor::default() };
+
+        assert!(supervisor.run("sweep", async {}).now_or_never().is_none());
+
+        assert_eq!(supervisor.dead(), Some("sweep"));
+        assert!(tokio::time::timeout(Duration::from_secs(30), supervisor.stop.cancelled()).await.is_ok());
+    }
 }
