@@ -55,6 +55,7 @@ pub use crate::{
     process::{Output, free_port},
     proxy::Proxy,
     sandbox::{ApiRequest, Budget, DeletedNode, NodeBuilder, Profile, Sandbox, Worker, WorkloadBuilder},
+    wait::HTTP,
 };
 
 /// A random version 4 UUID.

@@ -14,7 +14,7 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
 pub(crate) const START_PATIENCE: Duration = Duration::from_mins(2);
 
 /// A client for plain HTTP on loopback. It keeps no connections, which would tie it to one test's runtime.
-pub(crate) static HTTP: LazyLock<reqwest::Client> = LazyLock::new(|| {
+pub static HTTP: LazyLock<reqwest::Client> = LazyLock::new(|| {
     let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]).pool_max_idle_per_host(0);
     builder.timeout(Duration::from_secs(10)).build().expect("the settings are valid")
 });

@@ -3,7 +3,7 @@
 use std::net::TcpListener;
 
 use vacate_sandbox::{
-    Result, Sandbox,
+    HTTP, Result, Sandbox,
     aws::{MANAGED_TAG, NTH_ACTIONS},
     messages,
 };
@@ -89,10 +89,9 @@ async fn the_old_name_of_the_managed_tag_selects_instances_beside_the_charts_def
 async fn both_ports_serve_the_metrics_and_the_probe_with_nths_body() -> Result<()> {
     let sandbox = Sandbox::start().await?;
     let vacate = sandbox.controller().env("PROBES_SERVER_ENDPOINT", "/alive").start().await?;
-    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
 
     for port in [vacate.probes_port, vacate.metrics_port] {
-        let get = |path| client.get(format!("http://127.0.0.1:{port}{path}")).send();
+        let get = |path| HTTP.get(format!("http://127.0.0.1:{port}{path}")).send();
         let probe = get("/alive").await?.error_for_status()?;
         assert_eq!(probe.headers()["content-type"], "application/json");
         assert_eq!(probe.text().await?, r#"{"health":"OK"}"#);

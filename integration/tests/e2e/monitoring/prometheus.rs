@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use vacate_sandbox::{Controller, Sandbox, free_port};
+use vacate_sandbox::{Controller, HTTP, Sandbox, free_port};
 
 use crate::helm::chart::{chart_file, items};
 
@@ -16,7 +16,6 @@ use crate::helm::chart::{chart_file, items};
 pub struct Prometheus {
     process: Child,
     port: u16,
-    client: reqwest::Client,
 }
 
 impl Prometheus {
@@ -41,8 +40,7 @@ impl Prometheus {
             format!("--web.listen-address=127.0.0.1:{port}"),
         ]);
         let process = command.stdout(Stdio::null()).stderr(File::create(&log)?).spawn()?;
-        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
-        let prometheus = Self { process, port, client };
+        let prometheus = Self { process, port };
         let scraped = async || Ok(!prometheus.query("up == 1").await?.is_empty());
         let started = sandbox.within(Duration::from_mins(2), "Prometheus has scraped vacate", scraped).await;
         started.with_context(|| std::fs::read_to_string(log).unwrap_or_default())?;
@@ -53,7 +51,7 @@ impl Prometheus {
     pub async fn get(&self, endpoint: &str, parameters: &[(&str, &str)]) -> Result<Value> {
         let url =
             reqwest::Url::parse_with_params(&format!("http://127.0.0.1:{}/api/v1/{endpoint}", self.port), parameters)?;
-        let mut answer: Value = serde_json::from_str(&self.client.get(url).send().await?.text().await?)?;
+        let mut answer: Value = serde_json::from_str(&HTTP.get(url).send().await?.text().await?)?;
         ensure!(answer["status"] == "success", "{parameters:?}: {}", answer["error"]);
         Ok(answer["data"].take())
     }

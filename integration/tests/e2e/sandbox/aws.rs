@@ -2,20 +2,19 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use vacate_sandbox::{
-    Event, Result, Sandbox,
+    Event, HTTP, Result, Sandbox,
     aws::{ACCESS_KEY_ID, Fault, GROUP, Hook, Instance, NTH_ACTIONS, Transition},
     messages,
 };
 
-fn post(sandbox: &Sandbox) -> Result<reqwest::RequestBuilder> {
-    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
+fn post(sandbox: &Sandbox) -> reqwest::RequestBuilder {
     let authorization = format!("AWS4-HMAC-SHA256 Credential={ACCESS_KEY_ID}/");
-    Ok(client.post(sandbox.aws.endpoint()).header("authorization", authorization))
+    HTTP.post(sandbox.aws.endpoint()).header("authorization", authorization)
 }
 
 async fn sqs(sandbox: &Sandbox, action: &str, mut request: Value) -> Result<Value> {
     request["QueueUrl"] = sandbox.aws.queue_url().into();
-    let request = post(sandbox)?.header("x-amz-target", format!("AmazonSQS.{action}")).body(request.to_string());
+    let request = post(sandbox).header("x-amz-target", format!("AmazonSQS.{action}")).body(request.to_string());
     Ok(serde_json::from_str(&request.send().await?.text().await?)?)
 }
 
@@ -28,7 +27,7 @@ async fn receive(sandbox: &Sandbox) -> Result<Value> {
 
 async fn describe_instances(sandbox: &Sandbox, params: &str) -> Result<String> {
     let form = format!("Version=2016-11-15&Action=DescribeInstances&{params}");
-    Ok(post(sandbox)?.body(form).send().await?.text().await?)
+    Ok(post(sandbox).body(form).send().await?.text().await?)
 }
 
 async fn complete(sandbox: &Sandbox, hook: &str, instance: &str) -> Result<String> {
@@ -36,7 +35,7 @@ async fn complete(sandbox: &Sandbox, hook: &str, instance: &str) -> Result<Strin
         "Version=2011-01-01&Action=CompleteLifecycleAction&LifecycleActionResult=CONTINUE\
          &AutoScalingGroupName={GROUP}&LifecycleHookName={hook}&InstanceId={instance}"
     );
-    Ok(post(sandbox)?.body(form).send().await?.text().await?)
+    Ok(post(sandbox).body(form).send().await?.text().await?)
 }
 
 #[tokio::test]

@@ -7,14 +7,13 @@ use std::{
 
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
-use vacate_sandbox::{Result, Sandbox, free_port};
+use vacate_sandbox::{HTTP, Result, Sandbox, free_port};
 
 use super::relay;
 
 pub struct Moto {
     pub endpoint: String,
     server: Child,
-    http: reqwest::Client,
 }
 
 impl Moto {
@@ -24,9 +23,8 @@ impl Moto {
         command.args(["--host", "127.0.0.1", "--port", &port]).stdout(Stdio::null()).stderr(Stdio::null());
         // Its catalogue of images takes seconds to load.
         command.env("MOTO_EC2_LOAD_DEFAULT_AMIS", "false");
-        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
-        let endpoint = relay::serve(http.clone(), format!("http://127.0.0.1:{port}")).await?;
-        let moto = Self { endpoint, server: command.spawn()?, http };
+        let endpoint = relay::serve(format!("http://127.0.0.1:{port}")).await?;
+        let moto = Self { endpoint, server: command.spawn()? };
         let answers = async || moto.sqs("ListQueues", json!({})).await.map(|_| true);
         sandbox.within(Duration::from_mins(3), "moto answers", answers).await?;
         Ok(moto)
@@ -90,7 +88,7 @@ impl Moto {
         // moto finds the service and the region in the signature's scope, and checks nothing else of it.
         let scope = format!("Credential=sandbox/20300101/us-east-1/{service}/aws4_request");
         let signature = format!("AWS4-HMAC-SHA256 {scope}, SignedHeaders=host, Signature=0");
-        self.http.post(&self.endpoint).header("authorization", signature)
+        HTTP.post(&self.endpoint).timeout(relay::LIMIT).header("authorization", signature)
     }
 }
 

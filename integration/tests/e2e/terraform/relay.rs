@@ -1,6 +1,6 @@
 //! Passes calls on to moto, and corrects it where it differs from AWS.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Router,
@@ -8,29 +8,34 @@ use axum::{
     extract::State,
     http::{HeaderMap, HeaderValue, StatusCode, Uri, header::CONTENT_LENGTH},
     response::{IntoResponse, Response},
+    routing::post,
 };
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, sync::Mutex};
-use vacate_sandbox::Result;
+use vacate_sandbox::{HTTP, Result};
 
 /// The answer to a call that moto lacks.
 const NO_REFRESHES: &str = "<DescribeInstanceRefreshesResponse><DescribeInstanceRefreshesResult>\
                             </DescribeInstanceRefreshesResult></DescribeInstanceRefreshesResponse>";
 
+/// For one call. A long poll takes 20 s, and moto loads each service on its first.
+pub const LIMIT: Duration = Duration::from_mins(2);
+
 const TARGET: &str = "x-amz-target";
 
 struct Relay {
-    http: reqwest::Client,
     moto: String,
     setting_attributes: Mutex<()>,
 }
 
 /// Serves for as long as the test runs, and returns the endpoint.
-pub async fn serve(http: reqwest::Client, moto: String) -> Result<String> {
+pub async fn serve(moto: String) -> Result<String> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let endpoint = format!("http://{}", listener.local_addr()?);
-    let relay = Arc::new(Relay { http, moto, setting_attributes: Mutex::default() });
-    tokio::spawn(axum::serve(listener, Router::new().fallback(answer).with_state(relay)).into_future());
+    let relay = Arc::new(Relay { moto, setting_attributes: Mutex::default() });
+    // The services in use take only POST. Any other method is refused, not passed on as one.
+    let router = Router::new().fallback(post(answer)).with_state(relay);
+    tokio::spawn(axum::serve(listener, router).into_future());
     Ok(endpoint)
 }
 
@@ -65,7 +70,8 @@ impl Relay {
     }
 
     async fn post(&self, uri: &Uri, headers: HeaderMap, body: Bytes) -> Result<(StatusCode, HeaderMap, Bytes)> {
-        let response = self.http.post(format!("{}{uri}", self.moto)).headers(headers).body(body).send().await?;
+        let request = HTTP.post(format!("{}{uri}", self.moto)).timeout(LIMIT);
+        let response = request.headers(headers).body(body).send().await?;
         Ok((response.status(), response.headers().clone(), response.bytes().await?))
     }
 }
