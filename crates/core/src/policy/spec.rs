@@ -44,8 +44,10 @@ pub struct PolicySpec {
     pub repair: Option<Repair>,
     /// Replaces outdated nodes.
     pub replacement: Option<Replacement>,
-    /// Removes nodes that are not needed. vacate never scales up again.
+    /// Removes nodes that are not needed. vacate does not add them again when the load grows.
     pub scale_down: Option<ScaleDown>,
+    /// Finds the pods of a lost node somewhere to go.
+    pub capacity: Option<Capacity>,
 }
 
 /// Groups that have one of the names, or all of the tags. With neither, none.
@@ -196,6 +198,33 @@ pub enum When {
     Underutilized,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Capacity {
+    /// Have the group launch a spot instance's replacement at its warning, and not only after its loss.
+    pub launch_on_warning: bool,
+    /// Hold a pod that has no place for up to this long, while capacity is coming. A deadline cuts it short.
+    pub wait_for_room: Option<Span>,
+    /// Launch in other groups when pods lack room and their own group cannot launch.
+    pub fallback: Option<Fallback>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Fallback {
+    /// The names of the groups, best first. They count among the policy's groups, and must have no other scaler.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(min = 1, max = 10))]
+    pub groups: Vec<String>,
+    /// How long a group must have been short of its desired capacity.
+    pub after: Span,
+    /// The most fallback nodes at a time.
+    #[schemars(range(max = 500))]
+    pub max_nodes: usize,
+    /// How long that group must have its capacity back before they are removed.
+    pub return_after: Span,
+}
+
 /// An endpoint that is posted to until it answers with 2xx.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -264,6 +293,16 @@ impl Default for ScaleDown {
     }
 }
 
+impl Default for Fallback {
+    fn default() -> Self {
+        Self { groups: Vec::new(), after: Self::AFTER, max_nodes: 10, return_after: Span::minutes(30) }
+    }
+}
+
+impl Fallback {
+    const AFTER: Span = Span(std::time::Duration::from_secs(45));
+}
+
 impl Gate {
     fn default_timeout() -> Span {
         Span::minutes(10)
@@ -283,6 +322,11 @@ impl std::fmt::Debug for Gate {
 }
 
 impl PolicySpec {
+    /// Its `capacity.fallback` section.
+    pub fn fallback(&self) -> Option<&Fallback> {
+        self.capacity.as_ref()?.fallback.as_ref()
+    }
+
     /// Checks what the API server cannot, or may not have.
     pub(super) fn validated(self) -> Result<Self, String> {
         for (at, budget) in self.budgets.iter().enumerate() {
@@ -300,6 +344,9 @@ impl PolicySpec {
                 "spec.replacement.maxAge must be longer than readyTimeout, or new nodes would be replaced at once"
                     .into(),
             );
+        }
+        if self.fallback().is_some_and(|fallback| fallback.groups.is_empty()) {
+            return Err("spec.capacity.fallback.groups must name a group".into());
         }
         let mut rules = self.repair.iter().flat_map(|repair| repair.conditions.iter().enumerate());
         if let Some((at, rule)) = rules.find(|(_, rule)| HEALTHY.contains(&(&rule.r#type, &rule.status))) {

@@ -92,6 +92,61 @@ spec:
                     rule: has(self.schedule) == has(self.duration)
                 maxItems: 50
                 type: array
+              capacity:
+                description: Finds the pods of a lost node somewhere to go.
+                nullable: true
+                properties:
+                  fallback:
+                    description: Launch in other groups when pods lack room and their own group cannot launch.
+                    nullable: true
+                    properties:
+                      after:
+                        default: 45s
+                        description: How long a group must have been short of its desired capacity.
+                        maxLength: 32
+                        minLength: 2
+                        pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
+                        type: string
+                      groups:
+                        description: >-
+                          The names of the groups, best first. They count among the policy's groups, and
+                          must have no other scaler.
+                        items:
+                          type: string
+                        maxItems: 10
+                        minItems: 1
+                        type: array
+                      maxNodes:
+                        default: 10
+                        description: The most fallback nodes at a time.
+                        format: uint
+                        maximum: 500.0
+                        minimum: 0.0
+                        type: integer
+                      returnAfter:
+                        default: 30m
+                        description: How long that group must have its capacity back before they are removed.
+                        maxLength: 32
+                        minLength: 2
+                        pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
+                        type: string
+                    type: object
+                  launchOnWarning:
+                    default: false
+                    description: >-
+                      Have the group launch a spot instance's replacement at its warning, and not
+                      only after its loss.
+                    type: boolean
+                  waitForRoom:
+                    description: >-
+                      Hold a pod that has no place for up to this long, while capacity is coming. A
+                      deadline cuts it short.
+                    maxLength: 32
+                    minLength: 2
+                    nullable: true
+                    pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
+                    type: string
+                type: object
               groups:
                 default: {}
                 description: The Auto Scaling groups.
@@ -465,7 +520,9 @@ spec:
                     type: string
                 type: object
               scaleDown:
-                description: Removes nodes that are not needed. vacate never scales up again.
+                description: >-
+                  Removes nodes that are not needed. vacate does not add them again when the load
+                  grows.
                 nullable: true
                 properties:
                   after:
