@@ -8,12 +8,13 @@ const DENIED: &[&str] =
     &["AccessDenied", "AccessDeniedException", "KMS.AccessDeniedException", "KmsAccessDenied", "UnauthorizedOperation"];
 /// Besides those that the SDK lists.
 const THROTTLED: &[&str] = &["KMS.ThrottlingException", "KmsThrottled", "OverLimit", "RateExceeded"];
-const BUSY: &[&str] = &["InstanceRefreshInProgress", "ScalingActivityInProgress"];
+const BUSY: &[&str] = &["IdempotentCallInProgress", "InstanceRefreshInProgress", "ScalingActivityInProgress"];
 /// Parts of the codes that find fault with a request, or with what it names. Any other code may pass by itself.
 const REJECTED: &[&str] = &[
     "Disabled",
     "DoesNotExist",
     "FilterLimitExceeded",
+    "IdempotentParameterMismatch",
     "Invalid",
     "Malformed",
     "MessageNotInflight",

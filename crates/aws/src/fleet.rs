@@ -1,11 +1,9 @@
-//! Reading Auto Scaling groups whole, and the calls that retire their instances.
+//! Reading Auto Scaling groups whole.
 
 use std::collections::BTreeMap;
 
 use aws_sdk_autoscaling::types::{AutoScalingGroup, Filter, InstanceRefreshStatus, LaunchTemplateSpecification};
-use vacate_core::{
-    CallResult, Failure, FailureKind, Group, InstanceId, Launch, Lifecycle, Member, TypeOverride, policy::GroupSelector,
-};
+use vacate_core::{CallResult, Group, InstanceId, Launch, Lifecycle, Member, TypeOverride, policy::GroupSelector};
 
 use crate::{Aws, instances::CLUSTER_TAG, session::TIMEOUT};
 
@@ -54,60 +52,6 @@ impl Aws {
             clients.autoscaling.describe_policies().auto_scaling_group_name(group).max_records(50).send()
         });
         Ok(output.await?.scaling_policies().iter().any(|policy| policy.enabled != Some(false)))
-    }
-
-    /// Puts an instance in Standby, so that its group launches another. Returns whether this call did it.
-    pub async fn enter_standby(&self, instance: &InstanceId, group: &str) -> CallResult<bool> {
-        if self.lifecycle(instance, Some(group)).await?.0 != Lifecycle::InService {
-            return Ok(false);
-        }
-        let output = self.call("autoscaling:EnterStandby", TIMEOUT, |clients| {
-            let request =
-                clients.autoscaling.enter_standby().auto_scaling_group_name(group).instance_ids(instance.as_str());
-            request.should_decrement_desired_capacity(false).send()
-        });
-        output.await.map(|_| true)
-    }
-
-    /// Terminates an instance of `group`, which then replaces it or shrinks. Returns whether this call did it.
-    pub async fn terminate(&self, instance: &InstanceId, group: &str, shrink: bool) -> CallResult<bool> {
-        // The call has no idempotency token, and an earlier one may have worked although its answer was lost.
-        match self.lifecycle(instance, Some(group)).await?.0 {
-            // One that is retained waits for a person.
-            state if state.is_leaving() => return Ok(false),
-            Lifecycle::EnteringStandby | Lifecycle::Busy => return Err(busy()),
-            _ => {}
-        }
-        let output = self.call("autoscaling:TerminateInstanceInAutoScalingGroup", TIMEOUT, |clients| {
-            let request = clients.autoscaling.terminate_instance_in_auto_scaling_group().instance_id(instance.as_str());
-            request.should_decrement_desired_capacity(shrink).send()
-        });
-        output.await.map(|_| true)
-    }
-
-    /// Returns whether the instance stays, after taking it out of Standby if asked. That raises the desired capacity.
-    pub async fn release(&self, instance: &InstanceId, from_standby: bool) -> CallResult<bool> {
-        let (lifecycle, group) = self.lifecycle(instance, None).await?;
-        if from_standby && lifecycle == Lifecycle::EnteringStandby {
-            return Err(busy());
-        }
-        if from_standby && lifecycle == Lifecycle::Standby {
-            let output = self.call("autoscaling:ExitStandby", TIMEOUT, |clients| {
-                clients.autoscaling.exit_standby().auto_scaling_group_name(group).instance_ids(instance.as_str()).send()
-            });
-            output.await?;
-        }
-        Ok(!lifecycle.is_leaving())
-    }
-
-    async fn lifecycle(&self, instance: &InstanceId, expected: Option<&str>) -> CallResult<(Lifecycle, String)> {
-        match self.group_members(std::slice::from_ref(instance)).await?.pop() {
-            Some(member) if expected.is_some_and(|group| group != member.group) => {
-                Err(Failure::new(FailureKind::Rejected, &format!("the instance has moved to group {}", member.group)))
-            }
-            Some(member) => Ok((Lifecycle::parse(&member.state), member.group)),
-            None => Ok((Lifecycle::Out, String::new())),
-        }
     }
 
     async fn describe_groups(
@@ -165,6 +109,10 @@ impl Aws {
             launch: launch.or_else(|| group.launch_configuration_name.clone().map(Launch::Configuration)),
             overrides,
             min: group.min_size.and_then(|min| min.try_into().ok()).unwrap_or_default(),
+            max: group.max_size.and_then(|max| max.try_into().ok()).unwrap_or_default(),
+            zones: group.availability_zones().to_vec(),
+            mixes_markets: mixes_markets(group),
+            launch_failure: None,
             images: Vec::new(),
             operated: group.operator.is_some(),
             capacity_rebalance: group.capacity_rebalance == Some(true),
@@ -223,8 +171,11 @@ impl Aws {
     }
 }
 
-fn busy() -> Failure {
-    Failure::new(FailureKind::Busy, "its group is still changing its state")
+fn mixes_markets(group: &AutoScalingGroup) -> bool {
+    group.mixed_instances_policy().and_then(|policy| policy.instances_distribution()).is_some_and(|shares| {
+        let on_demand_share = shares.on_demand_percentage_above_base_capacity.unwrap_or(100);
+        on_demand_share < 100 && (on_demand_share > 0 || shares.on_demand_base_capacity > Some(0))
+    })
 }
 
 fn member(instance: &aws_sdk_autoscaling::types::Instance) -> Option<Member> {

@@ -8,8 +8,10 @@ mod fleet;
 mod groups;
 mod images;
 mod instances;
+mod launches;
 mod probes;
 mod queue;
+mod retirement;
 mod session;
 mod targets;
 

@@ -5,6 +5,9 @@
 //! that would take it now, and shows that all the other moving pods together cannot spoil every one of them. For pods
 //! of one size that is exact; otherwise it errs towards keeping a node.
 //!
+//! A [`RoomSearch`] asks the same of each pod of nodes that go in any case, and a [`Packing`] tries the pods that are
+//! left on nodes that do not exist yet.
+//!
 //! ```text
 //! Snapshot ─┬─ NodeFilters: which nodes suit a pod ───── Contention: how much room the others can spoil
 //!           └─ PodIndex: which pods a rule is about ──── InterPodFilters: which nodes those pods open or close
@@ -16,8 +19,10 @@ mod compat;
 mod filters;
 mod memo;
 mod pod_info;
+mod room;
 mod simulation;
 mod snapshot;
+mod upcoming;
 
 pub use self::{
     api::{
@@ -26,6 +31,8 @@ pub use self::{
     },
     budgets::Budgets,
     pod_info::{Amounts, Needs, PodInfo, Progress, Role},
+    room::{RoomSearch, UnplacedPod},
     simulation::Simulation,
     snapshot::{AttachLimits, Claim, Load, NodeInfo, NodePods, Snapshot, Table, Volume},
+    upcoming::{NodeTemplate, Packing, UpcomingNodes},
 };

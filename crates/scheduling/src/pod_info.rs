@@ -78,8 +78,10 @@ pub enum Role {
 pub enum Progress {
     /// The scheduler has yet to look at it.
     New,
-    /// The scheduler found no node for it, or a gate holds it back.
+    /// The scheduler found no node for it.
     Refused,
+    /// A scheduling gate holds it back.
+    Gated,
     /// Other pods are being preempted for it.
     Nominated,
     /// It has a node, and its phase is still Pending.

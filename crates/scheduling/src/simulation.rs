@@ -54,25 +54,45 @@ struct Risks {
     safe_kinds: Memo<(usize, Demand), bool>,
 }
 
-struct Pod<'a> {
-    name: &'a str,
-    info: &'a PodInfo,
+pub(super) struct Pod<'a> {
+    pub name: &'a str,
+    pub node: &'a str,
+    pub info: &'a PodInfo,
     class: usize,
-    demand: Demand,
+    pub demand: Demand,
+}
+
+/// The numbers of the pods that have no node, or none that stays.
+pub(super) struct Unplaced {
+    pub pending: Range<usize>,
+    pub displaced: Vec<usize>,
 }
 
 impl<'a> Simulation<'a> {
     /// Prepares for questions about removing nodes. Pending pods and those of `leaving` nodes need room too, except
     /// for a pending pod that fits nowhere even now. Only Ready, schedulable nodes that are not leaving take pods.
     pub fn new(snapshot: &'a Snapshot, leaving: &[&str]) -> Self {
+        let (mut simulation, unplaced) = Self::at_rest(snapshot, leaving);
+        let owed = simulation.set_moving(unplaced, PodInfo::gets_replaced);
+        let mut pods = owed.iter().map(|pod| &simulation.pods[*pod]);
+        simulation.queue = match pods.find_map(|pod| snapshot.unmodelled(pod.name, pod.info)) {
+            Some(why) => Err(format!("{why}, and is waiting for a node")),
+            None => Ok(simulation.queue_of(simulation.distinct(owed))),
+        };
+        simulation
+    }
+
+    /// One in which no pod moves yet.
+    pub(super) fn at_rest(snapshot: &'a Snapshot, leaving: &[&str]) -> (Self, Unplaced) {
         let (mut filters, mut index, mut pods) = (NodeFilters::new(snapshot), PodIndex::default(), Vec::new());
         let names: FxHashSet<_> = leaving.iter().collect();
         let leaving = filters.nodes.filter(|node| names.contains(&filters.nodes.all[node].0));
         let schedulable = filters.nodes.filter(|node| filters.nodes.all[node].1.takes_pods && !leaving.contains(node));
-        let mut add = |name: &str, node: Option<usize>| {
+        let mut add = |node_name: &'a str, node: Option<usize>| {
             let start = pods.len();
-            pods.extend(snapshot.pods_on(name).map(|(name, info)| Pod {
+            pods.extend(snapshot.pods_on(node_name).map(|(name, info)| Pod {
                 name,
+                node: node_name,
                 info,
                 class: index.add(info, node),
                 demand: filters.resources.add_pod(info, node),
@@ -80,41 +100,49 @@ impl<'a> Simulation<'a> {
             start..pods.len()
         };
         let nodes = snapshot.nodes.keys().enumerate();
-        let pods_by_node = nodes.map(|(node, name)| add(name, (!leaving.contains(node)).then_some(node))).collect();
+        let pods_by_node: Vec<_> =
+            nodes.map(|(node, name)| add(name, (!leaving.contains(node)).then_some(node))).collect();
         let pending = add(Snapshot::PENDING, None);
         // The pods of a deleted Node are about to be deleted too, and replaced.
         let deleted =
             snapshot.pods.keys().filter(|name| &***name != Snapshot::PENDING && !snapshot.nodes.contains_key(*name));
-        let orphans: Vec<_> = deleted.flat_map(|name| add(name, None)).collect();
+        let mut displaced: Vec<_> = deleted.flat_map(|name| add(name, None)).collect();
+        displaced.extend(leaving.ones().flat_map(|node| pods_by_node[node].clone()));
         index.match_classes(snapshot);
         let (inter_pod, contention) =
             (InterPodFilters::new(index, leaving.clone()), Contention::new(filters.resources.free.len()));
         let queue = Ok(Queue::default());
-        let mut simulation =
+        let simulation =
             Self { snapshot, filters, inter_pod, pods, pods_by_node, leaving, schedulable, contention, queue };
-        simulation.queue = simulation.set_moving(pending, orphans).map(|owed| simulation.queue_of(owed));
-        simulation
+        (simulation, Unplaced { pending, displaced })
+    }
+
+    pub(super) fn pod(&self, number: usize) -> &Pod<'a> {
+        &self.pods[number]
     }
 
     /// Puts the pods that move anyway under way, and returns those that are owed a place.
-    fn set_moving(&mut self, pending: Range<usize>, mut displaced: Vec<usize>) -> Result<Vec<usize>, String> {
+    pub(super) fn set_moving(
+        &mut self,
+        Unplaced { pending, displaced }: Unplaced,
+        mut gets_replaced: impl FnMut(&PodInfo) -> bool,
+    ) -> Vec<usize> {
         let (mut owed, mut others) = (Vec::new(), Vec::new());
         for number in pending.filter(|pod| !self.pods[*pod].info.is_terminating()) {
             let pod = &self.pods[number];
             let is_unmodelled = self.snapshot.unmodelled(pod.name, pod.info).is_some();
             match self.suitable(pod, &self.schedulable) {
                 _ if pod.info.progress == Progress::Nominated => others.push(number),
-                _ if pod.info.progress == Progress::Refused && is_unmodelled => {}
+                _ if matches!(pod.info.progress, Progress::Refused | Progress::Gated) && is_unmodelled => {}
                 Err(_) => {}
                 Ok(nodes) if pod.info.role != Role::Fixture && self.is_admitted(pod, &nodes) => owed.push(number),
                 // It has room, and the pods that keep it out may be among those that move.
                 Ok(_) => others.push(number),
             }
         }
-        displaced.extend(self.leaving.ones().flat_map(|node| self.pods_by_node[node].clone()));
         for number in displaced {
             let Pod { info, class, .. } = self.pods[number];
-            if info.gets_replaced() {
+            if gets_replaced(info) {
                 owed.push(number);
             } else if !info.is_terminating() {
                 self.inter_pod.add_unplaced(class);
@@ -124,9 +152,18 @@ impl<'a> Simulation<'a> {
             self.contention.add(&pod.demand);
             self.inter_pod.add_unplaced(pod.class);
         }
-        let unmodelled =
-            owed.iter().find_map(|pod| self.snapshot.unmodelled(self.pods[*pod].name, self.pods[*pod].info));
-        unmodelled.map_or_else(|| Ok(self.distinct(owed)), |why| Err(format!("{why}, and is waiting for a node")))
+        owed
+    }
+
+    /// Whether these pods, which are under way, and the `released` ones are all sure of a place once those set out too.
+    pub(super) fn are_sure(&self, moving: &[usize], released: &[usize]) -> bool {
+        let (mut contention, mut removal) = (self.contention.clone(), Removal::default());
+        for pod in released.iter().map(|pod| &self.pods[*pod]) {
+            contention.add(&pod.demand);
+            removal.add_unplaced(&self.inter_pod.index.classes[pod.class]);
+        }
+        let kinds = self.distinct([moving, released].concat());
+        kinds.iter().all(|pod| self.check(&self.pods[*pod], &self.schedulable, &contention, &removal, None).is_ok())
     }
 
     fn queue_of(&self, pods: Vec<usize>) -> Queue {
@@ -210,7 +247,7 @@ impl<'a> Simulation<'a> {
     }
 
     /// One of each kind, with the largest first, as those are the likeliest to find no place.
-    fn distinct(&self, mut pods: Vec<usize>) -> Vec<usize> {
+    pub(super) fn distinct(&self, mut pods: Vec<usize>) -> Vec<usize> {
         let kind = |pod: usize| (Reverse(&self.pods[pod].demand), self.pods[pod].class, &self.pods[pod].info.claims);
         pods.sort_by_key(|pod| kind(*pod));
         pods.dedup_by_key(|pod| kind(*pod));

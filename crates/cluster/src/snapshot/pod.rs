@@ -155,6 +155,7 @@ fn listed(Object { metadata, mut spec, status }: Object<Spec, Status>) -> Listed
             false if has_condition(&status.conditions, "Ready", "True") => Progress::Ready,
             false => Progress::Unready,
             true if !status.nominated_node_name.is_empty() => Progress::Nominated,
+            true if !spec.scheduling_gates.is_empty() => Progress::Gated,
             true if has_condition(&status.conditions, "PodScheduled", "False") => Progress::Refused,
             true => Progress::New,
         },

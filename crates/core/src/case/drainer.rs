@@ -79,6 +79,7 @@ impl Drainer {
         let scope = purpose.map(|purpose| Scope { purpose, cordoned: cordon == Cordon::Done, lane: priority.lane });
         self.keep_drain(scope, state, priority, out);
         let (status, changed) = self.run_drain(state, hooks, priority, out);
+        *state.progress_mut().awaiting_room = status.as_ref().map(|it| it.found.awaiting_room).filter(|pods| *pods > 0);
         if let Some(status) = &status {
             note_progress(state, status, out.now);
             self.worker.give_back_if_idle(status, state.config().overdue_after.unwrap_or(LAST_CALL), out);

@@ -20,7 +20,11 @@ impl KnownHandling {
     pub fn to_keep(self) -> Option<Handling> {
         // Of a policy that does not act, only the lead time is kept: its selector may never have meant this node.
         let lead_time = self.given.and_then(|given| given.lead_time);
-        let binding = self.given.filter(|given| given.binding).map(|given| Handling { binding: false, ..given });
+        let binding = self.given.filter(|given| given.binding).map(|given| Handling {
+            binding: false,
+            wait_for_room: None,
+            ..given
+        });
         let kept = binding.or(self.kept).unwrap_or(Handling { lead_time, ..Handling::default() });
         Some(kept).filter(|kept| *kept != Handling::default())
     }

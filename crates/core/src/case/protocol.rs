@@ -1,6 +1,6 @@
 //! What a case and the task that drives it say to each other.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use strum::IntoStaticStr;
@@ -59,6 +59,7 @@ pub enum Input {
 
 /// Something to do.
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "each is performed at once")]
 pub enum Effect {
     /// Ask EC2 about the instance.
     Describe,
@@ -177,11 +178,16 @@ pub enum DrainRequest {
     Stop(Arc<Pod>, Duration),
     /// Take a step towards replacing a pod before it goes.
     Surge(Arc<Pod>, SurgeRequest),
+    /// Find out which pods of these nodes have no place elsewhere.
+    Room(Vec<Arc<Node>>),
     /// Find a volume that is attached to this node, other than for these pods.
     Volumes(String, Vec<Arc<Pod>>),
     /// Find a target group that still has the instance, whose drain began at this time.
     Targets(Timestamp),
 }
+
+/// By `namespace/name`, each with the capacity that is coming for it, in words.
+pub type PodsWithoutRoom = BTreeMap<String, Option<String>>;
 
 /// The steps of replacing a pod first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -253,6 +259,8 @@ pub enum DrainInput {
     Stopped(Arc<Pod>, Eviction),
     /// Answers [`DrainRequest::Surge`].
     Surge(Arc<Pod>, SurgeAnswer),
+    /// Answers [`DrainRequest::Room`].
+    Room(CallResult<PodsWithoutRoom>),
     /// Answers [`DrainRequest::Volumes`] or [`DrainRequest::Targets`] with the name of what was found.
     Held(PostDrainWait, CallResult<Option<String>>),
 }
@@ -352,6 +360,8 @@ pub enum Report {
     Accepted(InstanceEvent),
     /// The instance was put in Standby, so that its replacement is launched.
     InStandby,
+    /// The doomed instance could not enter Standby, for this reason, and is replaced only after its drain.
+    NotInStandby(String),
     /// The Node was marked.
     Marked,
     /// The drain found these pods on the node.
@@ -364,6 +374,8 @@ pub enum Report {
     Detached(Arc<Pod>),
     /// A pod that asked to be replaced first is evicted without that, for this reason.
     SurgeSkipped(Arc<Pod>, String),
+    /// These pods have no place, and are not held, or no longer, for this reason.
+    NoRoom(Vec<String>, String),
     /// The time to wait for this has run out.
     StoppedWaiting(String),
     /// In a dry run, these pods would have been evicted.

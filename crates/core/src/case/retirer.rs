@@ -10,7 +10,7 @@
 use jiff::Timestamp;
 
 use super::{
-    protocol::{Effect, Effects, GroupRequest, Report},
+    protocol::{Effect, Effects, GroupRequest, Report, Step},
     retirement_calls::{Call, RetirementCalls},
     state::NodeState,
 };
@@ -89,6 +89,8 @@ impl Retirer {
             }
             // The planner has yet to see that it has joined after all.
             _ if spec.why == DisruptionReason::NeverJoined && state.node().is_some() => return,
+            // The planner goes by the newest Node's record, which another instance's kubelet may have made up.
+            Phase::Admitted if spec.why == DisruptionReason::Interrupted && is_at_work(state) => return,
             Phase::Admitted if spec.why.is_removal() => Phase::Settling,
             Phase::Settling if spec.confirmed => Phase::BeforeDrain,
             Phase::Settling => return self.wait("a second look at the tainted node"),
@@ -100,7 +102,13 @@ impl Retirer {
                 }
                 let entered =
                     recorded && self.calls.outcome(Call::Standby, out, group(GroupRequest::EnterStandby)).is_some();
-                if !entered || lacks.is_some() {
+                if let Some(refusal) = self.calls.error().filter(|it| it.is_refusal() && state.is_doomed()) {
+                    // Pods must not be held for a launch that nobody has asked for.
+                    out.emit(Report::NotInStandby(refusal.message.clone()));
+                    if let Cause::Retirement(retirement) = &mut reason.event.cause {
+                        retirement.launch_first = false;
+                    }
+                } else if !entered || lacks.is_some() {
                     return self.wait(lacks.unwrap_or("the instance to enter Standby"));
                 }
                 Phase::BeforeDrain
@@ -181,10 +189,13 @@ impl Retirer {
             if !self.calls.is_making(Call::Release) && !self.can_trust_reads(reason, state, out) {
                 return;
             }
-            match self
-                .calls
-                .outcome(Call::Release, out, || Effect::Group(GroupRequest::Release { from_standby: standby }))
-            {
+            // Leaving Standby would raise the desired capacity for good, for an instance that is about to be lost.
+            let from_standby = standby && retirement.why != DisruptionReason::Interrupted;
+            match self.calls.outcome(Call::Release, out, || Effect::Group(GroupRequest::Release { from_standby })) {
+                Some(true) if standby && !from_standby => {
+                    let why = "EC2 is reclaiming it, and no policy is left to terminate it".to_owned();
+                    out.emit(Report::Failed(Step::Release, why));
+                }
                 Some(true) => {}
                 Some(false) => return,
                 None => {
@@ -215,6 +226,10 @@ impl Retirer {
 fn is_lost(state: &NodeState) -> bool {
     let doomed = || state.record().reasons.iter().any(Reason::dooms_node);
     state.node().is_none() && (state.instance().is_off() || doomed())
+}
+
+fn is_at_work(state: &NodeState) -> bool {
+    !state.is_doomed() && state.nodes().registered().any(|known| known.node.is_ready())
 }
 
 fn is_recorded(reason: &Reason, state: &NodeState) -> bool {

@@ -20,6 +20,14 @@ pub struct Group {
     pub desired: usize,
     /// Its minimum size, in the same units.
     pub min: usize,
+    /// Its maximum size.
+    pub max: usize,
+    /// The zones in which it launches.
+    pub zones: Vec<String>,
+    /// It has both spot and on-demand instances.
+    pub mixes_markets: bool,
+    /// Why its last launch failed, if it did and that was asked.
+    pub launch_failure: Option<String>,
     /// What it launches from.
     pub launch: Option<Launch>,
     /// The overrides of its mixed instances policy.
@@ -151,6 +159,11 @@ impl Lifecycle {
         matches!(self, Self::EnteringStandby | Self::Standby)
     }
 
+    /// Whether its group counts it towards the desired capacity.
+    pub(crate) fn is_capacity(self) -> bool {
+        matches!(self, Self::Pending | Self::InService | Self::Busy)
+    }
+
     /// Whether its termination has been asked for, or it has left.
     pub fn is_leaving(self) -> bool {
         matches!(self, Self::Terminating | Self::Retained | Self::Out)
@@ -194,8 +207,21 @@ impl Group {
         self.operated.then_some(Manager::Operator).or(by_tags)
     }
 
-    pub(crate) fn is_autoscaled(&self) -> bool {
-        self.tags.keys().any(|key| key.starts_with("k8s.io/cluster-autoscaler/"))
+    /// Whether it has less than its desired capacity, and so is trying to launch.
+    pub fn is_short(&self) -> bool {
+        self.members.iter().filter(|it| it.lifecycle.is_capacity()).map(|it| it.weight).sum::<usize>() < self.desired
+    }
+
+    /// Why `LaunchInstances` does not work for it; it follows the group's name in a sentence.
+    pub(crate) fn launch_obstacle(&self) -> Option<&'static str> {
+        let obstacles = [
+            (matches!(self.launch, Some(Launch::Configuration(_))), "has a launch configuration"),
+            (self.warm_pool, "has a warm pool"),
+            (self.mixes_markets, "mixes spot and on-demand instances"),
+            (self.launch_suspended, "has its Launch process suspended"),
+            (self.manager().is_some(), "has another manager"),
+        ];
+        obstacles.into_iter().find_map(|(applies, why)| applies.then_some(why))
     }
 }
 

@@ -16,6 +16,9 @@ pub struct Handling {
     /// Overrides `--maintenance-lead-time`.
     #[serde(skip_serializing_if = "Option::is_none", with = "super::span::optional_span")]
     pub lead_time: Option<Duration>,
+    /// How long a drain holds a pod that has no place. With zero, it only says which pods those are.
+    #[serde(skip)]
+    pub wait_for_room: Option<Duration>,
     /// A policy that acts on the instance has just decided this. Otherwise what its Node's record remembers comes first.
     #[serde(skip)]
     pub binding: bool,

@@ -7,7 +7,8 @@ use serde::Deserialize;
 
 use super::record::Changes;
 use crate::{
-    InstanceId, InstanceInfo, Membership, Reason, Record, RecordError, Taint, TimeExt, model::instance::CLOCK_SLACK,
+    Cause, InstanceId, InstanceInfo, Membership, Reason, Record, RecordError, Taint, TimeExt,
+    model::instance::CLOCK_SLACK,
 };
 
 /// A Node, as last seen.
@@ -122,6 +123,11 @@ impl Node {
     /// The reasons in its record, ended ones included.
     pub(crate) fn reasons(&self) -> impl Iterator<Item = &Reason> {
         self.stored.record().into_iter().flat_map(|record| &record.reasons)
+    }
+
+    /// Whether its record says that EC2 is reclaiming its spot instance.
+    pub fn has_spot_warning(&self) -> bool {
+        self.reasons().any(|it| it.keeps_cordoned() && matches!(it.event.cause, Cause::SpotInterruption { .. }))
     }
 
     /// Whether it has a record that it did not have `before`, for which a case is to be opened.

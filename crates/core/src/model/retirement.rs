@@ -33,6 +33,8 @@ pub enum DisruptionReason {
     Maintenance,
     Empty,
     Underutilized,
+    Interrupted,
+    FailedLaunch,
 }
 
 /// What is wrong with a node, which decides how its retirement is limited and carried out.
@@ -46,6 +48,10 @@ pub(crate) enum ReasonClass {
     AtRisk,
     /// It is removed within the budgets, and not replaced.
     Unneeded,
+    /// AWS is taking it. Its replacement is launched at once, and nothing waits for that.
+    Doomed,
+    /// vacate launched it, and it never served. It is removed whatever the budgets.
+    Unusable,
 }
 
 impl DisruptionReason {
@@ -55,6 +61,8 @@ impl DisruptionReason {
             Self::Drifted | Self::Expired | Self::Requested => ReasonClass::Outdated,
             Self::Rebalance | Self::Maintenance => ReasonClass::AtRisk,
             Self::Empty | Self::Underutilized => ReasonClass::Unneeded,
+            Self::Interrupted => ReasonClass::Doomed,
+            Self::FailedLaunch => ReasonClass::Unusable,
         }
     }
 
@@ -70,8 +78,13 @@ impl DisruptionReason {
         self.class() == ReasonClass::Outdated
     }
 
+    /// Whether its node goes on working until vacate replaces it, at a pace and through gates.
+    pub(crate) fn is_replacement(self) -> bool {
+        matches!(self.class(), ReasonClass::Outdated | ReasonClass::AtRisk)
+    }
+
     pub(crate) fn is_removal(self) -> bool {
-        self.class() == ReasonClass::Unneeded
+        matches!(self.class(), ReasonClass::Unneeded | ReasonClass::Unusable)
     }
 }
 

@@ -4,7 +4,7 @@
 //! later passes go by the [`ConsolidationResult`] that answers it.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -55,6 +55,8 @@ pub struct ConsolidationResult {
     pub time: Timestamp,
     /// For each candidate.
     pub findings: HashMap<InstanceId, Finding>,
+    /// The candidates that only a lack of room elsewhere keeps.
+    pub needed: HashSet<InstanceId>,
     /// For each lineup, the part that can go.
     pub together: BTreeMap<String, Vec<InstanceId>>,
     /// For each recheck.
@@ -121,7 +123,9 @@ pub fn consolidate(
         // Even an empty node may be the room that pending pods, or those of leaving nodes, are about to need.
         let finding = match assess(candidate) {
             spare @ Finding::Spare { .. } => {
-                simulation.without(&[&candidate.node]).map_or_else(Finding::Kept, |()| spare)
+                let misfit = simulation.without(&[&candidate.node]).err();
+                result.needed.extend(misfit.is_some().then(|| candidate.instance.clone()));
+                misfit.map_or(spare, Finding::Kept)
             }
             other => other,
         };

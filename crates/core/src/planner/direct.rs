@@ -1,5 +1,7 @@
 //! From a pass's decisions to what cases are told.
 
+use std::time::Duration;
+
 use super::{
     Plan,
     assess::{GroupView, MemberView, PolicyView},
@@ -9,14 +11,14 @@ use super::{
     methods::{method_for, scale_down::recheck},
 };
 use crate::{
-    Action, Cause, Handling, InstanceEvent, Lifecycle, Notice, Phase, Retirement, Stage,
+    Action, Cause, DisruptionReason, Handling, InstanceEvent, Lifecycle, Notice, Phase, Retirement, Stage,
     policy::{Directive, Disruption, Mode, RetirementSpec},
 };
 
 pub(super) fn direct(draft: &Draft<'_>, plan: &mut Plan) {
     for group in &draft.view.groups {
         let cordons = early_cordons(draft, group);
-        let replacing = draft.in_group(group).any(|disruption| disruption.launch_first);
+        let replacing = draft.in_group(group).any(|it| it.launch_first && it.reason.is_replacement());
         for member in &group.members {
             let instance = &member.instance;
             let early_cordon = cordons.contains(instance);
@@ -45,7 +47,10 @@ pub(super) fn handle(draft: &Draft<'_>, plan: &mut Plan) {
         for member in group.members.iter().filter(|member| member.facts.is_some()) {
             let handling = match view.mode {
                 _ if !member.covered => Handling::default(),
-                Mode::Observe => restrained_handling(view.policy, view.input.limits),
+                Mode::Observe => Handling {
+                    wait_for_room: view.spec.wait_for_room().map(|_| Duration::ZERO),
+                    ..restrained_handling(view.policy, view.input.limits)
+                },
                 Mode::Act | Mode::Paused => handling(draft, group, member),
             };
             plan.handling.insert(member.instance.clone(), handling);
@@ -64,6 +69,7 @@ fn handling(draft: &Draft<'_>, group: &GroupView<'_>, member: &MemberView<'_>) -
     Handling {
         rebalance: if group.capacity_rebalance { asked.rebalance } else { or_drain(asked.rebalance) },
         maintenance: or_drain(asked.maintenance),
+        wait_for_room: view.spec.wait_for_room(),
         // A policy that is silent on notices may have the group only because another has a typo.
         binding: view.spec.rebalance.is_some() || view.spec.maintenance.is_some(),
         ..asked
@@ -100,8 +106,10 @@ fn retirement_spec(
     early_cordon: bool,
 ) -> RetirementSpec {
     // An interruption takes over: what is left is to remove the instance, which Standby would keep for ever.
-    let unhurried = !member.doomed && !disruption.reason.is_repair() && !member.lifecycle.is_leaving();
-    let gates = Some(&view.terms.gates).filter(|_| unhurried && !disruption.reason.is_removal());
+    let unhurried = !member.doomed && disruption.reason.is_replacement() && !member.lifecycle.is_leaving();
+    let launches_now = member.warned && view.spec.launches_on_warning() && !group.capacity_rebalance;
+    let gates = Some(&view.terms.gates).filter(|_| unhurried);
+    let is_spare = recheck(view, disruption).is_some_and(|check| check.obstacle.is_none());
     let replacement_lacks = match group.awaited() {
         _ if !unhurried => None,
         _ if view.input.stale.is_some() => view.input.stale.map(|why| format!("news of its replacement: {why}")),
@@ -112,10 +120,9 @@ fn retirement_spec(
     RetirementSpec {
         group: disruption.group.clone(),
         why: disruption.reason,
-        launch_first: disruption.launch_first && unhurried,
+        launch_first: disruption.launch_first && (unhurried || launches_now),
         replacement_lacks,
-        confirmed: view.input.stale.is_none()
-            && recheck(view, disruption).is_some_and(|check| check.obstacle.is_none()),
+        confirmed: view.input.stale.is_none() && (is_spare || disruption.reason == DisruptionReason::FailedLaunch),
         early_cordon: early_cordon && disruption.reason.is_roll(),
         force_after: method_for(disruption.reason).force_after(view),
         before_drain: gates.and_then(|gates| gates.before_drain.clone()),

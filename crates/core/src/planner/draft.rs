@@ -7,7 +7,7 @@ use super::{
 use crate::{
     Group, InstanceId, Member,
     policy::{
-        Disruption,
+        Disruption, LaunchRequest, LaunchStatus,
         status::{Blocked, GroupStatus},
     },
 };
@@ -18,6 +18,9 @@ pub(super) struct Draft<'a> {
     pub disruptions: Vec<Disruption>,
     /// For each of the view's groups.
     pub memory: Vec<GroupStatus>,
+    /// The ledger, and what only an observing policy keeps from it.
+    pub launches: Vec<LaunchStatus>,
+    pub would_launch: Vec<LaunchRequest>,
     pub blocked: Vec<Blocked>,
     /// Those of them that are cordoned now, each with a place in the budget.
     pub cordoned: Vec<InstanceId>,
@@ -33,6 +36,8 @@ impl<'a> Draft<'a> {
             view,
             disruptions: Vec::new(),
             memory,
+            launches: Vec::new(),
+            would_launch: Vec::new(),
             blocked,
             cordoned: Vec::new(),
             lined_up: 0,

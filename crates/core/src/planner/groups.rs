@@ -17,6 +17,8 @@ pub struct GroupQuery {
     pub selectors: Vec<GroupSelector>,
     /// Whether they have scaling policies.
     pub scaling_policies: bool,
+    /// Why those that are short of capacity fail to launch.
+    pub launch_failures: bool,
     /// The AMIs that their templates resolve to.
     pub images: bool,
 }
@@ -24,9 +26,12 @@ pub struct GroupQuery {
 impl GroupQuery {
     pub(super) fn of(policies: &[Policy]) -> Self {
         let specs = || policies.iter().filter_map(|policy| policy.spec.as_ref().ok());
+        let falls_back =
+            specs().any(|spec| spec.fallback().is_some()) || policies.iter().any(|it| !it.status.launches.is_empty());
         Self {
             selectors: policies.iter().map(|policy| policy.groups.clone()).collect(),
-            scaling_policies: specs().any(|spec| spec.scale_down.is_some()),
+            scaling_policies: falls_back || specs().any(|spec| spec.scale_down.is_some()),
+            launch_failures: falls_back,
             images: specs().any(|spec| spec.replacement.as_ref().is_some_and(|terms| terms.on_image_drift)),
         }
     }

@@ -39,6 +39,6 @@ pub(super) fn restrained_handling(policy: &Policy, limits: Limits) -> Handling {
         rebalance: possible(rebalance),
         maintenance: possible(maintenance),
         lead_time: lead_time.map(|lead| limits.maintenance_lead_time.map_or(lead, |default| lead.min(default))),
-        binding: false,
+        ..Handling::default()
     }
 }

@@ -8,8 +8,8 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{Check, ConsolidationResult};
-use crate::{Group, InstanceId, Node, StartupTaints, policy::Policy};
+use super::{Check, ConsolidationResult, RoomResult};
+use crate::{CallResult, Group, InstanceId, Node, StartupTaints, policy::Policy};
 
 /// All that a pass goes by.
 pub struct PlanInput<'a> {
@@ -27,6 +27,10 @@ pub struct PlanInput<'a> {
     pub checks: &'a HashMap<InstanceId, Check>,
     /// The latest answer to the passes' consolidation requests.
     pub occupancy: &'a ConsolidationResult,
+    /// The latest answer on the pods that lack room, while a fallback is in question.
+    pub room: Option<&'a CallResult<RoomResult>>,
+    /// By token, the answers to the ledger's launches that it does not show yet.
+    pub launched: &'a HashMap<String, CallResult<InstanceId>>,
     /// The instances whose gate after termination has agreed.
     pub gates_passed: &'a HashSet<InstanceId>,
     /// What that gate last said about the others.

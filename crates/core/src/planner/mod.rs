@@ -3,11 +3,12 @@
 //! The planner is one more source of notices. It decides who may go; how each goes is its
 //! [`Case`](crate::case::Case)'s business, under the [`Directive`](crate::policy::Directive) that every pass renews.
 //!
-//! A pass is the pure function [`plan`], whose stages are `assess`, `track`, the `methods`, `direct` and `report`. The
-//! [`Planner`] decides when one runs, and keeps what the next one needs.
+//! A pass is the pure function [`plan`], whose stages are `assess`, `track`, the `methods`, `capacity`, `direct` and
+//! `report`. The [`Planner`] decides when one runs, and keeps what the next one needs.
 
 mod arrivals;
 mod assess;
+mod capacity;
 mod consolidate;
 mod cordon;
 mod direct;
@@ -15,6 +16,7 @@ mod draft;
 mod groups;
 mod handling;
 mod input;
+mod launches;
 mod methods;
 mod note;
 mod obstacle;
@@ -22,6 +24,7 @@ mod output;
 mod pass;
 mod protocol;
 mod report;
+mod room;
 mod state;
 mod statuses;
 mod track;
@@ -35,5 +38,6 @@ pub use self::{
     output::Plan,
     pass::plan,
     protocol::{Pass, PlannerEffect, PlannerInput, PolicyReport},
+    room::{RoomFinder, RoomResult, UpcomingCapacity},
     state::Planner,
 };

@@ -1,12 +1,14 @@
 //! What a pass finds that people should know.
 
-use crate::policy::Kept;
+use crate::{model::text::summary, policy::Kept};
 
 /// The reasons of a policy's conditions, under the names that its status gives them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum StatusReason {
+    Available,
     AwaitingRemovals,
     AwaitingReplacements,
+    AwaitingReturn,
     BetweenNodes,
     Budget,
     CapacityRebalance,
@@ -15,14 +17,19 @@ pub(super) enum StatusReason {
     DrainTimeout,
     GateTimeout,
     GroupTaken,
+    GroupUnusable,
     GroupsUnreadable,
     HealthyNodesMatch,
     InStandby,
     InstanceRefresh,
     Invalid,
     LastTarget,
+    LaunchFailed,
+    LaunchOverdue,
     LaunchSuspended,
+    Launching,
     MaxExtraNodes,
+    MaxNodes,
     MaxParallelRolls,
     NoConflict,
     NoGroups,
@@ -30,6 +37,7 @@ pub(super) enum StatusReason {
     NodeBlocked,
     NodesKept,
     NotHalted,
+    NotShort,
     NotStranded,
     NothingToDo,
     Observing,
@@ -65,8 +73,20 @@ pub(super) struct Notes {
     pub repair_stopped: Option<Note>,
     /// Instances that stay until someone terminates them.
     pub stranded: Vec<Note>,
+    /// The conditions of a policy with a `capacity` section: the type, whether it holds, and why.
+    pub capacity: Vec<(&'static str, bool, Note)>,
     pub unhealthy: usize,
     pub kept: Vec<Kept>,
     /// The budget, for the reason with the most room.
     pub limit: usize,
+}
+
+/// The first note's reason, with the messages of all that share it.
+pub(super) fn gather(notes: &[Note]) -> Option<Note> {
+    let (reason, _) = notes.first()?;
+    let mut messages: Vec<_> =
+        notes.iter().filter(|(other, _)| other == reason).map(|(_, message)| message.clone()).collect();
+    messages.sort();
+    messages.dedup();
+    Some((*reason, summary(&messages)))
 }

@@ -5,10 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use super::ConsolidationRequest;
+use super::{ConsolidationRequest, UpcomingCapacity};
 use crate::{
     Handling, InstanceId, Node, Notice,
-    policy::{Directive, GateCall, PolicyStatus},
+    policy::{Directive, GateCall, LaunchStatus, PolicyStatus},
 };
 
 /// What a pass decides.
@@ -30,6 +30,16 @@ pub struct Plan {
     pub to_check: Vec<(InstanceId, Arc<Node>)>,
     /// What scale-down wants to know; none if no policy has it.
     pub inquiry: Option<ConsolidationRequest>,
+    /// What is coming for pods that have no place; none if no policy asks, or the groups are out of date.
+    pub upcoming: Option<UpcomingCapacity>,
+    /// Whether any policy needs the cluster's pods for that.
+    pub needs_room: bool,
+    /// A group is short of capacity, or an instance is starting.
+    pub awaits_capacity: bool,
+    /// The launches to make once the cluster has their entries.
+    pub launches: Vec<LaunchStatus>,
+    /// Those that this pass has found answered or failed, each with its policy's name.
+    pub launch_outcomes: Vec<(String, LaunchStatus)>,
     /// The removals that this pass has called off: the policy's name, and why.
     pub called_off: Vec<(String, String)>,
     /// The gates to ask about instances that are gone.

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use super::{
-    Plan, PlanInput,
+    Plan, PlanInput, UpcomingCapacity,
     assess::{PolicyView, zones},
+    capacity,
     cordon::lately_blocked,
     direct::{direct, handle},
     draft::Draft,
@@ -26,6 +27,8 @@ use crate::{
 pub fn plan(input: &PlanInput<'_>) -> Plan {
     let (mut plan, mut usage) = (Plan::default(), Usage::default());
     let views = assess(input, &mut plan, &mut usage);
+    plan.needs_room = views.iter().any(|view| view.spec.wait_for_room().is_some() || view.spec.fallback().is_some());
+    plan.upcoming = (plan.needs_room && input.stale.is_none()).then(|| UpcomingCapacity::at(input.now));
     // All are tracked before any admits, since the limits are the cluster's.
     let mut drafts: Vec<_> = views.iter().map(|view| Draft::new(view, lately_blocked(view))).collect();
     for draft in &mut drafts {
@@ -45,6 +48,7 @@ pub fn plan(input: &PlanInput<'_>) -> Plan {
         for method in METHODS {
             method.admit(&mut draft, usage, &mut plan);
         }
+        capacity::provide(&mut draft, &mut plan);
         handle(&draft, &mut plan);
         if acts {
             name_leavers(&draft, &mut plan);

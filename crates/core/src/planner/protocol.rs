@@ -9,11 +9,11 @@ use jiff::Timestamp;
 
 use super::{
     Check, ConsolidationRequest, ConsolidationResult, GroupQuery, GroupReading, HandlingTable, Limits, Plan, PlanInput,
-    plan,
+    RoomResult, UpcomingCapacity, plan,
 };
 use crate::{
     CallResult, Group, InstanceId, Node, Notice, StartupTaints,
-    policy::{Condition, Directive, GateCall, Policy, PolicyStatus},
+    policy::{Condition, Directive, GateCall, LaunchStatus, Policy, PolicyStatus},
 };
 
 /// Something observed.
@@ -29,6 +29,12 @@ pub enum PlannerInput {
     Checked(Vec<(InstanceId, Check)>),
     /// Answers [`PlannerEffect::Consolidate`], again and again.
     Consolidated(Arc<ConsolidationResult>),
+    /// A Node shows a spot warning that it did not have before.
+    Warned,
+    /// Answers [`PlannerEffect::FindRoom`].
+    Room(CallResult<RoomResult>),
+    /// Answers [`PlannerEffect::Launch`], by its token.
+    Launched(String, CallResult<InstanceId>),
     /// Answers [`PlannerEffect::AskGates`].
     GatesAnswered(Vec<(GateCall, CallResult<()>)>),
     /// Answers [`PlannerEffect::WriteStatuses`].
@@ -53,12 +59,20 @@ pub enum PlannerEffect {
     FindPolicies,
     /// Keep reading these groups.
     ReadGroups(GroupQuery),
-    /// Read them often or no longer, as instances are being retired or not.
+    /// Read them often or no longer, as instances are coming and going or not.
     Busy(bool),
     /// Look at these nodes' pods, in this order. Each comes with whether it was free at the last look.
     Check(Vec<(InstanceId, Arc<Node>, bool)>),
     /// Keep answering this, or stop.
     Consolidate(Option<ConsolidationRequest>),
+    /// Keep a snapshot of the cluster's pods, or stop.
+    WatchPods(bool),
+    /// Have questions about room answered by this from now on.
+    Expect(UpcomingCapacity),
+    /// Find out which pods lack room, and what would have to be launched for them.
+    FindRoom,
+    /// Launch this instance. With the same token, the call launches only once.
+    Launch(Box<LaunchStatus>),
     /// Ask the gates of instances that are gone, and so have no case to do it.
     AskGates(Vec<GateCall>),
     /// Write these policies' statuses.
@@ -76,6 +90,8 @@ pub enum PolicyReport {
     Changed(Condition),
     /// A removal is called off, in these words.
     CalledOff(String),
+    /// A launch has got its instance, or has failed.
+    Launched(Box<LaunchStatus>),
     /// A gate has not agreed, for the first time in a row.
     GateFailed(GateCall, String),
     /// A gate is no longer waited for.
@@ -92,6 +108,8 @@ pub struct Pass {
     pub(super) stale: Option<String>,
     pub(super) checks: HashMap<InstanceId, Check>,
     pub(super) consolidation: Arc<ConsolidationResult>,
+    pub(super) room: Option<Arc<CallResult<RoomResult>>>,
+    pub(super) launched: HashMap<String, CallResult<InstanceId>>,
     pub(super) gates_passed: HashSet<InstanceId>,
     pub(super) gate_failures: HashMap<InstanceId, String>,
     pub(super) startup_taints: StartupTaints,
@@ -116,6 +134,8 @@ impl Pass {
             stale,
             checks,
             occupancy,
+            room: self.room.as_deref(),
+            launched: &self.launched,
             gates_passed,
             gate_failures,
             limits,

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::{
     assess::stored_status,
     draft::Draft,
-    note::{Note, StatusReason},
+    note::{Note, StatusReason, gather},
 };
 use crate::{
     Lifecycle, TimeExt,
@@ -40,16 +40,6 @@ fn condition(policy: &Policy, r#type: &str, holds: bool, (reason, message): Note
         last_transition_time: unchanged
             .map_or(Timestamp::from_second(now.as_second()).unwrap_or(now), |before| before.last_transition_time),
     }
-}
-
-/// The first note's reason, with the messages of all that share it.
-fn gather(notes: &[Note]) -> Option<Note> {
-    let (reason, _) = notes.first()?;
-    let mut messages: Vec<_> =
-        notes.iter().filter(|(other, _)| other == reason).map(|(_, message)| message.clone()).collect();
-    messages.sort();
-    messages.dedup();
-    Some((*reason, summary(&messages)))
 }
 
 pub(super) fn report(mut draft: Draft<'_>) -> PolicyStatus {
@@ -87,8 +77,11 @@ pub(super) fn report(mut draft: Draft<'_>) -> PolicyStatus {
     draft.notes.kept.sort();
     draft.notes.kept.truncate(MAX_KEPT);
     // What is only imagined is not remembered, and a roll that was under way is not forgotten.
-    let mut groups =
-        if observing { view.groups.iter().map(|group| stored_status(policy, group)).collect() } else { draft.memory };
+    let mut groups = draft.memory;
+    for (group, memory) in view.groups.iter().zip(&mut groups).filter(|_| observing) {
+        let GroupStatus { short_since, restored_since, .. } = *memory;
+        *memory = GroupStatus { short_since, restored_since, ..stored_status(policy, group) };
+    }
     // Without this, a typo in the selector would lose a group that a bad image has left without a Node.
     let is_interrupted = |known: &&GroupStatus| {
         known
@@ -102,6 +95,7 @@ pub(super) fn report(mut draft: Draft<'_>) -> PolicyStatus {
         replace_before: policy.replace_before.filter(|before| *before <= now),
         conditions: conditions
             .into_iter()
+            .chain(draft.notes.capacity)
             .map(|(r#type, holds, note)| condition(policy, r#type, holds, note, now))
             .collect(),
         nodes,
@@ -113,6 +107,8 @@ pub(super) fn report(mut draft: Draft<'_>) -> PolicyStatus {
         would_disrupt,
         kept: draft.notes.kept,
         blocked: draft.blocked,
+        launches: draft.launches,
+        would_launch: draft.would_launch,
         groups,
         unknown: policy.status.unknown.clone(),
     }

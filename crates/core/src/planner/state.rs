@@ -3,14 +3,15 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
+    sync::Arc,
     time::Duration,
 };
 
 use jiff::Timestamp;
 
 use super::{
-    GroupQuery, HandlingTable, Limits, Pass, Plan, PlannerEffect, PlannerInput, PolicyReport, groups::Groups,
-    pass::suspend, statuses::Statuses,
+    GroupQuery, HandlingTable, Limits, Pass, Plan, PlannerEffect, PlannerInput, PolicyReport, UpcomingCapacity,
+    groups::Groups, launches::Launches, pass::suspend, statuses::Statuses,
 };
 use crate::{
     Cache, CallResult, Cause, Failure, InstanceEvent, InstanceId, Notice, Reason, StartupTaints, TimeExt,
@@ -20,6 +21,7 @@ use crate::{
 
 const PASS_INTERVAL: Duration = Duration::from_millis(500);
 const GATE_INTERVAL: Duration = Duration::from_secs(2);
+const ROOM_INTERVAL: Duration = Duration::from_secs(1);
 const WATCHDOG_INTERVAL: Duration = Duration::from_secs(1);
 /// With no pass for more of those intervals, retirements stop: their policies may have changed.
 const MAX_SILENCE: u32 = 10;
@@ -37,6 +39,9 @@ pub struct Planner {
     planning: Option<Vec<Policy>>,
     next_pass: Timestamp,
     gates: (Vec<GateCall>, Retry),
+    launches: Launches,
+    /// Whether a fallback is in question.
+    room: (bool, Retry),
     watchdog: Watchdog,
     /// The instances that the last pass gave a directive, and the groups that it covered.
     directed: BTreeSet<InstanceId>,
@@ -84,6 +89,14 @@ impl Planner {
                 self.known.checks.retain(|instance, _| cache.node(instance).is_some());
             }
             PlannerInput::Consolidated(result) => self.known.consolidation = result,
+            PlannerInput::Warned => {}
+            PlannerInput::Room(result) => {
+                self.room.1.rest(ROOM_INTERVAL, now);
+                self.known.room = Some(Arc::new(result));
+            }
+            PlannerInput::Launched(token, answer) => {
+                self.known.launched.extend(self.launches.answered(&token, answer).map(|answer| (token, answer)));
+            }
             PlannerInput::GatesAnswered(answers) => self.gates_answered(answers, now),
             PlannerInput::Written(answers) => self.statuses.written(answers, now),
             PlannerInput::Planned(plan) => {
@@ -117,6 +130,10 @@ impl Planner {
         if !gates.is_empty() && asking.start(&mut out) {
             out.emit(PlannerEffect::AskGates(gates.clone()));
         }
+        if self.room.0 && self.room.1.start(&mut out) {
+            out.emit(PlannerEffect::FindRoom);
+        }
+        self.launches.call(self.policies.as_deref().unwrap_or_default(), &self.known.launched, &mut out);
         out.finish()
     }
 
@@ -139,13 +156,23 @@ impl Planner {
     }
 
     fn carry_out(&mut self, policies: Vec<Policy>, plan: Plan, cache: &impl Cache, now: Timestamp) {
+        let ledger = || plan.statuses.values().flat_map(|status| &status.launches);
+        self.known.launched.retain(|token, _| ledger().any(|it| it.token == *token && it.is_unanswered()));
+        self.launches.want(plan.launches);
         self.statuses.update(policies, plan.statuses, &mut self.effects);
+        for (policy, launch) in plan.launch_outcomes {
+            self.report(&policy, PolicyReport::Launched(Box::new(launch)));
+        }
+        self.room.0 = plan.upcoming.as_ref().is_some_and(UpcomingCapacity::has_fallback);
+        self.known.room.take_if(|_| !self.room.0);
+        self.effects.extend(plan.upcoming.map(PlannerEffect::Expect));
         plan.called_off.into_iter().for_each(|(policy, why)| self.report(&policy, PolicyReport::CalledOff(why)));
         plan.gates_given_up.into_iter().for_each(|it| self.report(&it.policy.clone(), PolicyReport::GateGivenUp(it)));
         (self.watchdog.silence, self.watchdog.has_spoken) = (0, true);
         (self.covered, self.gates.0) = (plan.groups, plan.gates);
         self.effects.extend([
-            PlannerEffect::Busy(!plan.directives.is_empty()),
+            PlannerEffect::Busy(!plan.directives.is_empty() || plan.awaits_capacity),
+            PlannerEffect::WatchPods(plan.needs_room || plan.inquiry.is_some()),
             PlannerEffect::Cover(self.covered.clone()),
             PlannerEffect::Handle(HandlingTable { instances: plan.handling, groups: plan.group_handling }),
             PlannerEffect::Consolidate(plan.inquiry),

@@ -11,7 +11,7 @@ use super::{
     note::{Note, StatusReason},
 };
 use crate::{
-    Phase, Stage, TimeExt,
+    DisruptionReason, Phase, Stage, TimeExt,
     policy::{Disruption, Gate, GateCall, GateStage, spec::OnTimeout},
 };
 
@@ -20,7 +20,7 @@ pub(super) fn track(draft: &mut Draft<'_>, plan: &mut Plan) {
     for disruption in view.policy.status.in_progress.iter().cloned().chain(unlisted(view)) {
         let Some(group) = view.group_of(&disruption) else { continue };
         let member = group.find(&disruption);
-        let replacing = is_replacement(&disruption);
+        let replacing = disruption.reason.is_replacement();
         let kept = if let Some(member) = member {
             let followed = follow(view, disruption, member);
             let objection = followed.as_ref().and_then(|it| method_for(it.reason).objection(draft, it));
@@ -40,10 +40,6 @@ pub(super) fn track(draft: &mut Draft<'_>, plan: &mut Plan) {
             draft.memory[group.at].last_replacement = Some(view.now);
         }
     }
-}
-
-fn is_replacement(disruption: &Disruption) -> bool {
-    !disruption.reason.is_repair() && !disruption.reason.is_removal()
 }
 
 /// Retirements that only a record knows of, because a crash came before the status was written, or the group
@@ -92,15 +88,16 @@ fn follow(view: &PolicyView<'_>, mut disruption: Disruption, member: &MemberView
     let node_deleted = disruption.node.is_some() && member.node.is_none();
     let committed = disruption.launch_first && (standby || disruption.phase >= Phase::Launching || node_deleted);
     let method = method_for(disruption.reason);
-    let warranted = method.has_grounds(member, disruption.reason, view.now) && !member.doomed && !standby;
-    (method.is_enabled(view.spec, disruption.reason)
+    let taken_over = member.doomed && disruption.reason != DisruptionReason::Interrupted;
+    let warranted = method.has_grounds(member, disruption.reason, view.now) && !taken_over && !standby;
+    (method.is_enabled(view.spec, member, disruption.reason)
         && (committed || warranted || disruption.phase == Phase::Terminating))
         .then_some(disruption)
 }
 
 /// Keeps an instance that is gone for as long as the gate after termination has not agreed.
 fn await_gate(view: &PolicyView<'_>, mut disruption: Disruption, plan: &mut Plan) -> Option<Disruption> {
-    let gate = view.terms.gates.after_termination.as_ref().filter(|_| is_replacement(&disruption))?;
+    let gate = view.terms.gates.after_termination.as_ref().filter(|_| disruption.reason.is_replacement())?;
     if disruption.phase != Phase::AfterTermination {
         (disruption.phase, disruption.since) = (Phase::AfterTermination, view.now);
     }
@@ -129,7 +126,7 @@ fn halt(view: &PolicyView<'_>, disruption: &Disruption) -> Option<Note> {
     };
     let (limit, reason, what) = match disruption.phase {
         Phase::Terminating => (terms.ready_timeout, StatusReason::TerminationTimeout, "is not terminated"),
-        _ if !is_replacement(disruption) => return None,
+        _ if !disruption.reason.is_replacement() => return None,
         Phase::Admitted => (terms.ready_timeout, StatusReason::StartTimeout, "has made no recorded progress"),
         Phase::Launching => {
             (terms.ready_timeout, StatusReason::ReplacementNotReady, "waits in Standby, and no replacement is Ready")

@@ -5,7 +5,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{amount::Amount, schedule::Schedule};
-use crate::{DisruptionReason, model::span::Span};
+use crate::{
+    DisruptionReason,
+    model::{retirement::ReasonClass, span::Span},
+};
 
 const DEFAULT: Amount = Amount::Percent(10);
 
@@ -30,7 +33,9 @@ pub struct Budget {
 }
 
 fn budgeted_reasons() -> Vec<DisruptionReason> {
-    DisruptionReason::all().filter(|reason| reason.is_roll() || reason.is_removal()).collect()
+    DisruptionReason::all()
+        .filter(|reason| matches!(reason.class(), ReasonClass::Outdated | ReasonClass::Unneeded))
+        .collect()
 }
 
 impl Budget {

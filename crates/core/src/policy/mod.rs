@@ -3,6 +3,7 @@
 mod amount;
 pub(crate) mod budget;
 mod directive;
+mod launch;
 mod schedule;
 pub(crate) mod spec;
 pub(crate) mod status;
@@ -16,6 +17,7 @@ pub use vacate_scheduling::{DisruptionBudget, LabelSelector};
 use self::spec::{Maintenance, Rebalance};
 pub use self::{
     directive::{Directive, GateCall, GateStage, RetirementSpec},
+    launch::{LaunchPurpose, LaunchRequest, LaunchStatus},
     spec::{Gate, GroupSelector, Mode, PolicySpec},
     status::{Condition, Disruption, Kept, PolicyStatus},
 };
@@ -58,16 +60,17 @@ impl Policy {
             })
         });
         let parsed = serde_path_to_error::deserialize(spec).map_err(|error| format!("spec.{error}"));
+        let status = PolicyStatus::read(&object["status"]);
         Self {
             name: text(&metadata["name"]),
             uid: text(&metadata["uid"]),
             generation: metadata["generation"].as_i64().unwrap_or_default(),
             created: text(&metadata["creationTimestamp"]).parse().unwrap_or_default(),
-            groups: serde_json::from_value(spec["groups"].clone()).unwrap_or_default(),
+            groups: read_groups(spec, &status),
             handling: read_handling(spec),
             spec: replace_before.clone().transpose().and(parsed).and_then(PolicySpec::validated),
             replace_before: replace_before.and_then(Result::ok),
-            status: PolicyStatus::read(&object["status"]),
+            status,
         }
     }
 
@@ -86,6 +89,19 @@ impl Policy {
     }
 }
 
+/// The groups that a spec selects or falls back to, and those in which nodes of an earlier spec are still to be removed.
+fn read_groups(spec: &Value, status: &PolicyStatus) -> GroupSelector {
+    let mut groups = GroupSelector::deserialize(&spec["groups"]).unwrap_or_default();
+    let listed = Vec::<String>::deserialize(&spec["capacity"]["fallback"]["groups"]).unwrap_or_default();
+    let in_use = status.launches.iter().filter(|it| it.is_fallback_node()).map(|it| it.request.group.clone());
+    for name in listed.into_iter().chain(in_use) {
+        if !groups.names.contains(&name) {
+            groups.names.push(name);
+        }
+    }
+    groups
+}
+
 /// What a spec asks for, whatever is wrong with the rest of it.
 fn read_handling(spec: &Value) -> Handling {
     let rebalance = Option::<Rebalance>::deserialize(&spec["rebalance"]);
@@ -100,6 +116,6 @@ fn read_handling(spec: &Value) -> Handling {
         rebalance: rebalance.map_or(Action::Replace, |section| section.map(|it| it.action).unwrap_or_default()),
         maintenance: action,
         lead_time: lead_time.map(|lead| lead.0),
-        binding: false,
+        ..Handling::default()
     }
 }

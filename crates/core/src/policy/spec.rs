@@ -295,12 +295,13 @@ impl Default for ScaleDown {
 
 impl Default for Fallback {
     fn default() -> Self {
-        Self { groups: Vec::new(), after: Self::AFTER, max_nodes: 10, return_after: Span::minutes(30) }
+        Self {
+            groups: Vec::new(),
+            after: Span(std::time::Duration::from_secs(45)),
+            max_nodes: 10,
+            return_after: Span::minutes(30),
+        }
     }
-}
-
-impl Fallback {
-    const AFTER: Span = Span(std::time::Duration::from_secs(45));
 }
 
 impl Gate {
@@ -325,6 +326,14 @@ impl PolicySpec {
     /// Its `capacity.fallback` section.
     pub fn fallback(&self) -> Option<&Fallback> {
         self.capacity.as_ref()?.fallback.as_ref()
+    }
+
+    pub(crate) fn launches_on_warning(&self) -> bool {
+        self.capacity.as_ref().is_some_and(|capacity| capacity.launch_on_warning)
+    }
+
+    pub(crate) fn wait_for_room(&self) -> Option<std::time::Duration> {
+        self.capacity.as_ref()?.wait_for_room.map(|limit| limit.0)
     }
 
     /// Checks what the API server cannot, or may not have.

@@ -7,7 +7,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser::Error};
 use serde_json::Value;
 
-use super::unknown::{Item, Unknown};
+use super::{
+    launch::{LaunchRequest, LaunchStatus},
+    unknown::{Item, Unknown},
+};
 use crate::{DisruptionReason, InstanceId, Phase};
 
 /// What vacate sees and does under a policy.
@@ -21,7 +24,8 @@ pub struct PolicyStatus {
     /// The vacate.dev/replace-before annotation that this is about, once its time has come.
     #[schemars(with = "Option<String>")]
     pub replace_before: Option<Timestamp>,
-    /// Valid, Conflict, Progressing, Halted, RepairAllowed and Stranded. Progressing says why nothing is moving.
+    /// Valid, Conflict, Progressing, Halted, RepairAllowed and Stranded; with a capacity section, also CapacityShort
+    /// and FallbackReady. Progressing says why nothing is moving.
     pub conditions: Vec<Condition>,
     /// The nodes that it covers.
     pub nodes: usize,
@@ -42,6 +46,12 @@ pub struct PolicyStatus {
     /// Blocked nodes that earlyCordon has lately cordoned, in case an operator moves their pods.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub blocked: Vec<Blocked>,
+    /// The instances that vacate has launched and still answers for, and the launches that have lately failed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub launches: Vec<LaunchStatus>,
+    /// In Observe mode, those that it would launch.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub would_launch: Vec<LaunchRequest>,
     /// The groups that it covers.
     pub groups: Vec<GroupStatus>,
     /// What a later release has stored, to be written back with the rest.
@@ -137,13 +147,22 @@ pub struct GroupStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub outdated_arrival: Option<InstanceId>,
+    /// Since when it has had less than its desired capacity.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub short_since: Option<Timestamp>,
+    /// Since when it has had its capacity back, while fallback nodes stand in for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub restored_since: Option<Timestamp>,
 }
 
 impl Item for Condition {
     const KEY: &[&str] = &["type"];
 
     fn is_known(&self) -> bool {
-        ["Valid", "Progressing", "Halted", "RepairAllowed", "Conflict", "Stranded"].contains(&self.r#type.as_str())
+        ["Valid", "Progressing", "Halted", "RepairAllowed", "Conflict", "Stranded", "CapacityShort", "FallbackReady"]
+            .contains(&self.r#type.as_str())
     }
 }
 
@@ -194,6 +213,8 @@ impl PolicyStatus {
             would_disrupt: rest.take_list("wouldDisrupt"),
             kept: rest.take_list("kept"),
             blocked: rest.take_list("blocked"),
+            launches: rest.take_list("launches"),
+            would_launch: rest.take_list("wouldLaunch"),
             groups: rest.take_list("groups"),
             unknown: rest,
         }
@@ -214,6 +235,8 @@ impl Condition {
             ("Halted", true) => Some("RollHalted"),
             ("RepairAllowed", false) => Some("RepairStopped"),
             ("Stranded", true) => Some("InstanceStranded"),
+            ("CapacityShort", true) => Some("CapacityShort"),
+            ("FallbackReady", false) => Some("FallbackNotReady"),
             ("Progressing", false) if self.reason == "GroupsUnreadable" => Some("GroupsUnreadable"),
             _ => None,
         }

@@ -158,6 +158,8 @@ impl Bench {
             &members.filter_map(|member| member.node.clone()).chain(self.other_nodes.clone()).collect::<Vec<_>>();
         let (startup_taints, gate_failures) = (&StartupTaints(vec!["cold".into()]), &HashMap::new());
         let plan = plan(&PlanInput {
+            room: None,
+            launched: &HashMap::new(),
             policies,
             groups,
             nodes,

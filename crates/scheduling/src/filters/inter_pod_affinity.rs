@@ -57,6 +57,11 @@ impl Removal {
         self.removed.keys().copied()
     }
 
+    /// Adds a pod that sets out from a node which is leaving anyway.
+    pub fn add_unplaced(&mut self, class: &EquivalenceClass<'_>) {
+        class.sets.iter().for_each(|set| *self.unplaced.entry(*set).or_default() += 1);
+    }
+
     /// Adds a pod of one of its nodes. One that does not move counts as unplaced too, since it outlasts the drain.
     pub fn add(&mut self, class: &EquivalenceClass<'_>, node: usize, pod: &PodInfo) {
         for &set in &class.sets {

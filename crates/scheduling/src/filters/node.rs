@@ -37,15 +37,19 @@ impl<'a> NodeFilters<'a> {
     /// The sets that a node must be in to suit a pod, each with what is wrong if that leaves none.
     pub fn required(&self, pod: &'a PodInfo, demand: &Demand) -> Vec<(Rc<NodeSet>, &'static str)> {
         let placement = &pod.needs.placement;
-        let volumes = pod.claims.iter().filter_map(|claim| self.snapshot.volume(claim));
-        let reaching = volumes.flat_map(|volume| &volume.selectors);
         let with_room = self.with_room.get(demand, || self.nodes.filter(|node| self.resources.fits(demand, node)));
         let selectors = placement.selectors.iter();
         (selectors.map(|it| (self.selected(it), "no other node matches its node selector or affinity")))
             .chain([(self.tolerated(placement), "it does not tolerate the taints of the other nodes")])
-            .chain(reaching.map(|it| (self.selected(it), "no other node that suits it can reach its volumes")))
+            .chain(self.reaching(pod).map(|it| (it, "no other node that suits it can reach its volumes")))
             .chain([(with_room, "no other node that suits it has room for it")])
             .collect()
+    }
+
+    /// The sets that a node must be in to reach a pod's volumes.
+    pub fn reaching(&self, pod: &'a PodInfo) -> impl Iterator<Item = Rc<NodeSet>> {
+        let volumes = pod.claims.iter().filter_map(|claim| self.snapshot.volume(claim));
+        volumes.flat_map(|volume| &volume.selectors).map(|selector| self.selected(selector))
     }
 
     pub fn tolerated(&self, placement: &'a Placement) -> Rc<NodeSet> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use futures::{StreamExt, stream::BoxStream};
+use futures::{StreamExt, future::OptionFuture, stream::BoxStream};
 use tokio::sync::Semaphore;
 use vacate_core::{
     CallResult, Failure, FailureKind, Hook, InstanceId, Pod,
@@ -45,9 +45,11 @@ impl Calls {
     }
 
     pub async fn group(&self, instance: InstanceId, request: GroupRequest) -> Input {
-        let (_slot, aws) = (self.planned.acquire().await, self.lookups.aws.background());
+        let is_batched = matches!(request, GroupRequest::EnterStandby(_));
+        let _slot = OptionFuture::from((!is_batched).then(|| self.planned.acquire())).await;
+        let aws = self.lookups.aws.background();
         Input::Retired(match request {
-            GroupRequest::EnterStandby(group) => aws.enter_standby(&instance, &group).await,
+            GroupRequest::EnterStandby(group) => self.lookups.standby.ask((instance, group)).await.flatten(),
             GroupRequest::Terminate(group) => aws.terminate(&instance, &group, false).await,
             GroupRequest::Remove(group) => aws.terminate(&instance, &group, true).await,
             GroupRequest::Release { from_standby } => aws.release(&instance, from_standby).await,
@@ -77,6 +79,9 @@ impl Calls {
             DrainRequest::Surge(pod, request) => {
                 let answer = Box::pin(self.surge(&pod, request, priority)).await;
                 DrainInput::Surge(pod, answer)
+            }
+            DrainRequest::Room(nodes) => {
+                DrainInput::Room(self.lookups.room.find(nodes.clone()).await.map(|result| result.on(&nodes)))
             }
             DrainRequest::Volumes(node, staying) => {
                 let answer = Box::pin(self.lookups.lingering_volume(node.clone(), &staying)).await;

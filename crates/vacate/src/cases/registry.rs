@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc};
 use vacate_cluster::{NodeChange, NodeIndex};
 use vacate_core::{Handling, InstanceId, InstanceInfo, Node, Notice, planner::HandlingTable, policy::Directive};
 
@@ -64,6 +64,8 @@ pub struct Cases {
     pub awaiting_node: Arc<Semaphore>,
     pub awaiting_return: Arc<Semaphore>,
     pub drained_watched: Arc<Semaphore>,
+    /// Tells the planner that a Node has got a spot warning.
+    pub warned: Notify,
     backlog: Mutex<Backlog>,
     /// None until the planner has spoken.
     handling: Mutex<Option<HandlingTable>>,
@@ -81,6 +83,7 @@ impl Cases {
             awaiting_node: room(AWAITING_NODE),
             awaiting_return: room(AWAITING_RETURN),
             drained_watched: room(DRAINED_WATCHED),
+            warned: Notify::new(),
             backlog: Mutex::default(),
             handling: Mutex::default(),
             open: Mutex::default(),
@@ -155,6 +158,9 @@ impl Cases {
             }
             return;
         };
+        if node.has_spot_warning() && !before.as_ref().is_some_and(|before| before.has_spot_warning()) {
+            self.warned.notify_one();
+        }
         if let Some(former) = former_instance {
             // A Node that registers again may have no provider id, or none yet.
             self.tell(former, if instance.is_some() { Mail::NodeReassigned(node.name.clone()) } else { Mail::Claimed });

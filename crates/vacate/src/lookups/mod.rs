@@ -2,6 +2,7 @@
 
 mod batch;
 mod memo;
+mod room;
 mod search;
 mod targets;
 
@@ -14,7 +15,7 @@ use std::{
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use vacate_aws::{Aws, Described, GroupHook, Instances};
-use vacate_cluster::{Attachment, Claim, Cluster, Replicas};
+use vacate_cluster::{Attachment, Claim, Cluster, Replicas, SnapshotCache};
 use vacate_core::{
     CallResult, FailureKind, Hook, InstanceId, InstanceInfo, Node, Pod,
     case::{HookTimeouts, Priority, SurgeVerdict},
@@ -23,12 +24,14 @@ use vacate_core::{
 use self::{
     batch::{Batcher, Pace},
     memo::Memo,
+    room::Room,
     search::Search,
     targets::Targets,
 };
 use crate::{
     inventory::{Inventory, zones::MAX_ZONES},
     supervisor::Supervisor,
+    telemetry::health::Health,
 };
 
 /// How long a namespace whose workloads may not be read is left alone.
@@ -51,6 +54,11 @@ pub struct Lookups {
     describe: Mutex<HashMap<String, Batcher<InstanceId, Described>>>,
     pub search: Batcher<(InstanceId, Arc<InstanceInfo>), Option<Arc<Node>>>,
     pub fence: Batcher<(), u64>,
+    /// Every pod, while a policy needs them.
+    pub snapshot: SnapshotCache,
+    pub room: Room,
+    /// Each instance comes with its group.
+    pub standby: Batcher<(InstanceId, String), CallResult<bool>>,
     pub targets: Batcher<(InstanceId, Timestamp), CallResult<Option<String>>>,
     attachments: Batcher<String, Vec<String>>,
     claims: Memo<Option<Claim>>,
@@ -69,6 +77,7 @@ impl Lookups {
         cluster: Cluster,
         inventory: Arc<Inventory>,
         cluster_name: Option<String>,
+        health: Arc<Health>,
         supervisor: &Supervisor,
     ) -> Self {
         let searcher =
@@ -91,6 +100,12 @@ impl Lookups {
             let cluster = fenced.clone();
             async move { Ok(vec![cluster.pods_version().await?; askers.len()]) }
         });
+        let (snapshot, background) = (SnapshotCache::default(), aws.background());
+        let room = Room::start(snapshot.clone(), inventory.index.clone(), health, supervisor);
+        let standby = Batcher::start(supervisor, "standby", Pace { size: 50, rest: 0 }, move |wanted| {
+            let aws = background.clone();
+            async move { aws.enter_standby_each(&wanted).await }
+        });
         Self {
             aws,
             cluster,
@@ -102,6 +117,9 @@ impl Lookups {
             describe: Mutex::default(),
             search,
             fence,
+            snapshot,
+            room,
+            standby,
             targets,
             attachments,
             claims: Memo::default(),

@@ -1,7 +1,6 @@
 //! Answering the planner's requests to find out which nodes are needed.
 //!
-//! This takes a cache of every pod, so the cache exists only while a policy has `scaleDown`. The work is done on
-//! another thread, so that it never delays an interruption.
+//! The work is done on another thread, so that it never delays an interruption.
 
 use std::{sync::Arc, time::Duration};
 
@@ -10,7 +9,6 @@ use tokio::{
     sync::watch,
     time::{Instant, sleep, timeout},
 };
-use vacate_cluster::SnapshotCache;
 use vacate_core::planner::{ConsolidationRequest, ConsolidationResult, PlannerInput, consolidate};
 
 use crate::{lookups::Lookups, telemetry::health::Health};
@@ -25,12 +23,12 @@ pub async fn read(
     tell: impl Fn(PlannerInput),
 ) {
     while wanted.wait_for(Option::is_some).await.is_ok() {
-        let (cache, mut requests) = (SnapshotCache::default(), wanted.clone());
+        let mut requests = wanted.clone();
         let answering = async {
             let mut last = Arc::default();
             loop {
                 let (started, request) = (Instant::now(), requests.borrow_and_update().clone());
-                let answer = answer(lookups, health, &cache, request.unwrap_or_default(), last).await;
+                let answer = answer(lookups, health, request.unwrap_or_default(), last).await;
                 let answered = answer.is_some();
                 // Without a view of the cluster, nothing is known to have stayed spare.
                 last = Arc::new(answer.unwrap_or_default());
@@ -43,7 +41,6 @@ pub async fn read(
             }
         };
         tokio::select! {
-            () = cache.follow(&lookups.cluster) => {}
             () = answering => {}
             _ = wanted.wait_for(Option::is_none) => {}
         }
@@ -54,11 +51,10 @@ pub async fn read(
 async fn answer(
     lookups: &Lookups,
     health: &Health,
-    cache: &SnapshotCache,
     mut request: ConsolidationRequest,
     last: Arc<ConsolidationResult>,
 ) -> Option<ConsolidationResult> {
-    let (cluster, time) = (&lookups.cluster, Timestamp::now());
+    let (cluster, cache, time) = (&lookups.cluster, &lookups.snapshot, Timestamp::now());
     let rechecked: Vec<_> = request.rechecks.iter().map(|candidate| candidate.node.clone()).collect();
     let snapshot =
         if rechecked.is_empty() { cache.snapshot()? } else { cache.fresh(cluster, &rechecked).await.ok()?? };

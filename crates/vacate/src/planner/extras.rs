@@ -14,11 +14,12 @@ pub struct Extras(HashMap<String, Known>);
 
 struct Known {
     asked: Instant,
-    /// Whether scaling policies and images were.
-    wanted: (bool, bool),
+    /// Whether scaling policies, images and the failure of its launches were.
+    wanted: [bool; 3],
     refreshing: bool,
     has_scaling_policy: Option<bool>,
     images: Vec<Image>,
+    launch_failure: Option<String>,
 }
 
 impl Extras {
@@ -32,29 +33,31 @@ impl Extras {
     ) -> CallResult<()> {
         self.0.retain(|name, _| groups.iter().any(|group| group.name == *name));
         for group in groups {
-            if self.0.get(&group.name).is_none_or(|known| {
-                known.asked.elapsed() >= life || known.wanted != (wanted.scaling_policies, wanted.images)
-            }) {
+            let wanted = [wanted.scaling_policies, wanted.images, wanted.launch_failures && group.is_short()];
+            if self.0.get(&group.name).is_none_or(|known| known.asked.elapsed() >= life || known.wanted != wanted) {
                 let earlier = self.0.get(&group.name).map(|known| known.images.clone()).unwrap_or_default();
                 self.0.insert(group.name.clone(), Known::read(aws, group, wanted, earlier).await?);
             }
             let known = &self.0[&group.name];
             (group.refreshing, group.has_scaling_policy) = (known.refreshing, known.has_scaling_policy);
             group.images.clone_from(&known.images);
+            group.launch_failure.clone_from(&known.launch_failure);
         }
         Ok(())
     }
 }
 
 impl Known {
-    async fn read(aws: &Aws, group: &Group, wanted: &GroupQuery, earlier_images: Vec<Image>) -> CallResult<Self> {
+    async fn read(aws: &Aws, group: &Group, wanted: [bool; 3], earlier_images: Vec<Image>) -> CallResult<Self> {
+        let [scaling_policies, images, launch_failure] = wanted;
         let refreshing = unless_refused(aws.is_refreshing(&group.name).await)?.unwrap_or_default();
         let has_scaling_policy =
-            if wanted.scaling_policies { unless_refused(aws.has_scaling_policy(&group.name).await)? } else { None };
+            if scaling_policies { unless_refused(aws.has_scaling_policy(&group.name).await)? } else { None };
         // A failure only leaves a new AMI unseen, and is no reason to stop any policy.
-        let images = if wanted.images { aws.images(group).await.unwrap_or(earlier_images) } else { Vec::new() };
-        let wanted = (wanted.scaling_policies, wanted.images);
-        Ok(Self { asked: Instant::now(), wanted, refreshing, has_scaling_policy, images })
+        let images = if images { aws.images(group).await.unwrap_or(earlier_images) } else { Vec::new() };
+        // This only explains, and decides nothing.
+        let launch_failure = if launch_failure { aws.launch_failure(&group.name).await.ok().flatten() } else { None };
+        Ok(Self { asked: Instant::now(), wanted, refreshing, has_scaling_policy, images, launch_failure })
     }
 }
 

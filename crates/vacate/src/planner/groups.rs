@@ -1,9 +1,6 @@
 //! Reading the Auto Scaling groups that policies select.
 
-use std::{
-    cell::Cell,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use tokio::{
     sync::watch,
@@ -17,7 +14,7 @@ use vacate_core::{
 use super::extras::Extras;
 use crate::{inventory::zones, lookups::Lookups};
 
-/// How often groups are read while an instance is being retired.
+/// How often groups are read while instances are coming or going.
 const BUSY_INTERVAL: Duration = Duration::from_secs(3);
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 /// Throttling is shared with everything in the account, and planned work can wait.
@@ -30,7 +27,7 @@ pub async fn read(
     cluster_name: Option<&str>,
     interval: Duration,
     mut wanted: watch::Receiver<Option<GroupQuery>>,
-    busy: &Cell<bool>,
+    mut busy: watch::Receiver<bool>,
     tell: impl Fn(PlannerInput),
 ) {
     drop(timeout(INVENTORY_WAIT, lookups.inventory.filled()).await);
@@ -45,8 +42,12 @@ pub async fn read(
         } else {
             backoff = FIRST_BACKOFF;
             let soon = BUSY_INTERVAL.min(interval);
-            if timeout(soon, wanted.changed()).await.is_err() && !busy.get() {
-                drop(timeout(interval.saturating_sub(soon), wanted.changed()).await);
+            if timeout(soon, wanted.changed()).await.is_err() {
+                tokio::select! {
+                    () = sleep(interval.saturating_sub(soon)) => {}
+                    _ = wanted.changed() => {}
+                    _ = busy.wait_for(|it| *it) => {}
+                }
             }
         }
     }

@@ -7,7 +7,7 @@ mod consolidation;
 mod extras;
 mod groups;
 
-use std::{cell::Cell, future::pending, mem};
+use std::{future::pending, mem, sync::Arc};
 
 use futures::{
     FutureExt, StreamExt,
@@ -23,7 +23,7 @@ use vacate_cluster::Cluster;
 use vacate_core::{
     TimeExt,
     planner::{Planner, PlannerEffect as Effect, PlannerInput as Input},
-    policy::{GateCall, Policy},
+    policy::{GateCall, LaunchStatus, Policy},
 };
 
 use crate::{
@@ -41,7 +41,8 @@ pub async fn run(settings: &Settings, lookups: &Lookups, cases: &Cases, sinks: &
     let (mut planner, cache) = (Planner::new(limits, settings.case.startup_taints.clone()), &*lookups.inventory);
     let (sender, mut observed) = mpsc::unbounded_channel();
     let tell = |input| drop(sender.send(input));
-    let (query, busy, to_check, request) = <(watch::Sender<_>, Cell<_>, watch::Sender<_>, watch::Sender<_>)>::default();
+    let (query, busy, to_check) = <(watch::Sender<_>, watch::Sender<_>, watch::Sender<_>)>::default();
+    let (request, needs_pods) = <(watch::Sender<_>, watch::Sender<_>)>::default();
     let drive = async {
         let mut calls = FuturesUnordered::new();
         loop {
@@ -63,9 +64,16 @@ pub async fn run(settings: &Settings, lookups: &Lookups, cases: &Cases, sinks: &
                             .boxed_local(),
                     ),
                     Effect::ReadGroups(wanted) => renew(&query, Some(wanted)),
-                    Effect::Busy(is_busy) => busy.set(is_busy),
+                    Effect::Busy(is_busy) => renew(&busy, is_busy),
                     Effect::Check(nodes) => drop(to_check.send_replace(nodes)),
                     Effect::Consolidate(wanted) => renew(&request, wanted),
+                    Effect::WatchPods(is_needed) => renew(&needs_pods, is_needed),
+                    Effect::Expect(upcoming) => lookups.room.expect(upcoming),
+                    Effect::FindRoom => {
+                        let found = lookups.room.find(Vec::new());
+                        calls.push(found.map(|result| Input::Room(result.map(Arc::unwrap_or_clone))).boxed_local());
+                    }
+                    Effect::Launch(wanted) => calls.push(launch(lookups, wanted).boxed_local()),
                     Effect::AskGates(gates) => calls.push(ask_gates(gates).boxed_local()),
                     Effect::WriteStatuses(policies) => {
                         calls.push(write_statuses(&lookups.cluster, policies).boxed_local());
@@ -77,6 +85,7 @@ pub async fn run(settings: &Settings, lookups: &Lookups, cases: &Cases, sinks: &
             let input = tokio::select! {
                 Some(input) = observed.recv() => input,
                 Some(input) = calls.next() => input,
+                () = cases.warned.notified() => Input::Warned,
                 Some(()) = OptionFuture::from(wake.map(|wake| sleep(wake.elapsed_since(Timestamp::now())))) => continue,
             };
             planner.observe(input, cache, Timestamp::now());
@@ -85,8 +94,9 @@ pub async fn run(settings: &Settings, lookups: &Lookups, cases: &Cases, sinks: &
     tokio::select! {
         () = drive => {}
         () = lookups.cluster.follow_policies(|policies| tell(Input::Policies(policies))) => {}
-        () = groups::read(lookups, settings.cluster_name.as_deref(), interval, query.subscribe(), &busy, tell) => {}
+        () = groups::read(lookups, settings.cluster_name.as_deref(), interval, query.subscribe(), busy.subscribe(), tell) => {}
         () = checks::read(lookups, settings.case.surge_timeout.is_some(), to_check.subscribe(), tell) => {}
+        () = watch_pods(lookups, needs_pods.subscribe()) => {}
         () = consolidation::read(lookups, health, interval, request.subscribe(), tell) => {}
     }
 }
@@ -94,6 +104,21 @@ pub async fn run(settings: &Settings, lookups: &Lookups, cases: &Cases, sinks: &
 /// Wakes a reader only for a change.
 fn renew<T: PartialEq>(wanted: &watch::Sender<T>, value: T) {
     wanted.send_if_modified(|known| mem::replace(known, value) != *known);
+}
+
+/// The cache of every pod is large, so it is kept only while a policy needs it.
+async fn watch_pods(lookups: &Lookups, mut is_needed: watch::Receiver<bool>) {
+    while is_needed.wait_for(|it| *it).await.is_ok() {
+        tokio::select! {
+            () = lookups.snapshot.follow(&lookups.cluster) => {}
+            _ = is_needed.wait_for(|it| !*it) => {}
+        }
+    }
+}
+
+async fn launch(lookups: &Lookups, launch: Box<LaunchStatus>) -> Input {
+    let answer = lookups.aws.background().launch(&launch).await;
+    Input::Launched(launch.token, answer)
 }
 
 async fn ask_gates(gates: Vec<GateCall>) -> Input {

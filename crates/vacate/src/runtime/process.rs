@@ -53,20 +53,19 @@ impl Process {
             Supervisor::new(settings.listeners.probes_port.is_some()),
             CurrentCases::default(),
         );
-        let (health, told) = (Health::new(index.clone(), supervisor.clone()), cases.clone());
+        let (health, told) = (Arc::new(Health::new(index.clone(), supervisor.clone())), cases.clone());
         let inventory = Inventory::new(instances, index, Arc::clone(&metrics), move |change| told.node_changed(change));
         let sinks = Sinks::start(&settings, &cluster, webhook, metrics, &supervisor);
-        let lookups = Lookups::start(aws, cluster, Arc::new(inventory), settings.cluster_name.clone(), &supervisor);
+        let lookups = Lookups::start(
+            aws,
+            cluster,
+            Arc::new(inventory),
+            settings.cluster_name.clone(),
+            Arc::clone(&health),
+            &supervisor,
+        );
         let sweep = Mutex::new(Sweep::new(settings.sweep_interval.unwrap_or_default(), settings.hook_names.clone()));
-        Ok(Self {
-            settings,
-            supervisor,
-            lookups: Arc::new(lookups),
-            sinks: Arc::new(sinks),
-            health: Arc::new(health),
-            sweep,
-            cases,
-        })
+        Ok(Self { settings, supervisor, lookups: Arc::new(lookups), sinks: Arc::new(sinks), health, sweep, cases })
     }
 
     pub fn node_changed(&self, change: &NodeChange) {

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use tracing::{Span, debug, info, warn};
 use vacate_core::{
-    Cause, InstanceEvent, InstanceId, Node, Outcome, Pod, Stage, TimeExt,
+    Cause, DisruptionReason, InstanceEvent, InstanceId, Node, Outcome, Pod, Stage, TimeExt,
     case::{Case, Report, Step},
+    first_few,
 };
 
 use super::{Sinks, nth};
@@ -51,8 +52,11 @@ impl Announcer {
         }
         let record = case.record();
         let drain = (record.any_at(Stage::Open) && case.node().is_some()).then(|| DrainState {
-            // What a hook waits for after the pods is routine, and has a limit.
-            blocked: record.waiting_for.is_some() && !record.reported.contains(&Outcome::Drained),
+            // The wait for room, and what a hook waits for after the pods, are routine and have limits.
+            blocked: record.waiting_for.is_some()
+                && !record.reported.contains(&Outcome::Drained)
+                && record.awaiting_room.is_none(),
+            awaiting_room: record.awaiting_room.unwrap_or_default().into(),
             // The limit that a policy sets on its own drain puts nothing at risk.
             deadline: record
                 .at(Stage::Open)
@@ -79,14 +83,22 @@ impl Announcer {
     pub fn report(&mut self, report: Report, case: &Case) {
         match report {
             Report::Accepted(event) => self.accepted(event, case),
-            Report::InStandby => {
-                info!("Put the instance in Standby, so that its replacement is launched");
+            Report::InStandby => self.in_standby(case),
+            Report::NotInStandby(why) => {
+                self.sinks.metrics.launch("replacement", false);
+                info!(why, "The replacement is launched only after the drain");
                 self.event(
                     case,
-                    false,
-                    "LaunchingReplacement",
-                    "The instance is in Standby until its replacement is Ready".into(),
+                    true,
+                    "LaunchFailed",
+                    format!("The replacement is launched only after the drain: {why}"),
                 );
+            }
+            Report::NoRoom(pods, why) => {
+                self.sinks.metrics.pods_without_room.inc_by(pods.len().try_into().unwrap_or_default());
+                let pods = first_few(&pods, ", ");
+                info!(pods, why, "Not holding pods that have no place");
+                self.event(case, true, "NoRoom", format!("No other node has room for {pods}; {why}"));
             }
             Report::Marked => self.marked(case),
             Report::Surveyed(pods) if self.pods.is_empty() => {
@@ -133,6 +145,18 @@ impl Announcer {
             Report::Settled => self.step(case, "post-drain", "PostDrain", "Post-drain task successfully executed"),
             Report::Failed(step, error) => self.failed(step, &error, case),
         }
+    }
+
+    fn in_standby(&self, case: &Case) {
+        let mut retirements = case.record().reasons.iter().filter_map(|reason| reason.event.cause.retirement());
+        let message = if retirements.any(|it| it.why == DisruptionReason::Interrupted) {
+            self.sinks.metrics.launch("replacement", true);
+            "The instance is in Standby, so that its replacement is launched before it is lost"
+        } else {
+            "The instance is in Standby until its replacement is Ready"
+        };
+        info!("Put the instance in Standby, so that its replacement is launched");
+        self.event(case, false, "LaunchingReplacement", message.into());
     }
 
     fn accepted(&mut self, event: InstanceEvent, case: &Case) {

@@ -92,14 +92,12 @@ impl Events {
         );
     }
 
-    pub fn about_policy(&self, policy: &Policy, reason: &'static str, message: String) {
+    pub fn about_policy(&self, policy: &Policy, warning: bool, reason: &'static str, message: String) {
         let Some(outbox) = &self.0 else { return };
         let (name, uid) = (policy.name.clone(), policy.uid.clone());
         let subject = Subject { kind: ("vacate.dev/v1alpha1", "DisruptionPolicy"), namespace: None, name, uid };
-        outbox.send(
-            0,
-            Event { subject, time: Timestamp::now(), warning: true, reason, message, annotations: BTreeMap::new() },
-        );
+        outbox
+            .send(0, Event { subject, time: Timestamp::now(), warning, reason, message, annotations: BTreeMap::new() });
     }
 
     /// Waits until all that is queued has been sent.

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use tracing::{info, warn};
 use vacate_cluster::Cluster;
 use vacate_core::{
+    InstanceId,
     planner::PolicyReport,
-    policy::{Condition, GateCall, Policy},
+    policy::{Condition, GateCall, LaunchPurpose, LaunchRequest, LaunchStatus, Policy},
 };
 use vacate_webhook::Webhook;
 
@@ -60,6 +61,7 @@ impl Sinks {
         let (reason, message) = match report {
             PolicyReport::GateFailed(call, why) => ("GateFailed", gate(call, &format!("has not agreed: {why}"))),
             PolicyReport::GateGivenUp(call) => ("WaitTimedOut", gate(call, "is no longer waited for")),
+            PolicyReport::Launched(launch) => return self.report_launch(policy, &launch),
             PolicyReport::CalledOff(why) => {
                 info!(policy = policy.name, why, "Called off a removal");
                 ("RemovalCalledOff", why)
@@ -76,6 +78,25 @@ impl Sinks {
                 (trouble, message)
             }
         };
-        self.events.about_policy(policy, reason, message);
+        self.events.about_policy(policy, true, reason, message);
+    }
+
+    /// A failure is logged as a warning only by the condition that it changes, since each zone may fail in turn.
+    fn report_launch(&self, policy: &Policy, launch: &LaunchStatus) {
+        let LaunchRequest { group, zone, purpose, for_group } = &launch.request;
+        let purpose = match purpose {
+            LaunchPurpose::Fallback => "fallback",
+            LaunchPurpose::Return => "return",
+        };
+        self.metrics.launch(purpose, launch.failure.is_none());
+        let instance = launch.instance.as_ref().map(InstanceId::as_str);
+        let (reason, message) = match &launch.failure {
+            None => {
+                ("LaunchedInstance", format!("Launched {} in group {group}, zone {zone}", instance.unwrap_or_default()))
+            }
+            Some(why) => ("LaunchFailed", format!("A launch in group {group}, zone {zone}, has failed: {why}")),
+        };
+        info!(policy = policy.name, purpose, for_group, instance, "{message}");
+        self.events.about_policy(policy, launch.failure.is_some(), reason, message);
     }
 }

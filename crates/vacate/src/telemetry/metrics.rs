@@ -28,6 +28,8 @@ type Counters = Family<Vec<Label>, Counter>;
 pub struct DrainState {
     pub blocked: bool,
     pub deadline: Option<Timestamp>,
+    /// The pods that it holds until they have a place.
+    pub awaiting_room: usize,
 }
 
 pub struct Metrics {
@@ -40,6 +42,9 @@ pub struct Metrics {
     missed_deadlines: Counter,
     pub evictions: Counter,
     pub pods_stopped: Counter,
+    pub pods_without_room: Counter,
+    pods_awaiting_room: Gauge,
+    launches: Counters,
     drains: Mutex<HashMap<InstanceId, DrainState>>,
     drains_in_progress: Gauge,
     drains_blocked: Gauge,
@@ -95,6 +100,9 @@ impl Metrics {
             missed_deadlines: plain(own, "missed_deadlines", "Nodes that still had pods at their deadline"),
             evictions: plain(own, "evictions", "Pods evicted"),
             pods_stopped: plain(own, "pods_stopped", "Pods deleted despite their budget, before a deadline"),
+            pods_without_room: plain(own, "pods_without_room", "Pods that waitForRoom let go without a place"),
+            pods_awaiting_room: plain(own, "pods_awaiting_room", "Pods held while capacity is coming"),
+            launches: plain(own, "launches", "Instances asked for, by purpose and by how that ended"),
             drains: Mutex::default(),
             drains_in_progress: plain(own, "drains_in_progress", "Nodes being drained"),
             drains_blocked: plain(own, "drains_blocked", "Drains that something holds up"),
@@ -127,6 +135,11 @@ impl Metrics {
         ] {
             drop(metrics.outcomes.get_or_create(&vec![("outcome", outcome.name())]));
         }
+        for purpose in ["replacement", "fallback", "return"] {
+            for outcome in ["launched", "failed"] {
+                drop(metrics.launches.get_or_create(&vec![("purpose", purpose), ("outcome", outcome)]));
+            }
+        }
         drop(metrics.nth_actions.get_or_create(&Vec::new()));
         drop(metrics.nth_poll_errors.get_or_create(&Vec::new()));
         metrics
@@ -139,6 +152,11 @@ impl Metrics {
     pub fn outcome(&self, outcome: Outcome) {
         self.outcomes.get_or_create(&vec![("outcome", outcome.name())]).inc();
         self.missed_deadlines.inc_by((outcome == Outcome::Missed).into());
+    }
+
+    pub fn launch(&self, purpose: &'static str, succeeded: bool) {
+        let outcome = if succeeded { "launched" } else { "failed" };
+        self.launches.get_or_create(&vec![("purpose", purpose), ("outcome", outcome)]).inc();
     }
 
     pub fn call(&self, action: &'static str, failure: Option<FailureKind>) {
@@ -177,6 +195,7 @@ impl Metrics {
         count(&self.drains_in_progress, &|_| true);
         count(&self.drains_blocked, &|drain| drain.blocked);
         count(&self.drains_at_risk, &|drain| drain.blocked && drain.deadline.is_some_and(|deadline| deadline < soon));
+        set(&self.pods_awaiting_room, self.drains.lock().values().map(|drain| drain.awaiting_room).sum());
         let mut text = String::new();
         // Writing to a String cannot fail.
         let _ = text::encode(&mut text, &self.registry);

@@ -24,7 +24,7 @@ impl PolicyMetrics {
             nodes: plain(
                 registry,
                 "policy_nodes",
-                "A policy's nodes: covered, unhealthy, outdated, disrupted, retiring",
+                "A policy's nodes: covered, unhealthy, outdated, disrupted, retiring, fallback",
             ),
             allowed_disruptions: plain(
                 registry,
@@ -46,6 +46,7 @@ impl PolicyMetrics {
                 ("outdated", *outdated),
                 ("disrupted", *disrupted),
                 ("retiring", in_progress.len()),
+                ("fallback", status.launches.iter().filter(|launch| launch.is_fallback_node()).count()),
             ];
             for (state, count) in counts {
                 set(&self.nodes.get_or_create(&labels("state", state)), count);

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use super::{
     DrainOptions, DrainStatus,
     pod_eviction::{MAX_ROUNDS, PodEviction},
+    room::RoomWait,
     view::Views,
 };
 use crate::{
@@ -21,6 +22,7 @@ use crate::{
 pub(super) struct Evictions {
     /// The node was cordoned when the drain began.
     cordoned: bool,
+    pub room: RoomWait,
     /// By the pod's UID.
     by_pod: BTreeMap<String, PodEviction>,
     /// By the controller's UID: the latest round in which one of its pods left.
@@ -33,9 +35,9 @@ pub(super) struct Evictions {
 
 impl Evictions {
     /// Counts on from the rounds of an `earlier` drain, if it was of the same cordon.
-    pub fn new(cordoned: bool, earlier: Option<Self>) -> Self {
+    pub fn new(cordoned: bool, room: RoomWait, earlier: Option<Self>) -> Self {
         let rounds = earlier.filter(|it| it.cordoned == cordoned).map(|it| it.rounds).unwrap_or_default();
-        Self { cordoned, by_pod: BTreeMap::new(), rounds, given_up: BTreeSet::new(), finished: BTreeMap::new() }
+        Self { cordoned, room, by_pod: BTreeMap::new(), rounds, given_up: BTreeSet::new(), finished: BTreeMap::new() }
     }
 
     pub fn retain(&mut self, exists: impl Fn(&String) -> bool) {
@@ -145,13 +147,13 @@ impl Evictions {
         let eviction = self.by_pod.entry(pod.uid.clone()).or_insert_with(|| PodEviction::after(last_round));
         eviction.unwatched = views.is_unwatched(pod);
         if eviction.round <= MAX_ROUNDS {
-            eviction.advance(pod, options, status, out);
+            eviction.advance(pod, &mut self.room, options, status, out);
         } else if self.cordoned {
             if self.given_up.insert(pod.uid.clone()) {
                 out.emit(Report::Abandoned(Arc::clone(pod)));
             }
         } else if eviction.round == MAX_ROUNDS + 1 && options.is_last_call(pod, out) {
-            eviction.advance(pod, options, status, out);
+            eviction.advance(pod, &mut self.room, options, status, out);
         } else {
             // It would go if the cordon worked, so the hook waits for that.
             status.block(format!("pod {pod}: its replacements land on this node, which cannot be cordoned"), true);

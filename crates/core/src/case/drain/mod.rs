@@ -8,6 +8,7 @@ mod filter;
 mod options;
 mod pod_eviction;
 mod post_drain;
+mod room;
 mod stages;
 mod status;
 mod surge;
@@ -20,6 +21,7 @@ use jiff::Timestamp;
 use self::{
     evictions::Evictions,
     filter::{Filter, Treatment},
+    room::RoomWait,
     stages::Stages,
     view::Views,
 };
@@ -81,7 +83,8 @@ impl Drain {
         }
         // Or a controller that is slow to put its pod back would have the node drained without end.
         let earlier = earlier.filter(|it| it.scope.purpose == Purpose::KeepEmpty).map(|it| it.stages.evictions);
-        let (views, stages) = (Views::of(nodes), Stages::new(Evictions::new(scope.cordoned, earlier)));
+        let (views, stages) =
+            (Views::of(nodes), Stages::new(Evictions::new(scope.cordoned, RoomWait::new(nodes), earlier)));
         Self { scope, views, filter: Filter::default(), stages, first_seen: None, surveyed: false, idle: false }
     }
 
@@ -118,6 +121,7 @@ impl Drain {
         let report = self.stages.evictions.observe(&input, self.scope.lane, now);
         match input {
             DrainInput::DaemonSetFound(pod, exists) => self.filter.found(&pod, &exists),
+            DrainInput::Room(answer) => self.stages.evictions.room.answered(answer, now),
             DrainInput::Held(kind, pending) => {
                 self.stages.waits.answered(&self.views.nodes().nth(at)?.name, kind, pending);
             }

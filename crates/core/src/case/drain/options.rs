@@ -100,6 +100,15 @@ impl DrainOptions<'_> {
         self.state.nodes().named(&pod.node).is_some_and(KnownNode::is_unreachable)
     }
 
+    pub(super) fn is_on_ready_node(&self, pod: &Pod) -> bool {
+        self.state.nodes().named(&pod.node).is_some_and(|known| !known.deleted && known.node.is_ready())
+    }
+
+    /// How long pods may wait for room, if the policy has them do so and the instance's end will not come unannounced.
+    pub(super) fn room_limit(&self) -> Option<Duration> {
+        self.state.handling().given?.wait_for_room.filter(|_| !self.may_go_any_time())
+    }
+
     /// When the wait ends for a pod whose grace period lasts until `deletion`.
     pub(super) fn stuck_at(&self, pod: &Pod, deletion: Timestamp) -> Timestamp {
         // With no kubelet known to be stopping it, a long grace period is not being used.

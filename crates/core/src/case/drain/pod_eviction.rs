@@ -1,11 +1,11 @@
-//! How one pod goes: it is waited for if protected, replaced first if it asks to be, evicted, and as a last resort
-//! deleted.
+//! How one pod goes: it is waited for if protected, replaced first if it asks to be, held if it has no place, evicted,
+//! and as a last resort deleted.
 
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{DrainOptions, DrainStatus, surge::Surge};
+use super::{DrainOptions, DrainStatus, room::RoomWait, surge::Surge};
 use crate::{
     Pod, TimeExt,
     case::{DrainRequest, Effect, Eviction, Lane, Priority, protocol::Effects},
@@ -79,11 +79,19 @@ impl PodEviction {
         self.answer.is_none() && self.eviction.is_in_flight()
     }
 
-    pub fn advance(&mut self, pod: &Arc<Pod>, options: &DrainOptions<'_>, status: &mut DrainStatus, out: &mut Effects) {
+    pub fn advance(
+        &mut self,
+        pod: &Arc<Pod>,
+        room: &mut RoomWait,
+        options: &DrainOptions<'_>,
+        status: &mut DrainStatus,
+        out: &mut Effects,
+    ) {
         // Waiting for a pod only makes sense while it can be running.
         if self.granted.is_none() && !options.is_unreachable(pod) {
             if options.is_last_call(pod, out) {
                 self.surge.give_up(pod, "the deadline is near", out);
+                room.give_up(pod, out);
                 // The eviction waits for nothing, and may well pass as it is.
                 if self.budgeted {
                     self.surge.undo(pod, options.priority, out);
@@ -92,6 +100,8 @@ impl PodEviction {
                 return;
             } else if self.surge.undo(pod, options.priority, out) {
                 return status.leaving.push(Arc::clone(pod));
+            } else if room.holds(pod, options, status, out) {
+                return;
             }
         }
         match &self.answer {

@@ -21,6 +21,8 @@ use crate::{
 const ORDER_LIMIT: Duration = Duration::from_secs(120);
 
 enum DrainStage {
+    /// The answer holds back single pods in the stages that evict.
+    FindRoom,
     Evict(Tier),
     /// Only now, since no tier should wait for pods that will never go.
     ReportRefused,
@@ -31,7 +33,8 @@ enum DrainStage {
     EvictSelf,
 }
 
-const STAGES: [DrainStage; 8] = [
+const STAGES: [DrainStage; 9] = [
+    DrainStage::FindRoom,
     DrainStage::Evict(Tier::Ordinary),
     DrainStage::Evict(Tier::HighestPriority),
     DrainStage::Evict(Tier::Critical),
@@ -68,6 +71,10 @@ impl Stages {
         for stage in STAGES {
             let is_drained = status.has_no_pods_to_wait_for() && views.are_fresh();
             match stage {
+                DrainStage::FindRoom => {
+                    let mut moving = pods.tiers.range(..Tier::DaemonSet).flat_map(|(_, pods)| pods);
+                    self.evictions.room.advance(moving.any(|pod| pod.deletion.is_none()), options, out);
+                }
                 DrainStage::Evict(tier) => self.evict(tier, pods, views, options, &mut status, out),
                 DrainStage::ReportRefused => pods.refused.iter().for_each(|why| status.block(why.clone(), true)),
                 DrainStage::EvictFinished => self.evictions.evict_finished(&pods.finished, options, out),

@@ -28,6 +28,8 @@ pub(in crate::case) struct Found {
     pub volume: bool,
     /// A pod is to be detached from its `ReplicaSet`.
     pub pod_to_detach: bool,
+    /// The pods that are held until they have a place.
+    pub awaiting_room: u16,
 }
 
 impl DrainStatus {

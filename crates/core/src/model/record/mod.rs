@@ -55,6 +55,9 @@ pub struct Record {
     /// Pods on the node may be detached from their `ReplicaSets`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub detached_pods: bool,
+    /// How many pods are held until they have a place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub awaiting_room: Option<u16>,
     /// What holds the drain up, in words.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_for: Option<String>,
@@ -71,6 +74,7 @@ pub(crate) struct Progress<'a> {
     pub finished: &'a mut Option<Timestamp>,
     pub volumes: &'a mut bool,
     pub detached_pods: &'a mut bool,
+    pub awaiting_room: &'a mut Option<u16>,
     pub waiting_for: &'a mut Option<String>,
     pub reported: &'a mut BTreeSet<Outcome>,
 }
@@ -117,6 +121,7 @@ impl Record {
             finished: None,
             volumes: false,
             detached_pods: false,
+            awaiting_room: None,
             waiting_for: None,
             reported: BTreeSet::new(),
             unknown: Arc::default(),
@@ -271,8 +276,8 @@ impl Record {
     }
 
     pub(crate) fn progress_mut(&mut self) -> Progress<'_> {
-        let Self { emptied, finished, volumes, detached_pods, waiting_for, reported, .. } = self;
-        Progress { emptied, finished, volumes, detached_pods, waiting_for, reported }
+        let Self { emptied, finished, volumes, detached_pods, awaiting_room, waiting_for, reported, .. } = self;
+        Progress { emptied, finished, volumes, detached_pods, awaiting_room, waiting_for, reported }
     }
 
     /// Forgets how the last drain went, so that the next starts afresh.

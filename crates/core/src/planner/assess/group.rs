@@ -4,9 +4,10 @@ use std::{collections::HashSet, ops::Deref};
 
 use jiff::Timestamp;
 
-use super::{MemberView, risk, zones::ImpairedZones};
+use super::{MemberView, ledger, risk, zones::ImpairedZones};
 use crate::{
     Group, Lifecycle, Node, Phase, Stage,
+    model::retirement::ReasonClass,
     planner::{
         PlanInput,
         note::{Note, StatusReason},
@@ -14,12 +15,18 @@ use crate::{
     policy::{Disruption, Policy, PolicySpec, spec::Replacement, status::GroupStatus},
 };
 
+const AUTOSCALER_TAGS: &str = "k8s.io/cluster-autoscaler/";
+/// Begins the tags that describe a group's nodes.
+pub const TEMPLATE_TAGS: &str = "k8s.io/cluster-autoscaler/node-template/";
+
 pub struct GroupView<'a> {
     group: &'a Group,
     /// Its place among the policy's groups.
     pub at: usize,
     pub remembered: GroupStatus,
     pub members: Vec<MemberView<'a>>,
+    /// The policy falls back to it, or has.
+    pub is_fallback: bool,
     /// One of its zones is impaired.
     pub outage: Option<Note>,
 }
@@ -34,7 +41,10 @@ pub fn stored_status(policy: &Policy, group: &Group) -> GroupStatus {
 fn first_recorded(group: &Group) -> Option<Timestamp> {
     let nodes = group.members.iter().filter_map(|member| member.node.as_deref());
     let replacing = nodes.flat_map(Node::reasons).filter(|reason| {
-        reason.stage != Stage::Ended && reason.event.cause.retirement().is_some_and(|it| !it.why.is_repair())
+        reason.stage != Stage::Ended
+            && reason.event.cause.retirement().is_some_and(|it| {
+                matches!(it.why.class(), ReasonClass::Outdated | ReasonClass::AtRisk | ReasonClass::Unneeded)
+            })
     });
     replacing.map(|reason| reason.event.sent).min()
 }
@@ -50,7 +60,7 @@ impl Deref for GroupView<'_> {
 impl<'a> GroupView<'a> {
     pub fn new(
         input: &PlanInput<'_>,
-        policy: &Policy,
+        policy: &'a Policy,
         spec: &PolicySpec,
         terms: &Replacement,
         (at, group): (usize, &&'a Group),
@@ -67,14 +77,17 @@ impl<'a> GroupView<'a> {
             let mut view = MemberView::new(input, spec, terms, group, member, memory.roll_started);
             view.covered &= ours;
             view.impaired = impaired.contains_key(member.zone.as_str());
-            if view.covered && !member.lifecycle.is_leaving() {
+            ledger::assess(&mut view, policy, spec, input.now);
+            if view.covered && !member.lifecycle.is_leaving() && !view.is_unproven() {
                 view.outdated = view.outdated(input.now, policy, spec);
                 view.unhealthy = spec.repair.as_ref().and_then(|repair| view.repair_due(repair));
                 risk::assess(&mut view, input, policy, &memory);
             }
             view
         });
-        Self { group, at, members: members.collect(), remembered: memory, outage }
+        let is_fallback = spec.fallback().is_some_and(|fallback| fallback.groups.contains(&group.name))
+            || policy.status.launches.iter().any(|it| it.is_fallback_node() && it.request.group == group.name);
+        Self { group, at, members: members.collect(), remembered: memory, is_fallback, outage }
     }
 
     pub fn find(&self, disruption: &Disruption) -> Option<&MemberView<'a>> {
@@ -121,13 +134,29 @@ impl<'a> GroupView<'a> {
         weights().sum::<usize>() >= self.desired + weights().max().unwrap_or(1)
     }
 
-    fn lacking(&self, counts: impl Fn(&MemberView<'_>) -> bool) -> usize {
+    pub fn lacking(&self, counts: impl Fn(&MemberView<'_>) -> bool) -> usize {
         self.desired
             .saturating_sub(self.members.iter().filter(|member| counts(member)).map(|member| member.weight).sum())
     }
 
-    fn in_nodes(&self, capacity: usize) -> usize {
+    pub fn in_nodes(&self, capacity: usize) -> usize {
         capacity.div_ceil(self.members.iter().map(|member| member.weight).min().unwrap_or(1).max(1))
+    }
+
+    pub fn is_autoscaled(&self) -> bool {
+        let mut tags = self.tags.keys().filter(|key| key.starts_with(AUTOSCALER_TAGS));
+        // A fallback group has these to tell vacate what its nodes are like.
+        tags.any(|key| !(self.is_fallback && key.starts_with(TEMPLATE_TAGS)))
+    }
+
+    /// What else sets its size. Two scalers would each undo the other's work.
+    pub fn other_scaler(&self) -> Option<&'static str> {
+        match self.has_scaling_policy {
+            _ if self.is_autoscaled() => Some("cluster-autoscaler manages it"),
+            Some(true) => Some("it has a scaling policy"),
+            Some(false) => None,
+            None => Some("its scaling policies cannot be read"),
+        }
     }
 
     /// The end of a sentence about missing replacements, if a start-up taint is why.

@@ -5,15 +5,18 @@ use std::{ops::Deref, time::Duration};
 use jiff::Timestamp;
 
 use crate::{
-    Cause, DisruptionReason, Group, Lifecycle, Member, Node, NodeDetails, Phase, Reason, Retirement, Stage, TimeExt,
+    Cause, DisruptionReason, Group, Lifecycle, Member, Node, NodeDetails, Phase, Readiness, Reason, Retirement, Stage,
+    TimeExt,
     planner::{PlanInput, note::Note},
     policy::{
-        Disruption, Policy, PolicySpec,
-        spec::{Repair, Replacement},
+        Disruption, LaunchStatus, Policy, PolicySpec,
+        spec::{Repair, Replacement, ScaleDown},
     },
 };
 
 const CONTROL_PLANE_LABELS: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
+/// How long a Ready Node may take to lose its first taints and to register its storage drivers.
+const REGISTRATION: Duration = Duration::from_secs(10);
 const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 
 #[expect(clippy::struct_excessive_bools, reason = "independent facts")]
@@ -46,6 +49,12 @@ pub struct MemberView<'a> {
     pub at_risk: Option<DisruptionReason>,
     /// Why it is left alone for now, in spite of such a notice.
     pub deferred: Option<Note>,
+    /// It is a spot instance that EC2 is reclaiming.
+    pub warned: bool,
+    /// Its entry in the ledger, if vacate launched it.
+    pub ledger_entry: Option<&'a LaunchStatus>,
+    /// The terms on which it may be removed.
+    pub scale_down: Option<ScaleDown>,
     /// What its record says of a retirement, ended or not.
     pub retirement: Option<(&'a Reason, &'a Retirement)>,
 }
@@ -53,6 +62,10 @@ pub struct MemberView<'a> {
 /// Standby has no health checks, so a dead instance would wait there for ever.
 fn is_dead_in_standby(member: &Member) -> bool {
     member.lifecycle == Lifecycle::Standby && member.facts.as_ref().is_some_and(|info| info.state.is_off())
+}
+
+fn is_spot(member: &Member) -> bool {
+    member.facts.as_ref().is_some_and(|info| info.lifecycle == "spot")
 }
 
 impl Deref for MemberView<'_> {
@@ -115,6 +128,9 @@ impl<'a> MemberView<'a> {
             unhealthy: None,
             at_risk: None,
             deferred: None,
+            warned: is_spot(member) && node.is_some_and(Node::has_spot_warning),
+            ledger_entry: None,
+            scale_down: spec.scale_down.clone(),
             retirement: reasons().find_map(|reason| Some((reason, reason.event.cause.retirement()?))),
         }
     }
@@ -158,6 +174,21 @@ impl<'a> MemberView<'a> {
         !self.serving && since.plus(patience) > now
     }
 
+    /// Whether it is a new instance that takes no pods yet, or has only just begun to.
+    pub fn is_starting(&self, patience: Duration, now: Timestamp) -> bool {
+        let is_off = self.facts.as_ref().is_some_and(|info| info.state.is_off() || info.state.is_final());
+        let is_coming = self.lifecycle.is_capacity() && !self.leaving && !is_off && self.node_lost.is_none();
+        let lacks_pods = self.node.is_none_or(|node| match node.readiness {
+            Readiness::NotReady => true,
+            Readiness::Unreachable => false,
+            Readiness::Ready => {
+                let since = node.condition("Ready").and_then(|ready| ready.since).unwrap_or(node.created);
+                self.startup_taint.is_some() || since.plus(REGISTRATION) > now
+            }
+        });
+        is_coming && lacks_pods && self.entered.plus(patience) > now
+    }
+
     pub fn details(&self) -> Option<&NodeDetails> {
         self.node?.details.as_deref()
     }
@@ -165,6 +196,15 @@ impl<'a> MemberView<'a> {
     /// Its Node's name, or else its id.
     pub fn name(&self) -> &str {
         self.node.map_or(self.instance.as_str(), |node| &node.name)
+    }
+
+    pub fn is_spot(&self) -> bool {
+        is_spot(self.member)
+    }
+
+    /// Whether vacate launched it, and it has yet to serve.
+    pub fn is_unproven(&self) -> bool {
+        self.ledger_entry.is_some_and(|launch| launch.ready.is_none()) && !self.serving
     }
 
     pub fn is_dead_in_standby(&self) -> bool {
@@ -196,7 +236,9 @@ impl<'a> MemberView<'a> {
             | DisruptionReason::Rebalance
             | DisruptionReason::Maintenance
             | DisruptionReason::Empty
-            | DisruptionReason::Underutilized => false,
+            | DisruptionReason::Underutilized
+            | DisruptionReason::Interrupted
+            | DisruptionReason::FailedLaunch => false,
         };
         let mut reasons: Vec<_> = DisruptionReason::all().filter(applies).collect();
         reasons.sort_by_key(|reason| *reason != DisruptionReason::Requested);

@@ -1,6 +1,7 @@
 //! The first stage of a pass: what each of a policy's groups and instances is. Later stages only read this.
 
 mod group;
+pub(super) mod ledger;
 mod member;
 pub(super) mod risk;
 pub(super) mod zones;
@@ -9,7 +10,7 @@ use jiff::Timestamp;
 
 use self::zones::ImpairedZones;
 pub(super) use self::{
-    group::{GroupView, stored_status},
+    group::{GroupView, TEMPLATE_TAGS, stored_status},
     member::MemberView,
 };
 use super::{
@@ -18,7 +19,10 @@ use super::{
 };
 use crate::{
     DisruptionReason, Group, Phase,
-    policy::{Disruption, Mode, Policy, PolicySpec, budget, spec::Replacement},
+    policy::{
+        Disruption, Mode, Policy, PolicySpec, budget,
+        spec::{Fallback, Replacement},
+    },
 };
 
 pub(super) struct PolicyView<'a> {
@@ -28,7 +32,10 @@ pub(super) struct PolicyView<'a> {
     pub spec: &'a PolicySpec,
     /// The `replacement` section, or the defaults for replacing a node on a rebalance or for maintenance.
     pub terms: Replacement,
+    /// The `capacity.fallback` section, or the defaults, which name no group.
+    pub fallback: Fallback,
     pub mode: Mode,
+    pub impaired_zones: Vec<String>,
     pub groups: Vec<GroupView<'a>>,
     /// The groups that it selects and an older policy has, in words.
     pub conflicts: Vec<String>,
@@ -46,15 +53,35 @@ impl<'a> PolicyView<'a> {
         let mode = if input.limits.dry_run { Mode::Observe } else { spec.mode };
         let groups =
             groups.iter().enumerate().map(|group| GroupView::new(input, policy, spec, &terms, group, impaired));
-        Self { input, now: input.now, policy, spec, mode, groups: groups.collect(), terms, conflicts: Vec::new() }
+        Self {
+            input,
+            now: input.now,
+            policy,
+            spec,
+            mode,
+            groups: groups.collect(),
+            terms,
+            fallback: spec.fallback().cloned().unwrap_or_default(),
+            impaired_zones: impaired.keys().map(ToString::to_string).collect(),
+            conflicts: Vec::new(),
+        }
     }
 
     pub fn members(&self) -> impl Iterator<Item = &MemberView<'a>> + Clone {
         self.groups.iter().flat_map(|group| &group.members)
     }
 
+    pub fn group(&self, name: &str) -> Option<&GroupView<'a>> {
+        self.groups.iter().find(|group| group.name == name)
+    }
+
     pub fn group_of(&self, disruption: &Disruption) -> Option<&GroupView<'a>> {
-        self.groups.iter().find(|group| group.name == disruption.group)
+        self.group(&disruption.group)
+    }
+
+    /// Whether it may remove any node.
+    pub fn scales_down(&self) -> bool {
+        self.spec.scale_down.is_some() || self.members().any(|member| member.scale_down.is_some())
     }
 
     pub fn find(&self, disruption: &Disruption) -> Option<&MemberView<'a>> {

@@ -15,8 +15,8 @@ use crate::{
 };
 
 pub trait Method {
-    /// Whether the policy still asks for retirements for this reason.
-    fn is_enabled(&self, spec: &PolicySpec, reason: DisruptionReason) -> bool;
+    /// Whether the policy still asks for this member's retirement for this reason.
+    fn is_enabled(&self, spec: &PolicySpec, member: &MemberView<'_>, reason: DisruptionReason) -> bool;
 
     /// Whether there are still grounds to retire this member.
     fn has_grounds(&self, member: &MemberView<'_>, reason: DisruptionReason, now: Timestamp) -> bool;

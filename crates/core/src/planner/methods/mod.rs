@@ -1,12 +1,18 @@
 //! The ways in which nodes are admitted for retirement.
 
+mod failed_launch;
 mod group_size;
+pub(super) mod interruption;
 mod method;
 mod repair;
 mod replacement;
 pub(super) mod scale_down;
+mod standby;
 
-use self::{repair::Repair, replacement::Replacement, scale_down::ScaleDown};
+use self::{
+    failed_launch::FailedLaunch, interruption::Interruption, repair::Repair, replacement::Replacement,
+    scale_down::ScaleDown,
+};
 use crate::{DisruptionReason, model::retirement::ReasonClass};
 
 pub(super) use self::method::{Method, Usage};
@@ -14,12 +20,15 @@ pub(super) use self::method::{Method, Usage};
 const EMPTINESS: &ScaleDown = &ScaleDown(DisruptionReason::Empty);
 const CONSOLIDATION: &ScaleDown = &ScaleDown(DisruptionReason::Underutilized);
 
-/// What is cheapest comes first: broken nodes, empty ones, outdated ones, and only then those that are merely
-/// underused, whose pods a roll would move again.
-pub(super) const METHODS: [&dyn Method; 4] = [&Repair, EMPTINESS, &Replacement, CONSOLIDATION];
+/// What cannot wait comes first, and then what is cheapest: broken nodes, empty ones, outdated ones, and only then those
+/// that are merely underused, whose pods a roll would move again.
+pub(super) const METHODS: [&dyn Method; 6] =
+    [&Interruption, &FailedLaunch, &Repair, EMPTINESS, &Replacement, CONSOLIDATION];
 
 pub(super) fn method_for(reason: DisruptionReason) -> &'static dyn Method {
     match reason.class() {
+        ReasonClass::Doomed => &Interruption,
+        ReasonClass::Unusable => &FailedLaunch,
         ReasonClass::Broken => &Repair,
         ReasonClass::Outdated | ReasonClass::AtRisk => &Replacement,
         ReasonClass::Unneeded if reason == DisruptionReason::Empty => EMPTINESS,

@@ -25,7 +25,7 @@ const MAX_DOUBLINGS: u32 = 4;
 pub struct Repair;
 
 impl Method for Repair {
-    fn is_enabled(&self, spec: &PolicySpec, _: DisruptionReason) -> bool {
+    fn is_enabled(&self, spec: &PolicySpec, _: &MemberView<'_>, _: DisruptionReason) -> bool {
         spec.repair.is_some()
     }
 

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Method, Usage};
+use super::{Method, Usage, standby};
 use crate::{
     DisruptionReason, InstanceId, Lifecycle, Node, TimeExt,
     planner::{
@@ -72,7 +72,7 @@ type Candidate<'a> = (&'a GroupView<'a>, &'a MemberView<'a>);
 pub struct Replacement;
 
 impl Method for Replacement {
-    fn is_enabled(&self, spec: &PolicySpec, reason: DisruptionReason) -> bool {
+    fn is_enabled(&self, spec: &PolicySpec, _: &MemberView<'_>, reason: DisruptionReason) -> bool {
         if reason.is_roll() {
             spec.replacement.is_some()
         } else {
@@ -203,26 +203,9 @@ fn admission(
     if let Some(note) = view.standstill().or_else(|| group.obstacle()).or_else(outage).or(member.deferred.clone()) {
         return Err(note);
     }
-    // Standby takes an instance out of the group's load balancers at once.
-    let in_service = |other: &&MemberView<'_>| other.serving && !draft.is_retiring(other);
-    let last_target = group.balanced && group.members.iter().filter(in_service).nth(1).is_none();
-    let extra_obstacle = if limits.extra_nodes.is_some_and(|most| usage.extra_nodes >= most) {
-        Some((StatusReason::MaxExtraNodes, "max-extra-nodes is reached".to_owned()))
-    } else {
-        last_target.then(|| {
-            (
-                StatusReason::LastTarget,
-                format!("{name} is its group's last load-balancer target, and cannot enter Standby"),
-            )
-        })
-    };
     if let Some(why) = member.at_risk {
-        // Recommendations come for a whole pool at once, and no budget limits them.
-        let aside = draft.in_group(group).filter(|disruption| disruption.launch_first);
-        let too_many = group.balanced && aside.count() >= draft.notes.limit.max(1);
-        let crowded = too_many
-            .then(|| (StatusReason::Budget, format!("group {} can spare no more load-balancer targets", group.name)));
-        let obstacle = draft.notes.halts.first().cloned().or(extra_obstacle).or(crowded);
+        let halt = draft.notes.halts.first().cloned();
+        let obstacle = halt.or_else(|| standby::unbudgeted_obstacle(draft, group, member, usage, draft.notes.limit));
         return obstacle.map_or(Ok(Admission { why, launch_first: true }), Err);
     }
 
@@ -237,7 +220,7 @@ fn admission(
         .reason_with_room(member)
         .ok_or_else(|| (StatusReason::Budget, "the budget allows no more disruption".to_owned()))?;
     let launch_first = available && view.terms.order == Order::LaunchFirst;
-    if let Some(note) = extra_obstacle.filter(|_| launch_first) {
+    if let Some(note) = standby::obstacle(draft, group, member, usage).filter(|_| launch_first) {
         return Err(note);
     }
     let rolls_full = limits.parallel_rolls.is_some_and(|most| usage.rolling.len() >= most);

@@ -31,8 +31,9 @@ const LONGEST_LINEUP: usize = 100;
 pub struct ScaleDown(pub DisruptionReason);
 
 impl Method for ScaleDown {
-    fn is_enabled(&self, spec: &PolicySpec, _: DisruptionReason) -> bool {
-        spec.scale_down
+    fn is_enabled(&self, _: &PolicySpec, member: &MemberView<'_>, _: DisruptionReason) -> bool {
+        member
+            .scale_down
             .as_ref()
             .is_some_and(|terms| self.0 == DisruptionReason::Empty || terms.when == When::Underutilized)
     }
@@ -49,7 +50,7 @@ impl Method for ScaleDown {
     fn objection(&self, draft: &Draft<'_>, disruption: &Disruption) -> Option<String> {
         let (view, group) = (draft.view, draft.view.group_of(disruption)?);
         let member = group.find(disruption).filter(|member| !member.lifecycle.is_leaving())?;
-        let terms = view.spec.scale_down.as_ref()?;
+        let terms = member.scale_down.as_ref()?;
         let going =
             draft.disruptions.iter().filter(|other| other.reason.is_removal()).filter_map(|other| group.find(other));
         let going = going.chain([member]).filter(|member| member.lifecycle == Lifecycle::InService);
@@ -81,10 +82,12 @@ impl Method for ScaleDown {
         let (view, why) = (draft.view, self.0);
         let is_rolling = draft.disruptions.iter().any(|it| it.reason.is_roll()) || draft.is_between_batches();
         let must_wait = why == DisruptionReason::Underutilized && (draft.lined_up > 0 || is_rolling);
-        let Some(terms) = view.spec.scale_down.as_ref().filter(|_| !must_wait) else { return };
+        if must_wait || !view.scales_down() {
+            return;
+        }
         let limit = view.budget(why);
         draft.notes.limit = draft.notes.limit.max(limit);
-        let qualified = if self.is_enabled(view.spec, why) { qualified(draft, why, terms) } else { Vec::new() };
+        let qualified = qualified(draft, self);
         let room = limit.saturating_sub(draft.disrupted()).min(LONGEST_LINEUP);
         let obstacle = match view.standstill().or_else(|| view.outage()) {
             _ if qualified.is_empty() => return,
@@ -119,12 +122,14 @@ impl Method for ScaleDown {
 type Spare<'a> = (usize, &'a MemberView<'a>);
 
 /// The nodes that have been spare for long enough, cheapest first.
-fn qualified<'a>(draft: &mut Draft<'a>, why: DisruptionReason, terms: &spec::ScaleDown) -> Vec<Spare<'a>> {
-    let (view, mut qualified) = (draft.view, Vec::new());
-    for group in view.groups.iter().filter(|group| other_scaler(group, terms).is_none()) {
+fn qualified<'a>(draft: &mut Draft<'a>, method: &ScaleDown) -> Vec<Spare<'a>> {
+    let (view, why, mut qualified) = (draft.view, method.0, Vec::new());
+    for group in &view.groups {
         // A node that was launched to take another's pods is empty until it gets them.
         let replacing = draft.in_group(group).any(|disruption| disruption.launch_first);
         for member in group.members.iter().filter(|it| it.covered && it.is_available() && protection(it).is_none()) {
+            let terms = member.scale_down.as_ref().filter(|_| method.is_enabled(view.spec, member, why));
+            let Some(terms) = terms.filter(|terms| other_scaler(group, terms).is_none()) else { continue };
             let (cost, from) = match view.input.occupancy.findings.get(&member.instance) {
                 Some(Finding::Spare { why: found, cost, since }) if *found == why && !draft.is_retiring(member) => {
                     (*cost, since.plus(terms.after.0))
@@ -178,29 +183,35 @@ fn would_unbalance(view: &PolicyView<'_>, group: &GroupView<'_>, member: &Member
 
 /// The second look at a tainted node, once bindings that were under way have had time to land.
 pub fn recheck<'a>(view: &PolicyView<'a>, disruption: &Disruption) -> Option<&'a Check> {
-    let settled = disruption.since.plus(view.spec.scale_down.as_ref()?.settle_time.0);
-    view.input
-        .occupancy
-        .rechecks
-        .get(&disruption.instance)
-        .filter(|check| disruption.phase == Phase::Settling && check.time >= settled)
+    let settled = settled_at(view, disruption)?;
+    view.input.occupancy.rechecks.get(&disruption.instance).filter(|check| check.time >= settled)
+}
+
+fn settled_at(view: &PolicyView<'_>, disruption: &Disruption) -> Option<Timestamp> {
+    let settling = Some(disruption).filter(|it| it.phase == Phase::Settling)?;
+    Some(settling.since.plus(view.find(settling)?.scale_down.as_ref()?.settle_time.0))
 }
 
 /// Asks about every node that the policy might remove, and notes what keeps the others.
 pub fn request_findings(draft: &mut Draft<'_>, plan: &mut Plan) {
     let view = draft.view;
-    let Some(terms) = &view.spec.scale_down else { return };
+    if !view.scales_down() {
+        return;
+    }
     let request = plan.inquiry.get_or_insert_default();
     if view.input.occupancy.time == Timestamp::default() {
         draft.wait((StatusReason::Stale, "the cluster's pods and budgets are not known".to_owned()));
     }
     for group in &view.groups {
-        if let Some(note) = other_scaler(group, terms) {
+        let terms =
+            view.spec.scale_down.as_ref().or_else(|| group.members.iter().find_map(|it| it.scale_down.as_ref()));
+        if let Some(note) = terms.and_then(|terms| other_scaler(group, terms)) {
             draft.wait(note);
             continue;
         }
         for member in group.members.iter().filter(|member| member.covered && member.is_available()) {
-            let Some(node) = member.node.filter(|_| !draft.is_retiring(member)) else { continue };
+            let removable = member.node.zip(member.scale_down.as_ref());
+            let Some((node, terms)) = removable.filter(|_| !draft.is_retiring(member)) else { continue };
             let found = match view.input.occupancy.findings.get(&member.instance) {
                 Some(Finding::Kept(why)) => Some(why.clone()),
                 _ => None,
@@ -226,9 +237,7 @@ pub fn name_leavers(draft: &Draft<'_>, plan: &mut Plan) {
     request.leaving.extend(going.filter_map(|member| Some(member.node?.name.clone())));
     for disruption in &draft.disruptions {
         let Some(node) = disruption.node.clone() else { continue };
-        let settled =
-            view.spec.scale_down.as_ref().is_some_and(|terms| disruption.since.plus(terms.settle_time.0) <= view.now);
-        if disruption.phase == Phase::Settling && settled {
+        if settled_at(view, disruption).is_some_and(|settled| settled <= view.now) {
             request.rechecks.push(Candidate {
                 instance: disruption.instance.clone(),
                 node,
@@ -254,14 +263,7 @@ fn protection(member: &MemberView<'_>) -> Option<&'static str> {
     }
 }
 
-/// Two scalers would each undo the other's work.
 fn other_scaler(group: &GroupView<'_>, terms: &spec::ScaleDown) -> Option<Note> {
-    let scaler = match group.has_scaling_policy {
-        _ if terms.ignore_other_scalers => return None,
-        _ if group.is_autoscaled() => "cluster-autoscaler manages it",
-        Some(true) => "it has a scaling policy",
-        Some(false) => return None,
-        None => "its scaling policies cannot be read",
-    };
+    let scaler = group.other_scaler().filter(|_| !terms.ignore_other_scalers)?;
     Some((StatusReason::OtherScaler, format!("group {} is not scaled down: {scaler}", group.name)))
 }

@@ -124,6 +124,7 @@ impl World {
             DrainRequest::Fence if self.bug == Some(Bug::TrustsStaleCache) => {
                 self.call_kubernetes(|_| 0, DrainInput::Fenced);
             }
+            DrainRequest::Room(_) => unreachable!("no policy asks for room"),
             DrainRequest::Fence => self.call_kubernetes(|world| world.model.cluster.version, DrainInput::Fenced),
             DrainRequest::List(node) => {
                 let listed = node.clone();

@@ -141,7 +141,13 @@ impl World {
                 self.services().statuses = statuses;
             }
             PlannerEffect::Report(_, PolicyReport::CalledOff(_)) => self.reach("a removal was called off"),
-            PlannerEffect::Cover(_) | PlannerEffect::Busy(_) | PlannerEffect::Report(..) => {}
+            PlannerEffect::Expect(_) | PlannerEffect::FindRoom | PlannerEffect::Launch(_) => {
+                unreachable!("no policy has capacity")
+            }
+            PlannerEffect::Cover(_)
+            | PlannerEffect::WatchPods(_)
+            | PlannerEffect::Busy(_)
+            | PlannerEffect::Report(..) => {}
         }
     }
 

@@ -81,6 +81,8 @@ pub async fn check_groups(
 
     // The controller's own rules say whose each group is.
     let plan = plan(&PlanInput {
+        room: None,
+        launched: &HashMap::new(),
         occupancy: &ConsolidationResult::default(),
         policies,
         groups: &groups,

@@ -1,0 +1,33 @@
+//! A policy's `capacity`: what its groups lack, what is launched to make up for it, and what is on its way.
+
+mod conditions;
+mod fallback;
+mod ledger;
+mod returns;
+mod shortfall;
+mod templates;
+mod upcoming;
+
+use super::{Plan, draft::Draft};
+use crate::policy::Mode;
+
+/// Runs after the methods, since an instance that they put in Standby is one more that its group lacks.
+pub(super) fn provide(draft: &mut Draft<'_>, plan: &mut Plan) {
+    let view = draft.view;
+    let is_on = view.spec.capacity.is_some() || !view.policy.status.launches.is_empty();
+    ledger::follow(draft, plan);
+    shortfall::track(draft, is_on);
+    if is_on {
+        fallback::admit(draft);
+        returns::admit(draft);
+        conditions::note(draft);
+    }
+    let is_starting = draft.launches.iter().any(|launch| launch.ready.is_none() && launch.failure.is_none());
+    plan.awaits_capacity |= is_starting || draft.memory.iter().any(|group| group.short_since.is_some());
+    if view.mode != Mode::Observe {
+        plan.launches.extend(draft.launches.iter().filter(|launch| launch.is_unanswered()).cloned());
+    }
+    if let Some(upcoming) = &mut plan.upcoming {
+        upcoming.sources.extend(upcoming::sources(draft));
+    }
+}

@@ -1,0 +1,44 @@
+//! What a group's next node will be like.
+
+use vacate_scheduling::NodeTemplate;
+
+use crate::{
+    Taint,
+    planner::assess::{GroupView, MemberView, TEMPLATE_TAGS},
+};
+
+/// A node of the group tells best. An empty group is taken to have nodes like those of the one that it `stands_in_for`,
+/// but for what its tags say.
+pub fn template(
+    group: &GroupView<'_>,
+    stands_in_for: Option<&GroupView<'_>>,
+    zone: &str,
+    instance_type: Option<&str>,
+) -> NodeTemplate {
+    let sibling = |group: &GroupView<'_>| {
+        let is_typical = |member: &&MemberView<'_>| {
+            member.startup_taint.is_none() && member.node.is_some_and(|it| it.is_ready() || member.doomed)
+        };
+        let likeness = |member: &&MemberView<'_>| {
+            (Some(&*member.instance_type) == instance_type, member.doomed, member.zone == zone)
+        };
+        group.members.iter().filter(is_typical).max_by_key(likeness).map(|member| member.name().to_owned())
+    };
+    let mut template = NodeTemplate { like: sibling(group), zone: zone.to_owned(), ..NodeTemplate::default() };
+    if template.like.is_none() {
+        template.like = stands_in_for.and_then(sibling);
+        for (key, value) in &group.tags {
+            match key.strip_prefix(TEMPLATE_TAGS).and_then(|rest| rest.split_once('/')) {
+                Some(("label", key)) => drop(template.labels.insert(key.to_owned(), value.clone())),
+                Some(("taint", key)) => template.taints.extend(value.rsplit_once(':').map(|(value, effect)| Taint {
+                    key: key.to_owned(),
+                    value: value.to_owned(),
+                    effect: effect.to_owned(),
+                    time_added: None,
+                })),
+                _ => {}
+            }
+        }
+    }
+    template
+}

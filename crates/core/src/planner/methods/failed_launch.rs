@@ -1,0 +1,42 @@
+//! Admitting for removal the instances that vacate launched and that never came up.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Method, Usage};
+use crate::{
+    DisruptionReason, TimeExt,
+    planner::{
+        Plan,
+        assess::{MemberView, PolicyView},
+        draft::Draft,
+    },
+    policy::PolicySpec,
+};
+
+pub struct FailedLaunch;
+
+impl Method for FailedLaunch {
+    fn is_enabled(&self, _: &PolicySpec, _: &MemberView<'_>, _: DisruptionReason) -> bool {
+        true
+    }
+
+    fn has_grounds(&self, member: &MemberView<'_>, _: DisruptionReason, _: Timestamp) -> bool {
+        member.is_unproven()
+    }
+
+    fn force_after(&self, _: &PolicyView<'_>) -> Option<Duration> {
+        None
+    }
+
+    fn admit(&self, draft: &mut Draft<'_>, _: &mut Usage, _: &mut Plan) {
+        let view = draft.view;
+        for member in view.members().filter(|it| it.is_unproven() && it.covered && it.lifecycle.is_capacity()) {
+            let is_late = member.ledger_entry.is_some_and(|it| it.since.plus(view.terms.ready_timeout.0) <= view.now);
+            if is_late && !member.doomed && view.standstill().is_none() && !draft.is_retiring(member) {
+                draft.disruptions.push(member.disruption(DisruptionReason::FailedLaunch, false, view.now));
+            }
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! Trying pods on nodes that do not exist yet.
+//!
+//! This is an estimate, and errs towards a fit: it packs the pods itself, and of the rules about other pods it knows only
+//! that some replicas avoid each other.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use rustc_hash::FxHashMap;
+
+use crate::{
+    Labels, NodeInfo, PodInfo, Role, Snapshot, Table, Taint, UnplacedPod,
+    filters::{node::NodeFilters, node_resources::Demand, topology::NodeSet},
+};
+
+const HOSTNAME: &str = "kubernetes.io/hostname";
+const ZONE: &str = "topology.kubernetes.io/zone";
+const EBS_ZONE: &str = "topology.ebs.csi.aws.com/zone";
+const ZONE_ID: &str = "topology.k8s.aws/zone-id";
+/// The beginnings of the taints that tell of a node's state, and not of its kind.
+const TRANSIENT_TAINTS: [&str; 6] = [
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "vacate.dev/",
+    "aws-node-termination-handler/",
+    "ToBeDeletedByClusterAutoscaler",
+    "DeletionCandidateOfClusterAutoscaler",
+];
+
+/// What a new node will be like.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeTemplate {
+    /// A node with its size, labels, taints and `DaemonSet` pods. Without one, it is good for one pending pod.
+    pub like: Option<String>,
+    /// Its zone.
+    pub zone: String,
+    /// Labels that it has on top.
+    pub labels: Labels,
+    /// Taints that it has on top.
+    pub taints: Vec<Taint>,
+}
+
+/// Nodes that are coming, or could be had.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct UpcomingNodes {
+    /// What each may be, as lists by preference. Within a list, a pod prefers the zone that it comes from.
+    pub choices: Vec<Vec<NodeTemplate>>,
+    /// How many there are.
+    pub count: usize,
+}
+
+/// Where pods could go among some [`UpcomingNodes`].
+pub struct Packing {
+    /// For each pod, the index of those that take it.
+    pub places: Vec<Option<usize>>,
+    /// For each node that takes pods: that index, and those of its list and its template.
+    pub nodes: Vec<[usize; 3]>,
+}
+
+/// A node that has been given pods.
+struct Filled<'a> {
+    template: usize,
+    used: FxHashMap<usize, u64>,
+    pods: Vec<&'a PodInfo>,
+}
+
+impl Packing {
+    /// Puts each pod on the first node that has room, and takes a further node from the first that would suit it.
+    pub fn new(snapshot: &Snapshot, pods: &[UnplacedPod<'_>], upcoming: &[UpcomingNodes]) -> Self {
+        let mut templates = Vec::new();
+        for (source, nodes) in upcoming.iter().enumerate().filter(|(_, nodes)| nodes.count > 0) {
+            for (list, choices) in nodes.choices.iter().enumerate() {
+                templates.extend(choices.iter().enumerate().map(|(at, template)| ([source, list, at], template)));
+            }
+        }
+        let imagined = imagine(snapshot, templates.iter().map(|(_, template)| *template));
+        let mut filters = NodeFilters::new(&imagined);
+        for (number, (_, template)) in templates.iter().enumerate() {
+            let pods = template.like.iter().flat_map(|node| snapshot.pods_on(node));
+            for (_, pod) in pods.filter(|(_, pod)| pod.role == Role::Fixture && !pod.is_terminating()) {
+                filters.resources.add_pod(pod, Some(number));
+            }
+        }
+        let unknown = filters.nodes.filter(|node| filters.nodes.all[node].1.allocatable.is_empty());
+
+        // Node by node, since the pods of one are known to fit on its like. Those with volumes choose the zone.
+        let mut order: Vec<_> = (0..pods.len()).collect();
+        order.sort_by_key(|at| (pods[*at].node == Snapshot::PENDING, pods[*at].node, pods[*at].info.claims.is_empty()));
+        let mut left: Vec<_> = upcoming.iter().map(|nodes| nodes.count).collect();
+        let (mut places, mut filled) = (vec![None; pods.len()], Vec::<Filled<'_>>::new());
+        for at in order {
+            let pod = &pods[at];
+            let demand = filters.resources.add_pod(pod.info, None);
+            let suitable = suitable(&filters, &unknown, pod, &demand);
+            let found = filled
+                .iter()
+                .position(|node| suitable.contains(node.template) && node.takes(pod.info, &demand, &filters));
+            let found = found.or_else(|| {
+                let origin = snapshot.nodes.get(pod.node).and_then(|node| label(node, ZONE));
+                let template = suitable.ones().filter(|it| left[templates[*it].0[0]] > 0).min_by_key(|it| {
+                    let ([source, list, _], template) = templates[*it];
+                    (source, list, origin != Some(&template.zone))
+                })?;
+                left[templates[template].0[0]] -= 1;
+                filled.push(Filled { template, used: FxHashMap::default(), pods: Vec::new() });
+                Some(filled.len() - 1)
+            });
+            if let Some(node) = found.map(|node| &mut filled[node]) {
+                node.add(pod.info, &demand);
+                places[at] = Some(templates[node.template].0[0]);
+            }
+        }
+        Self { places, nodes: filled.iter().map(|node| templates[node.template].0).collect() }
+    }
+}
+
+impl<'a> Filled<'a> {
+    fn takes(&self, pod: &PodInfo, demand: &Demand, filters: &NodeFilters<'_>) -> bool {
+        let avoids_its_like =
+            !pod.needs.ports.is_empty() || pod.needs.anti_affinity.iter().any(|term| term.topology_key == HOSTNAME);
+        let has_room = |(resource, amount): &(usize, u64)| {
+            amount.saturating_add(*self.used.get(resource).unwrap_or(&0))
+                <= filters.resources.free[*resource][self.template]
+        };
+        demand.iter().all(has_room) && !(avoids_its_like && self.pods.iter().any(|other| other.needs == pod.needs))
+    }
+
+    fn add(&mut self, pod: &'a PodInfo, demand: &Demand) {
+        self.pods.push(pod);
+        for (resource, amount) in demand {
+            let used = self.used.entry(*resource).or_default();
+            *used = used.saturating_add(*amount);
+        }
+    }
+}
+
+/// The templates whose nodes would take the pod while they are empty.
+fn suitable<'a>(filters: &NodeFilters<'a>, unknown: &NodeSet, pod: &UnplacedPod<'a>, demand: &Demand) -> NodeSet {
+    let mut suitable = filters.nodes.filter(|_| true);
+    filters.required(pod.info, demand).iter().for_each(|(nodes, _)| suitable.intersect_with(nodes));
+    // A pending pod has nothing to lose by a guess.
+    if pod.node == Snapshot::PENDING {
+        let known = filters.reaching(pod.info).chain([filters.tolerated(&pod.info.needs.placement)]);
+        suitable.union_with(&known.fold(unknown.clone(), |all, nodes| &all & &nodes));
+    }
+    suitable
+}
+
+/// The cluster's volumes, with only these nodes, in this order.
+fn imagine<'a>(snapshot: &Snapshot, templates: impl Iterator<Item = &'a NodeTemplate>) -> Snapshot {
+    let (mut nodes, mut attach_limits) = (BTreeMap::new(), BTreeMap::new());
+    for (number, template) in templates.enumerate() {
+        let (name, like) =
+            (Arc::<str>::from(format!("upcoming-{number:09}")), template.like.as_deref().unwrap_or_default());
+        attach_limits.extend(snapshot.attach_limits.get(like).map(|limits| (Arc::clone(&name), Arc::clone(limits))));
+        let like = snapshot.nodes.get(like).map(|node| NodeInfo::clone(node)).unwrap_or_default();
+        nodes.insert(Arc::clone(&name), Arc::new(new_node(name, like, template)));
+    }
+    Snapshot { nodes: nodes.into(), attach_limits: attach_limits.into(), pods: Table::default(), ..snapshot.clone() }
+}
+
+fn new_node(name: Arc<str>, mut like: NodeInfo, template: &NodeTemplate) -> NodeInfo {
+    let (old_zone, zone) = (label(&like, ZONE).map(Arc::<str>::from), Arc::<str>::from(template.zone.as_str()));
+    let mut labels: BTreeMap<_, _> = like.labels.into_iter().collect();
+    if old_zone.as_ref() != Some(&zone) {
+        labels.remove(ZONE_ID);
+        // Every storage driver has a key of its own for it.
+        labels.values_mut().filter(|value| old_zone.as_ref() == Some(value)).for_each(|value| value.clone_from(&zone));
+    }
+    labels.extend(template.labels.iter().map(|(key, value)| (key.as_str().into(), value.as_str().into())));
+    labels.extend([(HOSTNAME.into(), name), (ZONE.into(), Arc::clone(&zone)), (EBS_ZONE.into(), zone)]);
+    like.taints.retain(|taint| !TRANSIENT_TAINTS.iter().any(|start| taint.key.starts_with(start)));
+    like.taints.extend_from_slice(&template.taints);
+    NodeInfo { labels: labels.into_iter().collect(), takes_pods: true, ..like }
+}
+
+fn label<'a>(node: &'a NodeInfo, key: &str) -> Option<&'a str> {
+    node.labels.iter().find(|(it, _)| **it == *key).map(|(_, value)| &**value)
+}
