@@ -31,6 +31,8 @@ pub enum Event {
     HookHeartbeat { hook: String, instance: String },
     HookCompleted { hook: String, instance: String, result: String, pods_left: Option<Vec<String>> },
     HookExpired { hook: String, instance: String },
+    LaunchRequested { group: String, zone: String, capacity: usize },
+    LaunchFailed { group: String, zone: String, code: &'static str },
     InstanceLaunched { instance: String, zone: String, from: String },
     NodeJoined { node: String, instance: String },
     StandbyEntered { instance: String },
@@ -190,6 +192,10 @@ impl fmt::Display for Event {
                 ("hook completed", format!("{hook} for {instance}: {result}{}", left(pods_left)))
             }
             Self::HookExpired { hook, instance } => ("hook expired", format!("{hook} for {instance}")),
+            Self::LaunchRequested { group, zone, capacity } => {
+                ("launch asked", format!("{capacity} of {group} in {zone}"))
+            }
+            Self::LaunchFailed { group, zone, code } => ("launch failed", format!("{group} in {zone}: {code}")),
             Self::InstanceLaunched { instance, zone, from } => {
                 ("instance launched", format!("{instance} in {zone}, from {from}"))
             }

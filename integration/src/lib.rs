@@ -54,7 +54,7 @@ pub use crate::{
     metrics::Metrics,
     process::{Output, free_port},
     proxy::Proxy,
-    sandbox::{ApiRequest, Budget, DeletedNode, NodeBuilder, Profile, Sandbox, Worker, WorkloadBuilder},
+    sandbox::{ApiRequest, Autoscaler, Budget, DeletedNode, NodeBuilder, Profile, Sandbox, Worker, WorkloadBuilder},
     wait::HTTP,
 };
 

@@ -8,6 +8,8 @@ use super::{
     Aws, Capacity, Fleet, Group, Instance, Launch,
     error::{Error, Result},
     groups::Pending,
+    launch_instances,
+    launches::{Activity, Failure},
     query::{Filter, Params, element, optional, text},
     templates::template_id,
 };
@@ -21,9 +23,11 @@ pub(super) const ACTIONS: &[&str] = &[
     "DescribeInstanceRefreshes",
     "DescribeLifecycleHooks",
     "DescribePolicies",
+    "DescribeScalingActivities",
     "DescribeTags",
     "EnterStandby",
     "ExitStandby",
+    "LaunchInstances",
     "RecordLifecycleActionHeartbeat",
     "TerminateInstanceInAutoScalingGroup",
 ];
@@ -41,11 +45,15 @@ pub(super) async fn perform(aws: &Aws, action: &str, params: &Params) -> Result<
         "DescribeAutoScalingGroups" => describe_groups(&fleet(), params)?,
         "DescribeInstanceRefreshes" => describe_refreshes(&fleet(), params)?,
         "DescribePolicies" => describe_policies(&fleet(), params)?,
+        "DescribeScalingActivities" => describe_activities(&fleet(), params)?,
+        "LaunchInstances" => launch_instances::perform(aws, params)?,
         "EnterStandby" => {
             let decrement = should_decrement(params)?;
-            each_instance(params, |group, id| fleet().enter_standby(group, id, decrement))?
+            with_instances(params, |group, ids| fleet().enter_standby(group, ids, decrement))?
         }
-        "ExitStandby" => each_instance(params, |group, id| fleet().exit_standby(group, id))?,
+        "ExitStandby" => {
+            with_instances(params, |group, ids| ids.iter().try_for_each(|id| fleet().exit_standby(group, id)))?
+        }
         "TerminateInstanceInAutoScalingGroup" => terminate(aws, params).await?,
         _ => describe_tags(&fleet(), params)?,
     };
@@ -90,12 +98,12 @@ async fn terminate(aws: &Aws, params: &Params) -> Result<String> {
     Ok(element("Activity", activity()))
 }
 
-fn each_instance(params: &Params, act: impl Fn(&str, &str) -> Result<()>) -> Result<String> {
+fn with_instances(params: &Params, act: impl Fn(&str, &[&str]) -> Result<()>) -> Result<String> {
     let (group, ids) = (required(params, "AutoScalingGroupName")?, params.list("InstanceIds.member"));
     if !(1..=20).contains(&ids.len()) {
         return Err(invalid("InstanceIds takes from 1 to 20 values"));
     }
-    ids.iter().try_for_each(|id| act(group, id))?;
+    act(group, &ids)?;
     Ok(element("Activities", ids.iter().map(|_| element("member", activity()))))
 }
 
@@ -182,6 +190,39 @@ fn describe_policies(fleet: &Fleet, params: &Params) -> Result<String> {
     })
 }
 
+/// Without a group's name, it lists the whole account's.
+fn describe_activities(fleet: &Fleet, params: &Params) -> Result<String> {
+    let name = params.get("AutoScalingGroupName");
+    let activities: Vec<_> =
+        fleet.activities.iter().rev().filter(|it| name.is_none_or(|name| it.group == name)).collect();
+    listing(fleet, params, "Activities", 100, &activities, |activity| activity_fields(activity))
+}
+
+fn activity_fields(Activity { id, group, zone, spot, time, outcome, .. }: &Activity) -> String {
+    let (status, description, message) = match outcome {
+        Ok(instance) => ("Successful", format!("Launching a new EC2 instance: {instance}"), None),
+        Err(Failure { code, message }) => {
+            let market = if *spot { "Spot" } else { "On-Demand" };
+            let message =
+                format!("Could not launch {market} Instances. {code} - {message} Launching EC2 instance failed.");
+            ("Failed", format!("Launching a new EC2 instance.  Status Reason: {message}"), Some(message))
+        }
+    };
+    [
+        text("ActivityId", id),
+        text("AutoScalingGroupName", group),
+        text("Description", description),
+        text("Cause", "An instance was started in response to a difference between desired and actual capacity."),
+        text("StartTime", format!("{time:.3}")),
+        text("EndTime", format!("{time:.0}")),
+        text("StatusCode", status),
+        optional("StatusMessage", message),
+        text("Progress", 100),
+        text("Details", serde_json::json!({"Availability Zone": zone})),
+    ]
+    .concat()
+}
+
 fn describe_tags(fleet: &Fleet, params: &Params) -> Result<String> {
     let mut tags: Vec<_> = fleet
         .groups
@@ -230,7 +271,7 @@ fn group_fields(fleet: &Fleet, name: &str, group: &Group) -> String {
         text("HealthCheckType", "EC2"),
         text("CreatedTime", "2020-01-01T00:00:00Z"),
         element("AvailabilityZones", group.zones.iter().map(|zone| text("member", zone))),
-        if group.overrides.is_empty() {
+        if group.overrides.is_empty() && group.on_demand_base == 0 {
             launch_field("LaunchTemplate", group.launch.as_ref())
         } else {
             mixed_policy(group)
@@ -250,9 +291,16 @@ fn mixed_policy(group: &Group) -> String {
     let template = |launch: &Option<Launch>| launch_field("LaunchTemplateSpecification", launch.as_ref());
     let overrides =
         group.overrides.iter().map(|it| element("member", [text("InstanceType", &it.kind), template(&it.launch)]));
+    let distribution = [
+        text("OnDemandBaseCapacity", group.on_demand_base),
+        text("OnDemandPercentageAboveBaseCapacity", if group.spot { 0 } else { 100 }),
+    ];
     element(
         "MixedInstancesPolicy",
-        [element("LaunchTemplate", [template(&group.launch), element("Overrides", overrides)])],
+        [
+            element("LaunchTemplate", [template(&group.launch), element("Overrides", overrides)]),
+            element("InstancesDistribution", distribution),
+        ],
     )
 }
 
@@ -295,7 +343,7 @@ fn members(fleet: &Fleet) -> impl Iterator<Item = &Instance> {
     fleet.instances.values().filter(|instance| instance.group.is_some() && instance.lifecycle_state != "Terminated")
 }
 
-fn group<'a>(fleet: &'a Fleet, params: &'a Params) -> Result<(&'a str, &'a Group)> {
+pub(super) fn group<'a>(fleet: &'a Fleet, params: &'a Params) -> Result<(&'a str, &'a Group)> {
     let name = required(params, "AutoScalingGroupName")?;
     Ok((name, fleet.groups.get(name).ok_or_else(|| invalid(format!("Group {name} not found")))?))
 }
@@ -310,7 +358,7 @@ fn selects(list: &[&str], name: &str) -> bool {
     list.is_empty() || list.contains(&name)
 }
 
-fn required<'a>(params: &'a Params, name: &str) -> Result<&'a str> {
+pub(super) fn required<'a>(params: &'a Params, name: &str) -> Result<&'a str> {
     params.get(name).filter(|value| !value.is_empty()).ok_or_else(|| invalid(format!("{name} is required")))
 }
 

@@ -4,13 +4,12 @@
 
 use std::cmp::Reverse;
 
-use jiff::Timestamp;
+use tokio::time::Instant;
 
 use super::{
-    Aws, Fleet, Group, Instance, Launch, LifecycleAction, Transition,
+    Aws, Fleet, Group, Instance, LifecycleAction, Transition,
     autoscaling::invalid,
     error::{Error, Result},
-    templates::template_id,
 };
 use crate::Event;
 
@@ -25,88 +24,81 @@ pub struct Capacity {
     pub max: usize,
 }
 
-impl Instance {
-    fn counts_as_capacity(&self) -> bool {
-        ["InService", "Pending", "ReplacingRootVolume"].iter().any(|state| self.lifecycle_state.starts_with(state))
-    }
-}
-
 impl Fleet {
     /// Takes every live group one step on, and returns the lifecycle actions that this starts.
     pub(super) fn scale(&mut self) -> Vec<LifecycleAction> {
         let live = self.groups.iter().filter_map(|(name, group)| Some((name.clone(), group.capacity?, group.clone())));
         let mut actions = Vec::new();
-        for (name, Capacity { desired, .. }, group) in live.collect::<Vec<_>>() {
+        for (name, capacity, group) in live.collect::<Vec<_>>() {
             for id in self.members(&name).map(|instance| instance.id.clone()).collect::<Vec<_>>() {
-                actions.extend(self.advance(&id, &group));
+                actions.extend(self.advance(&id, &name, &group));
             }
-            let size = self.members(&name).filter(|instance| instance.counts_as_capacity()).count();
-            for _ in (size..desired).filter(|_| !group.launch_suspended) {
-                actions.extend(self.launch(&name, &group).into_iter().flatten());
-            }
-            for _ in desired..size {
+            actions.extend(self.fill(&name, &group, capacity));
+            for _ in capacity.desired..self.counted(&name).count() {
                 actions.extend(self.victim(&name, &group).map(|id| self.begin_termination(&id)).unwrap_or_default());
             }
         }
         actions
     }
 
-    fn advance(&mut self, id: &str, group: &Group) -> Vec<LifecycleAction> {
+    fn advance(&mut self, id: &str, name: &str, group: &Group) -> Vec<LifecycleAction> {
+        let is_dead = self.notices_death(id, group);
+        let is_replaced = self.is_rebalanced(id, name) && {
+            let in_service = self.counted(name).filter(|it| it.lifecycle_state == "InService").count();
+            group.capacity.is_some_and(|capacity| in_service >= capacity.desired)
+        };
+        let vanishes = is_dead && self.unverified.dead_standby_vanishes;
         let instance = self.instance_mut(id);
         match instance.lifecycle_state {
             "Pending" => instance.lifecycle_state = "InService",
             "EnteringStandby" if !group.targets_draining => instance.lifecycle_state = "Standby",
             "Terminating" => (instance.state, instance.lifecycle_state) = ("terminated", "Terminated"),
-            // The health check, which passes over instances in Standby.
-            "InService" if instance.state != "running" => return self.begin_termination(id),
+            "Standby" if vanishes => instance.lifecycle_state = "Terminated",
+            // The health check passes over instances in Standby.
+            "InService" if is_dead || is_replaced => return self.begin_termination(id),
             _ => {}
         }
         Vec::new()
     }
 
-    /// Launches into the emptiest zone, unless the group's template does not exist.
-    fn launch(&mut self, name: &str, group: &Group) -> Option<Vec<LifecycleAction>> {
-        let pooled = self.members(name).find(|it| group.warm_pool && it.lifecycle_state == "Warmed:Stopped");
-        if let Some(id) = pooled.map(|instance| instance.id.clone()) {
-            let instance = self.instance_mut(&id);
-            (instance.state, instance.lifecycle_state, instance.launch_time) = ("running", "Pending", Timestamp::now());
-            return Some(self.start_hooks(&id, Transition::LaunchFromWarmPool));
+    fn notices_death(&mut self, id: &str, group: &Group) -> bool {
+        if self.instances[id].state == "running" {
+            self.dead_since.remove(id);
+            return false;
         }
-        let zone = group.zones.iter().min_by_key(|zone| self.zone_size(name, zone))?.clone();
-        let of_type = |kind: &str| self.members(name).filter(|it| it.counts_as_capacity() && it.kind == kind).count();
-        let choice = group.overrides.iter().min_by_key(|choice| of_type(&choice.kind));
-        let (launch, image) = self.resolve(choice.and_then(|it| it.launch.as_ref()).or(group.launch.as_ref())?)?;
+        self.dead_since.entry(id.to_owned()).or_insert_with(Instant::now).elapsed() >= group.notices_after
+    }
 
-        let mut instance = Instance {
-            zone: zone.clone(),
-            launch_time: Timestamp::now(),
-            group: Some(name.to_owned()),
-            lifecycle_state: "Pending",
-            launch: Some(launch.clone()),
-            image: Some(image),
-            ..Instance::default()
-        };
-        if let Some(choice) = choice {
-            instance.kind.clone_from(&choice.kind);
-        }
-        let from = match launch {
-            Launch::Configuration(name) => name,
-            Launch::Template { name, version } => {
-                instance.tags.insert("aws:ec2launchtemplate:id".to_owned(), template_id(&name));
-                instance.tags.insert("aws:ec2launchtemplate:version".to_owned(), version.clone());
-                format!("{name} version {version}")
+    fn is_rebalanced(&self, id: &str, group: &str) -> bool {
+        self.at_risk.contains(id) && self.groups[group].capacity_rebalance
+    }
+
+    /// Launches what a group is short of, when that is due.
+    fn fill(&mut self, name: &str, group: &Group, Capacity { desired, max, .. }: Capacity) -> Vec<LifecycleAction> {
+        let standby = self.members(name).filter(|it| it.lifecycle_state.ends_with("Standby")).count();
+        let limit = if self.unverified.standby_counts_towards_max { max.saturating_sub(standby) } else { usize::MAX };
+        let shortfall = desired.min(limit).saturating_sub(self.counted(name).count());
+        let (now, mut actions) = (Instant::now(), Vec::new());
+        if shortfall > 0 && !group.launch_suspended {
+            if now < *self.next_launch.entry(name.to_owned()).or_insert(now + group.launches_after) {
+                return actions;
             }
-        };
-        let id = instance.id.clone();
-        self.instances.insert(id.clone(), instance);
-        self.journal.record(Event::InstanceLaunched { instance: id.clone(), zone, from });
-        Some(self.start_hooks(&id, Transition::Launch))
+            for _ in 0..shortfall {
+                let Some(started) = self.launch(name, group) else {
+                    self.next_launch.insert(name.to_owned(), now + group.retries_after);
+                    return actions;
+                };
+                actions.extend(started);
+            }
+        }
+        self.next_launch.remove(name);
+        actions
     }
 
     /// The default termination policy: the fullest zone, then an old template, then the oldest instance.
     fn victim(&self, name: &str, group: &Group) -> Option<String> {
         let current = group.launch.as_ref().and_then(|launch| self.resolve(launch)).map(|(launch, _)| launch);
-        let in_service = self.members(name).filter(|it| it.lifecycle_state == "InService" && !it.protected);
+        let in_service = self.counted(name).filter(|it| it.lifecycle_state == "InService" && !it.protected);
         let rank = |it: &&Instance| (Reverse(self.zone_size(name, &it.zone)), it.launch == current, it.launch_time);
         in_service.min_by_key(rank).map(|instance| instance.id.clone())
     }
@@ -117,11 +109,14 @@ impl Fleet {
         self.start_hooks(id, Transition::Terminate)
     }
 
-    pub(super) fn enter_standby(&mut self, group: &str, id: &str, decrement: bool) -> Result<()> {
-        self.expect_state(group, id, "InService")?;
-        self.resize(group, -isize::from(decrement))?;
-        self.instance_mut(id).lifecycle_state = "EnteringStandby";
-        self.journal.record(Event::StandbyEntered { instance: id.to_owned() });
+    /// All of them enter, or none.
+    pub(super) fn enter_standby(&mut self, group: &str, ids: &[&str], decrement: bool) -> Result<()> {
+        ids.iter().try_for_each(|id| self.expect_state(group, id, "InService"))?;
+        self.resize(group, if decrement { -ids.len().cast_signed() } else { 0 })?;
+        for &id in ids {
+            self.instance_mut(id).lifecycle_state = "EnteringStandby";
+            self.journal.record(Event::StandbyEntered { instance: id.to_owned() });
+        }
         Ok(())
     }
 
@@ -162,7 +157,7 @@ impl Fleet {
         }
     }
 
-    fn resize(&mut self, group: &str, change: isize) -> Result<()> {
+    pub(super) fn resize(&mut self, group: &str, change: isize) -> Result<()> {
         let capacity = self.groups.get_mut(group).and_then(|group| group.capacity.as_mut());
         let Some(Capacity { min, desired, max }) = capacity else { return Ok(()) };
         let bound = if change < 0 { "min" } else { "max" };
@@ -171,13 +166,22 @@ impl Fleet {
         Ok(())
     }
 
-    fn members(&self, group: &str) -> impl Iterator<Item = &Instance> {
+    pub(super) fn members(&self, group: &str) -> impl Iterator<Item = &Instance> {
         let all = self.instances.values();
         all.filter(move |it| it.group.as_deref() == Some(group) && it.lifecycle_state != "Terminated")
     }
 
-    fn zone_size(&self, group: &str, zone: &str) -> usize {
-        self.members(group).filter(|instance| instance.counts_as_capacity() && instance.zone == zone).count()
+    /// The members that count towards the desired capacity.
+    pub(super) fn counted(&self, group: &str) -> impl Iterator<Item = &Instance> {
+        self.members(group).filter(move |it| {
+            ["InService", "Pending", "ReplacingRootVolume"].iter().any(|state| it.lifecycle_state.starts_with(state))
+                && !self.is_rebalanced(&it.id, group)
+                && !self.beyond_desired.contains(&it.id)
+        })
+    }
+
+    pub(super) fn zone_size(&self, group: &str, zone: &str) -> usize {
+        self.counted(group).filter(|instance| instance.zone == zone).count()
     }
 }
 

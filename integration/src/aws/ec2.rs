@@ -9,13 +9,19 @@ use super::{
     ACCOUNT, Aws, Fleet, Instance, Launch,
     error::{Error, Result},
     query::{Filter, Params, element, optional, text},
+    spot::SpotRequest,
     templates::template_id,
 };
 use crate::{messages::is_instance_id, uuid};
 
 pub(super) const VERSION: &str = "2016-11-15";
-pub(super) const ACTIONS: &[&str] =
-    &["DescribeInstanceStatus", "DescribeInstances", "DescribeLaunchTemplateVersions", "DescribeLaunchTemplates"];
+pub(super) const ACTIONS: &[&str] = &[
+    "DescribeInstanceStatus",
+    "DescribeInstances",
+    "DescribeLaunchTemplateVersions",
+    "DescribeLaunchTemplates",
+    "DescribeSpotInstanceRequests",
+];
 
 /// What a filter's name selects from an instance, or `None` if the action has no such filter.
 type Field = for<'a> fn(&'a Instance, &str) -> Option<Vec<&'a str>>;
@@ -28,6 +34,7 @@ pub(super) async fn perform(aws: &Aws, action: &str, params: &Params) -> Result<
         }
         "DescribeLaunchTemplates" => return describe_templates(&aws.0.fleet.lock(), params),
         "DescribeLaunchTemplateVersions" => return describe_version(&aws.0.fleet.lock(), params),
+        "DescribeSpotInstanceRequests" => return describe_spot_requests(&aws.0.fleet.lock(), params),
         _ => aws.reach_zones(&params.list("InstanceId")).await?,
     }
     let fleet = aws.0.fleet.lock();
@@ -84,9 +91,47 @@ fn describe_version(fleet: &Fleet, params: &Params) -> Result<String> {
     let found = version.and_then(|(name, version)| fleet.resolve(&Launch::template(name, version)));
     let (_, image) = found.ok_or_else(|| Error::new("InvalidLaunchTemplateId.VersionNotFound", "No such version."))?;
     let hidden = image.by_parameter && params.get("ResolveAlias") != Some("true");
-    let data = element("launchTemplateData", [text("imageId", if hidden { "resolve:ssm:/ami" } else { &image.id })]);
+    // Without a mixed instances policy, only its template can tell a group to launch spot instances.
+    let is_spot = fleet.groups.values().any(|group| {
+        matches!(&group.launch, Some(Launch::Template { name: used, .. }) if Some(used) == name)
+            && (group.spot && group.overrides.is_empty() && group.on_demand_base == 0)
+    });
+    let market = if is_spot { element("instanceMarketOptions", [text("marketType", "spot")]) } else { String::new() };
+    let data =
+        element("launchTemplateData", [text("imageId", if hidden { "resolve:ssm:/ami" } else { &image.id }), market]);
     let versions = element("launchTemplateVersionSet", [element("item", [data])]);
     Ok(element("DescribeLaunchTemplateVersionsResponse", [text("requestId", uuid()), versions]))
+}
+
+fn describe_spot_requests(fleet: &Fleet, params: &Params) -> Result<String> {
+    let mut requests = fleet.spot_requests();
+    let ids = params.list("SpotInstanceRequestId");
+    requests.retain(|request| ids.is_empty() || ids.contains(&request.id.as_str()));
+    for Filter { name, values } in params.filters("Filter", "Value") {
+        let field: fn(&SpotRequest) -> &str = match name {
+            "status-code" => |request| request.code,
+            "state" => |request| request.state(),
+            "instance-id" => |request| &request.instance,
+            _ => return Err(Error::new("InvalidParameterValue", format!("The filter '{name}' is invalid"))),
+        };
+        requests.retain(|request| values.iter().any(|value| glob(value.as_bytes(), field(request).as_bytes())));
+    }
+    let size = params.number("MaxResults", 5..=1000, "InvalidParameterValue")?.unwrap_or(1000).min(fleet.page_size);
+    let (page, next) = params.page(&requests, size)?;
+    let items = page.iter().map(|request| {
+        let fields = [
+            text("spotInstanceRequestId", &request.id),
+            text("instanceId", &request.instance),
+            text("launchedAvailabilityZone", &request.zone),
+            text("type", "one-time"),
+            text("instanceInterruptionBehavior", "terminate"),
+            text("state", request.state()),
+            element("status", [text("code", request.code), text("updateTime", time(request.updated))]),
+        ];
+        element("item", fields)
+    });
+    let fields = [text("requestId", uuid()), element("spotInstanceRequestSet", items), optional("nextToken", next)];
+    Ok(element("DescribeSpotInstanceRequestsResponse", fields))
 }
 
 fn select<'a>(fleet: &'a Fleet, params: &Params, field: Field) -> Result<Vec<&'a Instance>> {
@@ -182,6 +227,7 @@ fn reservation(instance: &Instance) -> String {
         optional("imageId", instance.image.as_ref().map(|image| &image.id)),
         element("operator", [text("managed", instance.operated)]),
         optional("instanceLifecycle", instance.spot.then_some("spot")),
+        optional("spotInstanceRequestId", SpotRequest::of(instance).map(|request| request.id)),
         text("launchTime", time(instance.launch_time)),
         element("placement", [text("availabilityZone", &instance.zone)]),
         text("privateDnsName", dns_name(instance)),

@@ -24,6 +24,16 @@ pub struct Group {
     pub launch: Option<Launch>,
     /// With any, it has a mixed instances policy, and launches the type that it has fewest of.
     pub overrides: Vec<TypeOverride>,
+    /// Whether it launches spot instances.
+    pub spot: bool,
+    /// How many of a spot group's instances are on demand. With any, it mixes the two markets.
+    pub on_demand_base: usize,
+    /// How long it takes to notice that an instance has stopped running. None at first.
+    pub notices_after: Duration,
+    /// How long it is short of instances before it launches. None at first.
+    pub launches_after: Duration,
+    /// How long it waits after its launches have failed in every zone. A second at first.
+    pub retries_after: Duration,
     /// Whether its `Launch` process is suspended.
     pub launch_suspended: bool,
     /// Whether its `AZRebalance` process is suspended. Zones are not rebalanced here in any case.
@@ -38,7 +48,8 @@ pub struct Group {
     pub targets_draining: bool,
     /// Whether an AWS service is its operator.
     pub operated: bool,
-    /// Whether it has Capacity Rebalancing, which replaces nothing here.
+    /// Whether it has Capacity Rebalancing. That acts on [`Aws::interrupt`] and [`Aws::recommend_rebalance`], not on
+    /// a bare message: it launches a replacement, and terminates the instance once that is in service.
     pub capacity_rebalance: bool,
     /// Whether it has a warm pool. If it is live, it takes its stopped instances from there before it launches any.
     pub warm_pool: bool,
@@ -64,6 +75,11 @@ impl Default for Group {
             zones: vec![format!("{REGION}a")],
             launch: None,
             overrides: Vec::new(),
+            spot: false,
+            on_demand_base: 0,
+            notices_after: Duration::ZERO,
+            launches_after: Duration::ZERO,
+            retries_after: Duration::from_secs(1),
             launch_suspended: false,
             rebalance_suspended: false,
             has_scaling_policy: false,

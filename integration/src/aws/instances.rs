@@ -58,7 +58,7 @@ impl Default for Instance {
         Self {
             id: format!("i-0abc{number:013x}"),
             state: "running",
-            kind: "m5.large".to_owned(),
+            kind: Self::DEFAULT_TYPE.to_owned(),
             zone: format!("{REGION}a"),
             spot: false,
             operated: false,
@@ -78,6 +78,8 @@ impl Default for Instance {
 }
 
 impl Instance {
+    pub(super) const DEFAULT_TYPE: &str = "m5.large";
+
     pub(super) fn all_tags(&self) -> impl Iterator<Item = (&str, &str)> {
         let group = self.group.as_deref().map(|group| ("aws:autoscaling:groupName", group));
         self.tags.iter().map(|(key, value)| (key.as_str(), value.as_str())).chain(group)

@@ -14,28 +14,41 @@ mod error;
 mod gate;
 mod groups;
 mod instances;
+mod launch_instances;
+mod launches;
+mod pools;
 mod query;
 mod queue;
 mod server;
+mod spot;
 mod sqs;
 mod target_groups;
 mod templates;
+mod unverified;
 mod zones;
 
-use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::Result;
 use parking_lot::Mutex;
-use tokio::{net::TcpListener, sync::watch};
+use tokio::{net::TcpListener, sync::watch, time::Instant};
 
 pub use self::{
     capacity::Capacity,
     gate::{Fault, NTH_ACTIONS},
     groups::{Group, Hook, LifecycleAction, Transition, TypeOverride},
     instances::{Instance, ScheduledEvent},
+    pools::Pool,
     queue::{QueueSettings, QueuedMessage},
+    spot::{Interruption, SPOT_WARNING, Warning},
     target_groups::TargetGroup,
     templates::{Image, Launch},
+    unverified::Unverified,
     zones::Impairment,
 };
 use crate::{Journal, kubelet::Witness};
@@ -77,6 +90,21 @@ struct Fleet {
     /// By instance.
     terminate_calls: BTreeMap<String, usize>,
     impaired: BTreeMap<String, Impairment>,
+    exhausted: Vec<Pool>,
+    /// The oldest first.
+    activities: Vec<launches::Activity>,
+    /// By group that is short of instances.
+    next_launch: BTreeMap<String, Instant>,
+    /// By instance that has stopped running without its group.
+    dead_since: BTreeMap<String, Instant>,
+    /// By instance.
+    interrupted: BTreeMap<String, spot::SpotRequest>,
+    /// The instances that Capacity Rebalancing replaces, where it is on.
+    at_risk: BTreeSet<String>,
+    /// See [`Unverified::launch_keeps_desired`].
+    beyond_desired: BTreeSet<String>,
+    launch_tokens: BTreeMap<String, launch_instances::Answered>,
+    unverified: Unverified,
     page_size: usize,
     journal: Journal,
 }
@@ -98,6 +126,15 @@ impl Aws {
                 templates: BTreeMap::new(),
                 terminate_calls: BTreeMap::new(),
                 impaired: BTreeMap::new(),
+                exhausted: Vec::new(),
+                activities: Vec::new(),
+                next_launch: BTreeMap::new(),
+                dead_since: BTreeMap::new(),
+                interrupted: BTreeMap::new(),
+                at_risk: BTreeSet::new(),
+                beyond_desired: BTreeSet::new(),
+                launch_tokens: BTreeMap::new(),
+                unverified: Unverified::default(),
                 page_size: usize::MAX,
                 journal: journal.clone(),
             }),
@@ -138,6 +175,7 @@ impl Aws {
             tokio::time::sleep(Duration::from_millis(100)).await;
             self.0.queue.lock().enforce_retention();
             self.0.fleet.lock().enforce_timeouts();
+            self.0.fleet.lock().reclaim_due();
             let actions = self.0.fleet.lock().scale();
             self.announce(&actions);
         }

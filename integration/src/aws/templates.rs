@@ -41,6 +41,12 @@ pub struct Image {
     pub labels: BTreeMap<String, String>,
     /// The time from its launch until it joins.
     pub boots_in: Duration,
+    /// Its Node's CPUs, 16 at first.
+    pub cpus: usize,
+    /// Its Node's memory in GiB, 64 at first.
+    pub memory_gib: usize,
+    /// The time from its joining until its `CSINode` lists the EBS driver; `None` if it has no `CSINode`.
+    pub csi_after: Option<Duration>,
 }
 
 impl Default for Image {
@@ -52,6 +58,9 @@ impl Default for Image {
             health: Some(Health::Ready),
             labels: BTreeMap::new(),
             boots_in: Duration::ZERO,
+            cpus: 16,
+            memory_gib: 64,
+            csi_after: None,
         }
     }
 }
@@ -109,6 +118,13 @@ impl Aws {
         versions.push(image);
         self.0.journal.note(format!("the launch template {name} has version {}", versions.len()));
         versions.len()
+    }
+
+    /// What a live group would launch now.
+    pub(crate) fn image_of(&self, group: &str) -> Image {
+        let fleet = self.0.fleet.lock();
+        let resolved = fleet.groups[group].launch.as_ref().and_then(|launch| fleet.resolve(launch));
+        resolved.map(|(_, image)| image).unwrap_or_default()
     }
 
     /// Has every version of a template name its AMI by a parameter, which now has this value.

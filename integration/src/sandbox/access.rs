@@ -43,6 +43,17 @@ impl Sandbox {
         self.edit_role(|rules| rules.push(rule(group, resource, verbs))).await
     }
 
+    /// Lets the controller read all that the scheduler does, as its cluster-wide pod cache must.
+    pub async fn grant_pod_cache(&self) -> Result<()> {
+        let resources = [
+            ("", "persistentvolumeclaims"),
+            ("", "persistentvolumes"),
+            ("", "namespaces"),
+            ("storage.k8s.io", "csinodes"),
+        ];
+        self.edit_role(|rules| rules.extend(resources.map(|(group, it)| rule(group, it, &["list", "watch"])))).await
+    }
+
     /// Takes a verb on a resource, such as `create` on `pods/eviction`, from the controller.
     pub async fn revoke(&self, resource: &str, verb: &str) -> Result<()> {
         self.edit_role(|rules| {

@@ -5,13 +5,16 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use anyhow::Result;
 use futures::future::join_all;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Node, Taint};
+use k8s_openapi::api::{
+    core::v1::{Node, Taint},
+    storage::v1::CSINode,
+};
 use kube::{
     Api,
     api::{DeleteParams, ListParams, PostParams},
 };
 
-use super::{Sandbox, Worker, nodes::manifest};
+use super::{Sandbox, Worker, nodes::manifest, volumes};
 use crate::{
     Event, Health, Journal,
     aws::{Aws, Capacity, Group, Hook, Image, Instance, Launch, REGION},
@@ -25,7 +28,18 @@ impl Sandbox {
     /// Unless `edit` says otherwise, it spans three zones, may have from none to 100 instances, has only the hook
     /// `drain`, and launches `$Latest` of a template with its own name, which is created.
     pub async fn add_group(&self, name: &str, size: usize, edit: impl FnOnce(&mut Group)) -> Result<Vec<Worker>> {
-        self.aws.add_template_version(name, Image::default());
+        self.add_group_of(name, size, Image::default(), edit).await
+    }
+
+    /// [`Sandbox::add_group`] with another image. Its first Nodes take no time to boot.
+    pub async fn add_group_of(
+        &self,
+        name: &str,
+        size: usize,
+        image: Image,
+        edit: impl FnOnce(&mut Group),
+    ) -> Result<Vec<Worker>> {
+        self.aws.add_template_version(name, image);
         self.aws.edit_group(name, |group| {
             group.capacity = Some(Capacity { min: 0, desired: size, max: 100 });
             group.zones = ["a", "b", "c"].map(|zone| format!("{REGION}{zone}")).into();
@@ -34,17 +48,17 @@ impl Sandbox {
             edit(group);
         });
         self.cloud_needed.notify_one();
+        self.wait(&format!("{name} has launched"), || async { Ok(self.workers(name).len() >= size) }).await?;
+        for worker in self.workers(name) {
+            self.aws.edit_instance(&worker.instance, |instance| instance.launch_time -= Duration::from_hours(1));
+        }
         self.wait(&format!("the Nodes of {name} have joined"), || async {
             let nodes = self.nodes().list_metadata(&ListParams::default()).await?;
             let has_node = |it: &&Worker| nodes.iter().any(|node| node.metadata.name.as_ref() == Some(&it.name));
             Ok(self.workers(name).iter().filter(has_node).count() == size)
         })
         .await?;
-        let workers = self.workers(name);
-        for worker in &workers {
-            self.aws.edit_instance(&worker.instance, |instance| instance.launch_time -= Duration::from_hours(1));
-        }
-        Ok(workers)
+        Ok(self.workers(name))
     }
 
     /// The instances that a live group has now, in the order of their launch, whether or not they have joined.
@@ -67,6 +81,7 @@ pub(super) struct Cloud {
 enum Life {
     Booting,
     Joined,
+    HasCsiNode,
     Terminated,
     Gone,
 }
@@ -88,8 +103,9 @@ impl Cloud {
     async fn step(&self, instance: &Instance, life: Life) -> Result<Life> {
         let (id, name) = (&instance.id, &instance.private_dns_name);
         let nodes = Api::<Node>::all(self.kubelet.client.clone());
+        let csi_nodes = Api::<CSINode>::all(self.kubelet.client.clone());
         match (life, &instance.image) {
-            (Life::Booting | Life::Joined, _) if instance.state == "terminated" => {
+            (Life::Booting | Life::Joined | Life::HasCsiNode, _) if instance.state == "terminated" => {
                 self.kubelet.set_health(name, Health::Unreachable);
                 self.journal.record(Event::InstanceTerminated { instance: id.clone() });
                 self.aws.send(messages::state_change(id, "terminated"));
@@ -107,11 +123,25 @@ impl Cloud {
                 self.journal.record(Event::NodeJoined { node: name.clone(), instance: id.clone() });
                 Ok(Life::Joined)
             }
-            (Life::Terminated, _) => match nodes.delete(name, &DeleteParams::default()).await {
-                Err(error) if !matches!(&error, kube::Error::Api(status) if status.code == 404) => Err(error.into()),
-                _ => Ok(Life::Gone),
-            },
+            (Life::Joined, Some(Image { boots_in, csi_after: Some(delay), .. }))
+                if instance.launch_time + *boots_in + *delay <= Timestamp::now() =>
+            {
+                csi_nodes.create(&PostParams::default(), &volumes::csi_node(instance)?).await?;
+                Ok(Life::HasCsiNode)
+            }
+            (Life::Terminated, _) => {
+                unless_absent(nodes.delete(name, &DeleteParams::default()).await)?;
+                unless_absent(csi_nodes.delete(name, &DeleteParams::default()).await)?;
+                Ok(Life::Gone)
+            }
             _ => Ok(life),
         }
+    }
+}
+
+fn unless_absent<T>(outcome: kube::Result<T>) -> kube::Result<()> {
+    match outcome {
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
+        other => other.map(drop),
     }
 }

@@ -2,11 +2,13 @@
 
 mod access;
 mod audit;
+mod autoscaler;
 mod cluster;
 mod groups;
 mod nodes;
 mod policies;
 mod registrations;
+mod volumes;
 mod waits;
 mod workloads;
 
@@ -31,6 +33,7 @@ use tokio::{
 use self::groups::Cloud;
 pub use self::{
     audit::ApiRequest,
+    autoscaler::Autoscaler,
     nodes::{NodeBuilder, Worker},
     registrations::DeletedNode,
     workloads::{Budget, WorkloadBuilder},

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::Sandbox;
 use crate::{
     Health,
-    aws::{Instance, MANAGED_TAG, REGION},
+    aws::{Image, Instance, MANAGED_TAG, REGION},
     uuid,
 };
 
@@ -182,6 +182,7 @@ pub(super) fn manifest(
     health: Health,
 ) -> Result<Node> {
     let Instance { id, zone, kind, private_ip, private_dns_name, .. } = instance;
+    let Image { cpus, memory_gib, .. } = instance.image.clone().unwrap_or_default();
     let mut labels = json!({
         "kubernetes.io/hostname": name,
         "kubernetes.io/os": "linux",
@@ -196,7 +197,7 @@ pub(super) fn manifest(
         "metadata": {"name": name, "labels": labels},
         "spec": {"providerID": format!("aws:///{zone}/{id}")},
         "status": {
-            "capacity": {"cpu": "16", "memory": "64Gi", "pods": "250"},
+            "capacity": {"cpu": cpus.to_string(), "memory": format!("{memory_gib}Gi"), "pods": "250"},
             "conditions": [health.condition()],
             "addresses": [
                 {"type": "InternalIP", "address": private_ip},

@@ -1,11 +1,11 @@
-//! Pods, Deployments and budgets. Each workload's pods have the label `app`, which is its name unless changed.
+//! Pods, their controllers and budgets. Each workload's pods have the label `app`, which is its name unless changed.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::future::BoxFuture;
 use k8s_openapi::api::{
-    apps::v1::{DaemonSet, Deployment},
+    apps::v1::{DaemonSet, Deployment, StatefulSet},
     core::v1::{Namespace, Pod, PodSpec},
     policy::v1::PodDisruptionBudget,
 };
@@ -15,7 +15,7 @@ use kube::{
 };
 use serde_json::{Value, from_value, json};
 
-use super::{Sandbox, Worker};
+use super::{Sandbox, Worker, volumes};
 use crate::kubelet::annotation;
 
 /// What a `PodDisruptionBudget` promises.
@@ -27,7 +27,7 @@ pub enum Budget {
     MaxUnavailable(i32),
 }
 
-/// A pod or Deployment to be. Await it to create it and wait until it runs.
+/// A workload to be. Await it to create it and wait until it runs.
 #[must_use]
 pub struct WorkloadBuilder<'a> {
     sandbox: &'a Sandbox,
@@ -36,11 +36,11 @@ pub struct WorkloadBuilder<'a> {
     waits: bool,
 }
 
-#[derive(Clone, Copy)]
 enum Kind {
     Pod,
     DaemonSetPod,
     Deployment { replicas: i32 },
+    StatefulSet { zone: String },
 }
 
 impl Sandbox {
@@ -57,6 +57,12 @@ impl Sandbox {
     /// Adds a Deployment, whose pods the scheduler places.
     pub fn add_deployment(&self, name: &str, replicas: i32) -> WorkloadBuilder<'_> {
         self.build_workload(name, Kind::Deployment { replicas })
+    }
+
+    /// Adds a `StatefulSet` of one pod, `NAME-0`, whose volume ties it to a zone. See also
+    /// [`Image::csi_after`](crate::aws::Image::csi_after).
+    pub fn add_stateful_set(&self, name: &str, zone: &str) -> WorkloadBuilder<'_> {
+        self.build_workload(name, Kind::StatefulSet { zone: zone.to_owned() })
     }
 
     fn build_workload(&self, name: &str, kind: Kind) -> WorkloadBuilder<'_> {
@@ -172,6 +178,12 @@ impl WorkloadBuilder<'_> {
         self.spec(|spec| spec.volumes.get_or_insert_default().push(volume))
     }
 
+    /// Has each pod request so many CPUs.
+    pub fn cpus(self, cpus: usize) -> Self {
+        let resources = from_value(json!({"requests": {"cpu": cpus.to_string()}})).expect("these are resources");
+        self.spec(|spec| spec.containers[0].resources = resources)
+    }
+
     /// Sets `terminationGracePeriodSeconds`, which is 30 otherwise.
     pub fn grace_seconds(self, seconds: i64) -> Self {
         self.spec(|spec| spec.termination_grace_period_seconds = Some(seconds))
@@ -243,6 +255,18 @@ impl WorkloadBuilder<'_> {
         self.sandbox.wait(&format!("the Deployment {name} is Ready"), ready).await
     }
 
+    async fn create_stateful_set(&self, zone: &str) -> Result<()> {
+        let (sets, name) = (self.api::<StatefulSet>(), self.pod.name_any());
+        let namespace = self.pod.namespace().unwrap_or_default();
+        volumes::add_bound_claim(&self.sandbox.client, &namespace, &format!("data-{name}-0"), zone).await?;
+        let claims = json!([{"metadata": {"name": "data"}, "spec": volumes::claim_spec()}]);
+        let set = self.owner(json!({"replicas": 1, "serviceName": name, "volumeClaimTemplates": claims}));
+        sets.create(&PostParams::default(), &from_value(set)?).await?;
+        let ready =
+            || async { Ok(!self.waits || sets.get(&name).await?.status.and_then(|it| it.ready_replicas) == Some(1)) };
+        self.sandbox.wait(&format!("the StatefulSet {name} is Ready"), ready).await
+    }
+
     /// An object that has the pod as its template, and more in its `spec`.
     fn owner(&self, mut spec: Value) -> Value {
         let (labels, annotations) = (self.pod.labels(), self.pod.annotations());
@@ -262,13 +286,14 @@ impl<'a> IntoFuture for WorkloadBuilder<'a> {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            match self.kind {
+            match &self.kind {
                 Kind::Pod => self.create_pod().await,
                 Kind::DaemonSetPod => {
                     self.create_pod().await?;
                     self.create_daemon_set().await
                 }
-                Kind::Deployment { replicas } => self.create_deployment(replicas).await,
+                Kind::Deployment { replicas } => self.create_deployment(*replicas).await,
+                Kind::StatefulSet { zone } => self.create_stateful_set(zone).await,
             }
         })
     }

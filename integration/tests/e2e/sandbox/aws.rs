@@ -7,7 +7,7 @@ use vacate_sandbox::{
     messages,
 };
 
-fn post(sandbox: &Sandbox) -> reqwest::RequestBuilder {
+pub fn post(sandbox: &Sandbox) -> reqwest::RequestBuilder {
     let authorization = format!("AWS4-HMAC-SHA256 Credential={ACCESS_KEY_ID}/");
     HTTP.post(sandbox.aws.endpoint()).header("authorization", authorization)
 }

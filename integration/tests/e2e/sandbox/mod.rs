@@ -2,5 +2,6 @@
 
 mod admission;
 mod aws;
+mod capacity;
 mod cluster;
 mod witness;
