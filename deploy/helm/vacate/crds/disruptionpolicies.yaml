@@ -593,9 +593,9 @@ spec:
                 type: array
               conditions:
                 default: []
-                description: >-
-                  Valid, Conflict, Progressing, Halted, RepairAllowed and Stranded. Progressing
-                  says why nothing is moving.
+                description: |-
+                  Valid, Conflict, Progressing, Halted, RepairAllowed and Stranded; with a capacity section, also CapacityShort
+                  and FallbackReady. Progressing says why nothing is moving.
                 items:
                   description: A condition, in the usual form.
                   properties:
@@ -660,10 +660,18 @@ spec:
                       format: uint32
                       minimum: 0.0
                       type: integer
+                    restoredSince:
+                      description: Since when it has had its capacity back, while fallback nodes stand in for it.
+                      nullable: true
+                      type: string
                     rollStarted:
                       description: >-
                         When its current roll began. Nodes that joined since are replacements, and must
                         pass the readiness gates.
+                      nullable: true
+                      type: string
+                    shortSince:
+                      description: Since when it has had less than its desired capacity.
                       nullable: true
                       type: string
                   type: object
@@ -714,6 +722,55 @@ spec:
                       type: string
                     reason:
                       description: What keeps it.
+                      type: string
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              launches:
+                description: >-
+                  The instances that vacate has launched and still answers for, and the launches
+                  that have lately failed.
+                items:
+                  description: A launch. It is stored before the call is made.
+                  properties:
+                    failure:
+                      description: Why it failed.
+                      nullable: true
+                      type: string
+                    forGroup:
+                      description: The group that was short of capacity.
+                      type: string
+                    group:
+                      description: The group to launch it in.
+                      type: string
+                    instance:
+                      description: The instance, or the one that its group has put in its place.
+                      nullable: true
+                      type: string
+                    purpose:
+                      description: >-
+                        Fallback, for a group that cannot launch; or Return, to take the pods of a
+                        fallback node.
+                      type: string
+                    ready:
+                      description: When its Node was first seen Ready.
+                      nullable: true
+                      type: string
+                    replaces:
+                      description: For a Return, the fallback instance whose pods it is to take.
+                      nullable: true
+                      type: string
+                    requested:
+                      description: When it was decided.
+                      type: string
+                    since:
+                      description: The same, until it gets its instance or fails; then the time of that.
+                      type: string
+                    token:
+                      description: The ClientToken, with which the call can be repeated.
+                      type: string
+                    zone:
+                      description: Its zone.
                       type: string
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
@@ -777,6 +834,28 @@ spec:
                       type: string
                     since:
                       description: When it got there.
+                      type: string
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              wouldLaunch:
+                description: In Observe mode, those that it would launch.
+                items:
+                  description: One instance to launch.
+                  properties:
+                    forGroup:
+                      description: The group that was short of capacity.
+                      type: string
+                    group:
+                      description: The group to launch it in.
+                      type: string
+                    purpose:
+                      description: >-
+                        Fallback, for a group that cannot launch; or Return, to take the pods of a
+                        fallback node.
+                      type: string
+                    zone:
+                      description: Its zone.
                       type: string
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
