@@ -1,5 +1,6 @@
 //! End-to-end tests. They are one program, so that they share a pool of control planes.
 
+mod capacity;
 mod chaos;
 mod commands;
 mod compatibility;

@@ -27,7 +27,7 @@ pub struct PlanInput<'a> {
     pub checks: &'a HashMap<InstanceId, Check>,
     /// The latest answer to the passes' consolidation requests.
     pub occupancy: &'a ConsolidationResult,
-    /// The latest answer on the pods that lack room, while a fallback is in question.
+    /// The latest answer on the pods that lack room, while a policy wants to know.
     pub room: Option<&'a CallResult<RoomResult>>,
     /// By token, the answers to the ledger's launches that it does not show yet.
     pub launched: &'a HashMap<String, CallResult<InstanceId>>,

@@ -27,7 +27,7 @@ use crate::{
 pub fn plan(input: &PlanInput<'_>) -> Plan {
     let (mut plan, mut usage) = (Plan::default(), Usage::default());
     let views = assess(input, &mut plan, &mut usage);
-    plan.needs_room = views.iter().any(|view| view.spec.wait_for_room().is_some() || view.spec.fallback().is_some());
+    plan.needs_room = views.iter().any(|view| view.spec.needs_room());
     plan.upcoming = (plan.needs_room && input.stale.is_none()).then(|| UpcomingCapacity::at(input.now));
     // All are tracked before any admits, since the limits are the cluster's.
     let mut drafts: Vec<_> = views.iter().map(|view| Draft::new(view, lately_blocked(view))).collect();

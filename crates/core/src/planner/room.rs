@@ -55,7 +55,7 @@ impl UpcomingCapacity {
         Self { time, sources: Vec::new() }
     }
 
-    pub(super) fn has_fallback(&self) -> bool {
+    fn has_fallback(&self) -> bool {
         self.sources.iter().any(|source| matches!(source.origin, Origin::Fallback { .. }) && source.nodes.count > 0)
     }
 }
@@ -110,6 +110,10 @@ impl RoomFinder {
         if upcoming.time.plus(UPCOMING_LIFE) < now {
             return Err(unknown("there is no news of the groups"));
         }
+        let mut result = RoomResult { time: upcoming.time, ..RoomResult::default() };
+        if asking.is_empty() && !upcoming.has_fallback() {
+            return Ok(result);
+        }
         let draining = recorded.iter().filter(|node| node.stored.record().is_some_and(|it| it.any_at(Stage::Open)));
         let by_name: BTreeMap<_, _> = draining.chain(asking).map(|node| (&node.name, node)).collect();
         let mut leaving: Vec<_> = by_name.into_values().collect();
@@ -126,7 +130,6 @@ impl RoomFinder {
         let pods = self.0.unplaced(snapshot, &leaving.iter().map(|node| node.name.as_str()).collect::<Vec<_>>());
         let packing = Packing::new(snapshot, &pods, &nodes.collect::<Vec<_>>());
 
-        let mut result = RoomResult { time: upcoming.time, ..RoomResult::default() };
         for (pod, place) in pods.iter().zip(packing.places).filter(|(pod, _)| pod.node != Snapshot::PENDING) {
             let coming = place.and_then(|source| sources[source].origin.words());
             result.pods.entry(pod.node.to_owned()).or_default().insert(pod.name.to_owned(), coming);

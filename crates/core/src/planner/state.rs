@@ -10,8 +10,8 @@ use std::{
 use jiff::Timestamp;
 
 use super::{
-    GroupQuery, HandlingTable, Limits, Pass, Plan, PlannerEffect, PlannerInput, PolicyReport, UpcomingCapacity,
-    groups::Groups, launches::Launches, pass::suspend, statuses::Statuses,
+    GroupQuery, HandlingTable, Limits, Pass, Plan, PlannerEffect, PlannerInput, PolicyReport, groups::Groups,
+    launches::Launches, pass::suspend, statuses::Statuses,
 };
 use crate::{
     Cache, CallResult, Cause, Failure, InstanceEvent, InstanceId, Notice, Reason, StartupTaints, TimeExt,
@@ -40,7 +40,7 @@ pub struct Planner {
     next_pass: Timestamp,
     gates: (Vec<GateCall>, Retry),
     launches: Launches,
-    /// Whether a fallback is in question.
+    /// Whether any policy wants to know of it.
     room: (bool, Retry),
     watchdog: Watchdog,
     /// The instances that the last pass gave a directive, and the groups that it covered.
@@ -68,7 +68,12 @@ impl Planner {
 
     /// Takes note of something.
     pub fn observe(&mut self, input: PlannerInput, cache: &impl Cache, now: Timestamp) {
-        if !matches!(input, PlannerInput::Planned(_) | PlannerInput::Written(_) | PlannerInput::PoliciesFound(_)) {
+        let calls_for_pass = match &input {
+            PlannerInput::Planned(_) | PlannerInput::Written(_) | PlannerInput::PoliciesFound(_) => false,
+            PlannerInput::Room(result) => result.as_ref().is_ok_and(|result| !result.launches.is_empty()),
+            _ => true,
+        };
+        if calls_for_pass {
             self.next_pass = Timestamp::MIN;
         }
         match input {
@@ -163,7 +168,7 @@ impl Planner {
         for (policy, launch) in plan.launch_outcomes {
             self.report(&policy, PolicyReport::Launched(Box::new(launch)));
         }
-        self.room.0 = plan.upcoming.as_ref().is_some_and(UpcomingCapacity::has_fallback);
+        self.room.0 = plan.needs_room;
         self.known.room.take_if(|_| !self.room.0);
         self.effects.extend(plan.upcoming.map(PlannerEffect::Expect));
         plan.called_off.into_iter().for_each(|(policy, why)| self.report(&policy, PolicyReport::CalledOff(why)));

@@ -336,6 +336,11 @@ impl PolicySpec {
         self.capacity.as_ref()?.wait_for_room.map(|limit| limit.0)
     }
 
+    /// Whether it depends on knowing which pods have a place.
+    pub(crate) fn needs_room(&self) -> bool {
+        self.wait_for_room().is_some() || self.fallback().is_some()
+    }
+
     /// Checks what the API server cannot, or may not have.
     pub(super) fn validated(self) -> Result<Self, String> {
         for (at, budget) in self.budgets.iter().enumerate() {

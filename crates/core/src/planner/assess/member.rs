@@ -15,8 +15,9 @@ use crate::{
 };
 
 const CONTROL_PLANE_LABELS: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
-/// How long a Ready Node may take to lose its first taints and to register its storage drivers.
+/// How long a Ready Node may take to register its storage drivers.
 const REGISTRATION: Duration = Duration::from_secs(10);
+const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
 const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 
 #[expect(clippy::struct_excessive_bools, reason = "independent facts")]
@@ -183,7 +184,8 @@ impl<'a> MemberView<'a> {
             Readiness::Unreachable => false,
             Readiness::Ready => {
                 let since = node.condition("Ready").and_then(|ready| ready.since).unwrap_or(node.created);
-                self.startup_taint.is_some() || since.plus(REGISTRATION) > now
+                let is_tainted = self.startup_taint.is_some() || node.taints.iter().any(|it| it.key == NOT_READY_TAINT);
+                is_tainted || since.plus(REGISTRATION) > now
             }
         });
         is_coming && lacks_pods && self.entered.plus(patience) > now

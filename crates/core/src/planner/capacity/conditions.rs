@@ -11,6 +11,9 @@ use crate::planner::{
 };
 
 pub fn note(draft: &mut Draft<'_>) {
+    if draft.view.spec.needs_room() && !draft.view.input.room.is_some_and(Result::is_ok) {
+        draft.wait((StatusReason::Stale, "the cluster's pods are not known".to_owned()));
+    }
     let (is_short, why) = shortage(draft);
     draft.notes.capacity.push(("CapacityShort", is_short, why));
     if draft.view.spec.fallback().is_some() {
@@ -57,7 +60,7 @@ fn fallback_obstacle(draft: &Draft<'_>) -> Option<Note> {
             fallback::obstacle(view, name).map(|why| (StatusReason::GroupUnusable, format!("group {name} {why}"))),
         );
     }
-    if let Some(Err(failure)) = view.input.room {
+    if let Some(Err(failure)) = view.input.room.filter(|_| view.groups.iter().any(|group| is_overdue(draft, group))) {
         notes.push((StatusReason::Stale, failure.message.clone()));
     }
     if fallback::headroom(draft) == 0 {
