@@ -5,6 +5,8 @@ mod load;
 mod nodes;
 mod packing;
 mod room;
+mod unplaced;
+mod upcoming;
 
 use serde_json::{Value, json};
 use vacate_cluster::SnapshotReader;

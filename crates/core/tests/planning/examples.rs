@@ -3,8 +3,11 @@
 use serde_json::{Value, json};
 use vacate_core::policy::{Policy, PolicySpec, PolicyStatus};
 
-const PAGES: &str =
-    concat!(include_str!("../../../../docs/policies.md"), include_str!("../../../../docs/scale-down.md"));
+const PAGES: &str = concat!(
+    include_str!("../../../../docs/policies.md"),
+    include_str!("../../../../docs/capacity.md"),
+    include_str!("../../../../docs/scale-down.md")
+);
 
 /// Reading drops fields that it does not know, so a misspelt one is missing from what was read.
 fn assert_known(written: &Value, read: &Value) {

@@ -31,6 +31,29 @@ async fn pods_with_a_place_go_at_once_and_the_rest_when_the_node_is_ready() -> R
 }
 
 #[tokio::test]
+async fn a_hook_that_comes_before_the_replacement_is_ready_holds_the_pods_if_its_timeout_is_known() -> Result<()> {
+    for is_known in [true, false] {
+        let (sandbox, workers) = start_full(1, |_| {}).await?;
+        let fault = if is_known { Fault::Latency(Duration::from_millis(200)) } else { Fault::Denied };
+        sandbox.aws.inject("autoscaling:DescribeLifecycleHooks", fault);
+        let _vacate = run(&sandbox, both()).await?;
+        sandbox.aws.set_desired(GROUP, 2);
+        let new = wait_launched(&sandbox, GROUP, &workers, 1).await?;
+
+        sandbox.aws.scale_in(&workers[0].instance);
+
+        if is_known {
+            wait_held(&sandbox, &workers[0], 3).await?;
+            sandbox.expect_hook_held(&workers[0], A_WHILE * 3).await?;
+            assert_eq!(sandbox.journal.evicted().len(), 0);
+            come_up(&sandbox, &new).await?;
+        }
+        sandbox.expect_vacated(&workers[0]).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn each_pod_goes_at_its_own_last_call() -> Result<()> {
     let (sandbox, workers) = start(1, |_| {}).await?;
     sandbox.add_deployment("slow", 1).cpus(1).grace_seconds(50).await?;

@@ -13,6 +13,8 @@ use crate::{
 pub(in crate::case) const MARGIN: Duration = Duration::from_secs(5);
 /// A pod that has not stopped this long after it should have is stuck.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
+/// The time for a hook's deadline to be looked up. No hook lasts less than 30 s.
+const HOOK_LOOKUP: Duration = Duration::from_secs(2);
 
 pub(in crate::case) struct DrainOptions<'a> {
     pub state: &'a NodeState,
@@ -104,9 +106,10 @@ impl DrainOptions<'_> {
         self.state.nodes().named(&pod.node).is_some_and(|known| !known.deleted && known.node.is_ready())
     }
 
-    /// How long pods may wait for room, if the policy has them do so and the instance's end will not come unannounced.
+    /// How long pods may wait for room, if the policy has them do so. None do if the instance may go unannounced.
     pub(super) fn room_limit(&self) -> Option<Duration> {
-        self.state.handling().given?.wait_for_room.filter(|_| !self.may_go_any_time())
+        let limit = self.state.handling().given?.wait_for_room?;
+        if self.may_go_any_time() { self.awaits_drain.then(|| limit.min(HOOK_LOOKUP)) } else { Some(limit) }
     }
 
     /// When the wait ends for a pod whose grace period lasts until `deletion`.

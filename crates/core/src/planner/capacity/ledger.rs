@@ -69,18 +69,21 @@ fn next(draft: &Draft<'_>, mut launch: LaunchStatus) -> Option<LaunchStatus> {
             None => Some(launch),
         };
     }
-    if launch.failure.is_some() || view.input.stale.is_some() || is_unlisted(view, &launch) {
+    if launch.failure.is_some() || view.input.stale.is_some() {
         return Some(launch);
     }
     if let Some(member) = member(view, &launch).filter(|member| !member.lifecycle.is_leaving()) {
         launch.ready = launch.ready.or(member.serving.then_some(now));
         return Some(launch);
     }
-    // A group keeps the desired capacity that a launch has raised, and replaces an instance that goes any other way.
     let mut removals = view.policy.status.in_progress.iter().filter(|it| it.reason.is_removal());
     let was_removed = removals.any(|it| {
         launch.instance.as_ref() == Some(&it.instance) && (it.phase == Phase::Terminating || it.node.is_none())
     });
+    if is_unlisted(view, &launch) && !was_removed {
+        return Some(launch);
+    }
+    // A group keeps the desired capacity that a launch has raised, and replaces an instance that goes any other way.
     if let Some(group) = view.group(&launch.request.group).filter(|_| launch.is_fallback_node() && !was_removed) {
         if let Some(successor) = successor(draft, group, &launch) {
             return Some(LaunchStatus { instance: Some(successor), since: now, ready: None, ..launch });

@@ -1,0 +1,76 @@
+//! Which pods of a leaving node have a place now.
+
+use serde_json::json;
+use vacate_scheduling::RoomSearch;
+
+use super::{HOST, Object, REQUIRED, node, pod, snapshot};
+
+/// With node `a` leaving, and node `b`, unless `objects` replace it.
+fn unplaced(objects: &[Object]) -> Vec<String> {
+    let snapshot = snapshot(&[&[node("a"), node("b")], objects].concat());
+    RoomSearch::default().unplaced(&snapshot, &["a"]).iter().map(|pod| pod.name.replace("default/", "")).collect()
+}
+
+fn replicas(count: usize) -> Vec<Object> {
+    (0..count).map(|at| pod(&format!("web{at}"), "a").cpu("1")).collect()
+}
+
+pub fn refused(name: &str) -> Object {
+    pod(name, "").with("status conditions", json!([{"type": "PodScheduled", "status": "False"}]))
+}
+
+#[test]
+fn room_for_some_releases_so_many() {
+    for taken in 0..=4 {
+        let objects = [replicas(4), vec![pod("resident", "b").cpu(&taken.to_string())]].concat();
+        assert_eq!(unplaced(&objects).len(), taken);
+    }
+}
+
+#[test]
+fn the_highest_priority_gets_the_room_and_a_pod_that_is_too_large_holds_up_no_other() {
+    let pods =
+        [pod("low", "a").cpu("1"), pod("high", "a").cpu("1").with("spec priority", 5), pod("resident", "b").cpu("3")];
+    assert_eq!(unplaced(&pods), ["low"]);
+    assert_eq!(unplaced(&[pods[0].clone(), pods[1].clone().cpu("2"), pods[2].clone()]), ["high"]);
+}
+
+#[test]
+fn a_pending_pod_keeps_its_place_unless_it_has_none() {
+    let resident = pod("resident", "b").cpu("3");
+    assert_eq!(unplaced(&[&replicas(1)[..], &[resident.clone(), pod("early", "").cpu("1")]].concat()), ["web0"]);
+    assert_eq!(unplaced(&[&replicas(1)[..], &[resident, refused("huge").cpu("2")]].concat()), ["huge"]);
+}
+
+#[test]
+fn replicas_that_avoid_each_other_go_one_to_a_node() {
+    let term = json!([{"topologyKey": HOST, "labelSelector": {"matchLabels": {"app": "web"}}}]);
+    let apart = |pod: Object| pod.with(&format!("spec affinity podAntiAffinity {REQUIRED}"), term.clone());
+    assert_eq!(unplaced(&replicas(2).into_iter().map(apart).collect::<Vec<_>>()), ["web1"]);
+}
+
+#[test]
+fn pods_that_nothing_replaces_or_nobody_can_place_are_left_out() {
+    let objects = [
+        pod("resident", "b").cpu("4"),
+        pod("bare", "a").cpu("1").with("metadata ownerReferences", json!([])),
+        pod("agent", "a").cpu("1").owner("DaemonSet"),
+        pod("custom", "a").cpu("1").with("spec schedulerName", "other"),
+        refused("gated").cpu("1").with("spec schedulingGates", json!([{"name": "quota"}])),
+    ];
+    assert_eq!(unplaced(&objects), [""; 0]);
+}
+
+#[test]
+fn an_evicted_replica_keeps_its_place_until_its_successor_appears() {
+    let (mut reader, mut search) = (vacate_cluster::SnapshotReader::default(), RoomSearch::default());
+    let mut after = |objects: &[Object]| {
+        objects.iter().for_each(|object| reader.read(&object.0.to_string()).unwrap());
+        search.unplaced(&reader.snapshot(), &["a"]).len()
+    };
+    let web = replicas(2);
+    assert_eq!(after(&[node("a"), node("b"), pod("resident", "b").cpu("3"), web[0].clone(), web[1].clone()]), 1);
+    assert_eq!(after(&[web[0].clone().terminating()]), 1);
+    // Its successor has found room elsewhere.
+    assert_eq!(after(&[node("c").with("status allocatable cpu", "1"), pod("web2", "c").cpu("1")]), 0);
+}
