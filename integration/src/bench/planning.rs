@@ -1,4 +1,4 @@
-//! A scale-down pass over a large cluster. No API server here could hold one, so the objects are made up, and go
+//! A scale-down pass and a search for room in a large cluster. No API server here could hold one, so the objects are made up, and go
 //! straight to the cache's parser.
 
 use std::time::{Duration, Instant};
@@ -13,6 +13,7 @@ use vacate_core::{
     planner::{Candidate, ConsolidationRequest, ConsolidationResult, Finding, consolidate},
     policy::DisruptionBudget,
 };
+use vacate_scheduling::{NodeTemplate, Packing, RoomSearch, Snapshot, UpcomingNodes};
 
 use super::table::{Figure, Table};
 use crate::controller::memory;
@@ -51,11 +52,32 @@ pub fn run(table: &Table, nodes: usize) -> Result<()> {
             ensure!(if is_full { removable == 0 } else { removable > nodes / 2 }, "{removable} {state} nodes can go");
             let measure = format!("Planning pass, {nodes} nodes, {state}; {removable} can go");
             table.at_most(&measure, Figure::Millis(time), Figure::Millis(TARGET));
+            if leaving.is_empty() {
+                for warned in [1, nodes.div_ceil(50)] {
+                    find_room(table, &fleet.reader.snapshot(), state, warned);
+                }
+            }
         }
         let measure = format!("Cache and pass, {nodes} nodes and {} pods", nodes * PODS_PER_NODE);
         table.note(&measure, Figure::Bytes(peak_memory()? - before));
     }
     Ok(())
+}
+
+/// The question that a drain with `waitForRoom` waits for, with a replacement coming for each warned node.
+fn find_room(table: &Table, snapshot: &Snapshot, state: &str, warned: usize) {
+    let names: Vec<_> = (0..warned).map(name).collect();
+    let replacement = |node: usize| {
+        let template =
+            NodeTemplate { like: Some(name(node)), zone: (node % ZONES).to_string(), ..NodeTemplate::default() };
+        UpcomingNodes { choices: vec![vec![template]], count: 1 }
+    };
+    let (upcoming, start) = ((0..warned).map(replacement).collect::<Vec<_>>(), Instant::now());
+    let unplaced = RoomSearch::default().unplaced(snapshot, &names.iter().map(String::as_str).collect::<Vec<_>>());
+    let held = Packing::new(snapshot, &unplaced, &upcoming).places.into_iter().flatten().count();
+    let measure =
+        format!("Room, {} nodes, {state}, {warned} warned; {held} of {} held", snapshot.nodes.len(), unplaced.len());
+    table.at_most(&measure, Figure::Millis(start.elapsed()), Figure::Millis(TARGET));
 }
 
 /// Asks about every node, and about 100 together.

@@ -65,7 +65,9 @@ fn pods_that_nothing_replaces_or_nobody_can_place_are_left_out() {
 fn an_evicted_replica_keeps_its_place_until_its_successor_appears() {
     let (mut reader, mut search) = (vacate_cluster::SnapshotReader::default(), RoomSearch::default());
     let mut after = |objects: &[Object]| {
-        objects.iter().for_each(|object| reader.read(&object.0.to_string()).unwrap());
+        for object in objects {
+            reader.read(&object.0.to_string()).unwrap();
+        }
         search.unplaced(&reader.snapshot(), &["a"]).len()
     };
     let web = replicas(2);
