@@ -196,6 +196,7 @@ impl Instances {
             zone: instance.placement().and_then(|placement| placement.availability_zone.clone()).unwrap_or_default(),
             account: account.unwrap_or_default().to_owned(),
             lifecycle: instance.instance_lifecycle().map_or("on-demand", |lifecycle| lifecycle.as_str()).to_owned(),
+            spot_request: instance.spot_instance_request_id.clone().filter(|id| !id.is_empty()),
         }
     }
 }
@@ -212,14 +213,14 @@ fn scheduled_event(instance: &InstanceId, event: &InstanceStatusEvent) -> Option
     })
 }
 
-fn filter<'a>(name: &str, values: impl IntoIterator<Item = &'a str>) -> Filter {
+pub(crate) fn filter<'a>(name: &str, values: impl IntoIterator<Item = &'a str>) -> Filter {
     Filter::builder().name(name).set_values(Some(values.into_iter().map(str::to_owned).collect())).build()
 }
 
-fn limit(instances: usize) -> Duration {
+pub(crate) fn limit(instances: usize) -> Duration {
     TIMEOUT + TIME_FOR_EACH * instances.try_into().unwrap_or(PAGE.into())
 }
 
-fn timestamp(time: &DateTime) -> Option<Timestamp> {
+pub(crate) fn timestamp(time: &DateTime) -> Option<Timestamp> {
     Timestamp::from_second(time.secs()).ok()
 }

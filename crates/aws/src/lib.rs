@@ -13,6 +13,7 @@ mod probes;
 mod queue;
 mod retirement;
 mod session;
+mod spot;
 mod targets;
 
 pub use groups::GroupHook;

@@ -127,6 +127,8 @@ pub struct InstanceInfo {
     pub account: String,
     /// `spot`, `on-demand` or another purchase option.
     pub lifecycle: String,
+    /// The id of its Spot Instance request.
+    pub spot_request: Option<String>,
 }
 
 impl InstanceInfo {

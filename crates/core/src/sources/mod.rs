@@ -2,9 +2,11 @@
 
 pub(crate) mod decode;
 mod maintenance;
+mod spot;
 mod sweep;
 
 pub use self::{
     maintenance::{ScheduledEvent, maintenance_notices},
+    spot::{SpotRequest, spot_notices},
     sweep::{GroupMember, Sweep},
 };

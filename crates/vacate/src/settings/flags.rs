@@ -61,6 +61,9 @@ pub struct AwsFlags {
     /// How long a message is hidden at a time, 1 to 119; extended while work goes on
     #[arg(long, env, value_name = "SECONDS", default_value = "20", value_parser = integer)]
     pub sqs_msg_visibility_timeout_sec: i64,
+    /// How often to ask EC2 for spot warnings whose message has not come, such as 10s; 0 for never
+    #[arg(long, env, value_name = "DURATION", default_value = "0", value_parser = duration)]
+    pub spot_poll_interval: Duration,
 }
 
 #[derive(Args)]

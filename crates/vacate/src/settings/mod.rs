@@ -34,6 +34,7 @@ pub struct Settings {
     pub hook_names: Vec<String>,
     pub sweep_interval: Option<Duration>,
     pub maintenance_poll_interval: Option<Duration>,
+    pub spot_poll_interval: Option<Duration>,
     pub policies: Option<PolicySettings>,
     pub connection: Connection,
     pub node_name: Option<String>,
@@ -81,6 +82,9 @@ impl Flags {
         );
         let webhook = self.webhook.config();
         warnings.extend(webhook.as_ref().and_then(vacate_webhook::Config::warning));
+        if self.aws.spot_poll_interval > Duration::from_mins(1) {
+            warnings.push("spot-poll-interval is over a minute, and a spot warning gives only two".to_owned());
+        }
         let kubernetes = &self.kubernetes;
         Ok(Settings {
             queue: self.aws.settings()?,
@@ -91,6 +95,7 @@ impl Flags {
             hook_names: names(&self.hooks.lifecycle_hook_names),
             sweep_interval: unless_zero(self.hooks.sweep_interval),
             maintenance_poll_interval: unless_zero(self.maintenance.maintenance_poll_interval),
+            spot_poll_interval: unless_zero(self.aws.spot_poll_interval),
             policies: self.policies.settings(&case)?,
             connection: kubernetes.connection()?,
             node_name: given(kubernetes.node_name.as_ref()),

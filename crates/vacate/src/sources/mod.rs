@@ -6,8 +6,8 @@ mod sweep;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use vacate_core::{
-    CallResult,
-    sources::{Sweep, maintenance_notices},
+    Cache, CallResult,
+    sources::{SpotRequest, Sweep, maintenance_notices, spot_notices},
 };
 
 pub use self::sqs::Intake;
@@ -29,6 +29,7 @@ pub async fn poll(
     tokio::join!(
         supervisor.every("sweep", settings.sweep_interval, || sweeper.run()),
         supervisor.every("maintenance", settings.maintenance_poll_interval, || maintenance(&lookups.inventory, cases)),
+        supervisor.every("spot", settings.spot_poll_interval, || spot(lookups, cases)),
     );
 }
 
@@ -36,5 +37,18 @@ async fn maintenance(inventory: &Inventory, cases: &Cases) -> CallResult<()> {
     let asked = Timestamp::now();
     let listed = inventory.instances.scheduled_events().await?;
     cases.notify_all(maintenance_notices(listed, asked, inventory));
+    Ok(())
+}
+
+async fn spot(lookups: &Lookups, cases: &Cases) -> CallResult<()> {
+    let (asked, inventory) = (Timestamp::now(), &*lookups.inventory);
+    let listed = lookups.aws.interrupted_spot_requests().await?;
+    let (stops, terminations): (Vec<_>, Vec<_>) = listed.into_iter().partition(SpotRequest::is_stop);
+    cases.notify_all(spot_notices(terminations, asked, inventory));
+    // This renews the inventory's states. If it fails, the worst outcome is a drain of a node that a user is stopping.
+    let stopping: Vec<_> =
+        stops.iter().map(|it| it.instance.clone()).filter(|it| inventory.node(it).is_some()).collect();
+    inventory.describe(&stopping).await;
+    cases.notify_all(spot_notices(stops, asked, inventory));
     Ok(())
 }

@@ -8,4 +8,5 @@ mod own_node;
 mod panics;
 mod records;
 mod shutdown;
+mod spot_poll;
 mod sweep;

@@ -74,6 +74,7 @@ const ROWS: &[Row] = rows! { |it, flags|
     "startup-taints=a/*,b": it.case.startup_taints.0.get(..2), "Some([*/agent-not-ready, cni.istio.io/not-ready])" => "Some([a/*, b])";
     "warm-pool-hook-delay=2m": it.case.warm_pool_delay, "0ns" => "120s";
     "sweep-interval=0": it.sweep_interval, "Some(60s)" => "None";
+    "spot-poll-interval=10s": it.spot_poll_interval, "None" => "Some(10s)";
 
     "maintenance-lead-time=2h": it.case.maintenance_lead_time, "None" => "Some(7200s)";
     "maintenance-poll-interval=0": it.maintenance_poll_interval, "Some(300s)" => "None";

@@ -73,6 +73,12 @@ fn what_nth_accepts_at_the_edges_is_accepted_in_silence() {
 }
 
 #[test]
+fn spot_polls_that_leave_little_of_a_warning_are_doubted() {
+    assert_eq!(settings("--spot-poll-interval=1m").unwrap().warnings, [""; 0]);
+    assert_eq!(settings("--spot-poll-interval=61s").unwrap().warnings.len(), 1);
+}
+
+#[test]
 fn imds_settings_share_one_warning() {
     in_environment(&[], || {
         let warnings = settings("--enable-rebalance-draining --metadata-tries=9").unwrap().warnings;
