@@ -184,6 +184,8 @@ spec:
               value: "9092"
             - name: QUEUE_URL
               value: https://sqs.REGION.amazonaws.com/ACCOUNT/QUEUE
+            - name: SPOT_POLL_INTERVAL
+              value: "0"
             - name: SQS_MSG_VISIBILITY_TIMEOUT_SEC
               value: "20"
             - name: STOP_DAEMON_SETS_LAST

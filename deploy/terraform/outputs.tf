@@ -19,6 +19,8 @@ output "helm_values" {
     var.rebalance_restore_after == null ? {} : { rebalanceRestoreAfter = var.rebalance_restore_after },
     var.maintenance_lead_time == null ? {} : { maintenanceLeadTime = var.maintenance_lead_time },
     var.poll_maintenance ? {} : { maintenancePollInterval = "0" },
+    var.spot_poll_interval == null ? {} : { spotPollInterval = var.spot_poll_interval },
+    var.allow_fallback == null ? {} : { allowCapacity = true },
   ))
 
   # A pod gets its Pod Identity only when it is created, so a release made from these values must come after.

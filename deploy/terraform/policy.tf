@@ -5,28 +5,32 @@ locals {
     customer_key        = var.kms_key_arn != null
     customer_key_drill  = var.kms_key_arn != null && var.allow_drill
     drill               = var.allow_drill
+    fallback            = var.allow_fallback != null
+    fallback_node_roles = length(local.node_role_arns) > 0
     heartbeats          = var.heartbeat_interval != null
     image_drift         = var.allow_image_drift != null
     load_balancers      = var.wait_for_load_balancers
     maintenance_polling = var.poll_maintenance
     policies            = var.enable_policies
     scale_down          = var.allow_scale_down
+    spot_polling        = var.spot_poll_interval != null
   }
-  actions = sort(flatten([
+  actions = sort(distinct(flatten([
     for feature, actions in jsondecode(file("${path.module}/iam-actions.json")) : actions if local.features[feature]
-  ]))
+  ])))
 
   group_arn_prefix = "arn:${local.partition}:autoscaling:${local.region}:${local.account}:autoScalingGroup:*:autoScalingGroupName"
   any_group_arn    = "${local.group_arn_prefix}/*"
   given_group_arns = [for name in values(var.autoscaling_groups) : "${local.group_arn_prefix}/${name}"]
   # A policy holds 6,144 characters, so a long list does not fit.
-  listed_group_arns = [for arn in local.given_group_arns : arn if length(jsonencode(local.given_group_arns)) <= 4000]
+  room_for_groups   = 4000 - (var.allow_fallback == null ? 0 : length(jsonencode(local.launch_scopes)))
+  listed_group_arns = [for arn in local.given_group_arns : arn if length(jsonencode(local.given_group_arns)) <= local.room_for_groups]
   # Hooks made elsewhere can be on any group.
   hooks_anywhere = (
     length(local.listed_group_arns) == 0 || length(concat(var.existing_hooks.terminate, var.existing_hooks.launch)) > 0
   )
-  # What takes an instance out of service is never allowed beyond the cluster's groups.
-  own_groups_only = local.hooks_anywhere ? "Standby|:Terminate" : "Standby|:Terminate|LifecycleAction"
+  # What launches an instance or takes one out of service is never allowed beyond the cluster's groups.
+  own_groups_only = local.hooks_anywhere ? "Standby|:Terminate|:Launch" : "Standby|:Terminate|:Launch|LifecycleAction"
 
   # Where the actions that match each pattern are allowed.
   scopes = [
@@ -48,7 +52,7 @@ locals {
     },
   ]
   statements = [
-    for scope in local.scopes : merge(scope.statement, {
+    for scope in concat(local.scopes, local.launch_scopes) : merge(scope.statement, {
       Effect = "Allow"
       Action = [for action in local.actions : action if can(regex(scope.pattern, action))]
     })

@@ -190,6 +190,17 @@ variable "poll_maintenance" {
   nullable    = false
 }
 
+variable "spot_poll_interval" {
+  description = "Ask EC2 this often, such as 10s, for spot warnings whose message has not come. By default it is not asked."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.spot_poll_interval == null || can(regex("^(([1-9]|[1-5][0-9]|60)s|1m)$", var.spot_poll_interval))
+    error_message = "spot_poll_interval must be from 1s to 60s, or null."
+  }
+}
+
 variable "heartbeat_interval" {
   description = "Seconds between heartbeats, which let a drain outlast its hook's timeout. By default none are sent."
   type        = number
@@ -245,6 +256,34 @@ variable "allow_image_drift" {
   validation {
     condition     = var.enable_policies || var.allow_image_drift == null
     error_message = "allow_image_drift needs enable_policies."
+  }
+}
+
+variable "allow_fallback" {
+  description = "Let a disruption policy's capacity.fallback launch instances from these launch templates, and pass them these roles."
+  type = object({
+    launch_template_arns = list(string)
+    node_role_arns       = optional(list(string), [])
+  })
+  default = null
+
+  validation {
+    condition     = var.enable_policies || var.allow_fallback == null
+    error_message = "allow_fallback needs enable_policies."
+  }
+
+  validation {
+    condition = var.allow_fallback == null ? true : length(var.allow_fallback.launch_template_arns) > 0 && alltrue([
+      for arn in var.allow_fallback.launch_template_arns : can(regex("^arn:[a-z-]+:ec2:[0-9a-z-]+:[0-9]{12}:launch-template/lt-[0-9a-z]+$", arn))
+    ])
+    error_message = "allow_fallback.launch_template_arns must hold the ARNs of the fallback groups' launch templates, with no wildcard."
+  }
+
+  validation {
+    condition = var.allow_fallback == null ? true : alltrue([
+      for arn in var.allow_fallback.node_role_arns : can(regex("^arn:[a-z-]+:iam::[0-9]{12}:role/[^*?]+$", arn))
+    ])
+    error_message = "allow_fallback.node_role_arns must hold the ARNs of roles, not of instance profiles, with no wildcard."
   }
 }
 

@@ -21,6 +21,8 @@ queueURL: ""
 awsRegion: ""
 awsEndpoint: ""
 sqsMsgVisibilityTimeoutSec: 20
+# How often to ask EC2 for spot warnings whose message has not come, such as 10s. It needs one more IAM action.
+spotPollInterval: "0"
 # Static credentials, for tests. In a real cluster use IRSA or Pod Identity.
 awsAccessKeyID: ""
 awsSecretAccessKey: ""
@@ -102,6 +104,8 @@ maxExtraNodes: 0
 groupPollInterval: 15s
 # Grants what a policy's scaleDown reads: claims, volumes, CSINodes and namespaces. It needs one more IAM action.
 allowScaleDown: false
+# Grants the same for a policy's capacity.waitForRoom and capacity.fallback. The latter needs more IAM actions.
+allowCapacity: false
 
 ## Webhook
 

@@ -1,6 +1,6 @@
 {{/* The values that go to the binary as they are. Each one's variable is its name in upper snake case. */}}
 {{- define "vacate.settings" -}}
-queueURL awsRegion awsEndpoint sqsMsgVisibilityTimeoutSec
+queueURL awsRegion awsEndpoint sqsMsgVisibilityTimeoutSec spotPollInterval
 checkTagBeforeDraining managedTag clusterName deleteSqsMsgIfNodeNotFound
 dryRun cordonOnly workers nodeTerminationGracePeriod podTerminationGracePeriod ignoreDaemonSets deleteLocalData
 taintNode taintEffect enableOutOfServiceTaint excludeFromLoadBalancers deleteTerminatedNodes

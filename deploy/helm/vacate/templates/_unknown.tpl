@@ -7,7 +7,8 @@ They are ignored here too, unless they look like a misspelling.
 {{- define "vacate.knownNames" -}}
 "": >-
   {{- include "vacate.settings" . | nindent 2 }}
-  affinity allowScaleDown awsAccessKeyID awsSecretAccessKey customLabels dnsConfig enabled enableSqsTerminationDraining
+  affinity allowCapacity allowScaleDown awsAccessKeyID awsSecretAccessKey customLabels dnsConfig enabled
+  enableSqsTerminationDraining
   extraEnv fullnameOverride global grafanaDashboard image leaderElection nameOverride nodeSelector podAnnotations
   podDisruptionBudget podLabels podSecurityContext priorityClassName probes prometheusRule rbac replicas resources
   securityContext serviceAccount serviceMonitor strategy terminationGracePeriodSeconds tolerations

@@ -67,11 +67,11 @@ rules:
     resources: [poddisruptionbudgets]
     verbs: [list]
   {{- end }}
-  {{- if .Values.allowScaleDown }}
+  {{- if or .Values.allowScaleDown .Values.allowCapacity }}
   {{- if not .Values.enablePolicies }}
-  {{- fail "allowScaleDown needs enablePolicies" }}
+  {{- fail (printf "%s needs enablePolicies" (.Values.allowScaleDown | ternary "allowScaleDown" "allowCapacity")) }}
   {{- end }}
-  # allowScaleDown
+  # allowScaleDown or allowCapacity
   - apiGroups: [""]
     resources: [namespaces, persistentvolumeclaims, persistentvolumes]
     verbs: [list, watch]

@@ -4,6 +4,7 @@ image:
 queueURL: https://sqs.us-east-1.amazonaws.com/123456789012/notices
 awsRegion: us-east-1
 sqsMsgVisibilityTimeoutSec: 2
+spotPollInterval: 10s
 clusterName: sandbox
 workers: 4
 taintNode: true
@@ -28,6 +29,7 @@ rebalanceRestoreAfter: 1d
 
 enablePolicies: true
 allowScaleDown: true
+allowCapacity: true
 maxParallelRolls: 2
 maxExtraNodes: 4
 groupPollInterval: 1s

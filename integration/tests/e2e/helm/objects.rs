@@ -60,10 +60,12 @@ fn each_feature_grants_only_its_own_permissions() -> Result<()> {
     for (values, expected) in features {
         assert_eq!(Vec::from_iter(&granted(values.clone())? ^ &base).join(", "), expected, "{values}");
     }
-    let scale_down =
-        &granted(json!({"enablePolicies": true, "allowScaleDown": true}))? ^ &granted(json!({"enablePolicies": true}))?;
     let watched = ["csinodes", "namespaces", "persistentvolumeclaims", "persistentvolumes"];
-    assert_eq!(scale_down, watched.iter().flat_map(|it| [format!("list {it}"), format!("watch {it}")]).collect());
+    for value in ["allowScaleDown", "allowCapacity"] {
+        let added =
+            &granted(json!({"enablePolicies": true, value: true}))? ^ &granted(json!({"enablePolicies": true}))?;
+        assert_eq!(added, watched.iter().flat_map(|it| [format!("list {it}"), format!("watch {it}")]).collect());
+    }
     assert_eq!(granted(json!({"rbac": {"create": false}, "replicas": 2}))?, BTreeSet::new());
     Ok(())
 }

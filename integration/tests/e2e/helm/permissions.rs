@@ -40,7 +40,7 @@ async fn the_default_values_have_exactly_the_permissions_they_use() -> Result<()
 #[tokio::test]
 async fn every_feature_on_two_replicas_has_exactly_the_permissions_it_uses() -> Result<()> {
     let sandbox = Sandbox::start().await?;
-    let iam = ["base", "maintenance_polling", "heartbeats", "load_balancers", "policies", "scale_down"];
+    let iam = ["base", "maintenance_polling", "spot_polling", "heartbeats", "load_balancers", "policies", "scale_down"];
     sandbox.aws.edit_target_group("ingress", |_| {});
     let installation = Installation::start(&sandbox, everything()?, &iam).await?;
 

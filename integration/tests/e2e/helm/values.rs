@@ -13,7 +13,7 @@ const NOT_FLAGS: &str = "affinity awsAccessKeyID awsSecretAccessKey customLabels
     fullnameOverride grafanaDashboard image nameOverride nodeSelector podAnnotations podDisruptionBudget podLabels \
     podSecurityContext priorityClassName probes prometheusRule rbac replicas resources securityContext serviceAccount \
     serviceMonitor strategy terminationGracePeriodSeconds tolerations topologySpreadConstraints \
-    webhookTemplateConfigMapKey webhookTemplateConfigMapName webhookURLSecretName";
+    webhookTemplateConfigMapKey webhookTemplateConfigMapName webhookURLSecretName allowCapacity";
 
 /// The binary's variables, each with its default if it has one, from `--help`.
 fn variables() -> Result<BTreeMap<String, Option<String>>> {
@@ -100,7 +100,9 @@ fn mistakes_are_refused_by_name() {
         // Left to the binary's default, it would be on without its permissions.
         (json!({"enableSurge": null}), "enableSurge"),
         (json!({"enablePolicies": "false"}), "enablePolicies"),
-        (json!({"allowScaleDown": true}), "needs enablePolicies"),
+        (json!({"allowScaleDown": true}), "allowScaleDown needs enablePolicies"),
+        (json!({"allowCapacity": true}), "allowCapacity needs enablePolicies"),
+        (json!({"spotPollInterval": "often"}), "spotPollInterval"),
         (json!({"maxExtraNodes": -1}), "maxExtraNodes"),
         (json!({"workers": "many"}), "workers"),
         (json!({"heartbeatInterval": 5}), "heartbeatInterval"),

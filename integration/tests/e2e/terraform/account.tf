@@ -16,6 +16,7 @@ module "plain" {
   cluster_name = "prod.example.com"
 
   enable_policies = true
+  allow_fallback  = { launch_template_arns = [aws_launch_template.workers.arn] }
 }
 
 module "full" {
@@ -35,6 +36,12 @@ module "full" {
   allow_scale_down        = true
   allow_image_drift       = {}
   allow_drill             = true
+  spot_poll_interval      = "10s"
+
+  allow_fallback = {
+    launch_template_arns = [aws_launch_template.workers.arn]
+    node_role_arns       = ["arn:aws:iam::123456789012:role/node"]
+  }
 }
 
 module "quiet" {
@@ -109,6 +116,7 @@ output "account" {
     trust    = jsondecode(data.aws_iam_role.applied.assume_role_policy)
     key      = aws_kms_key.queues.arn
     group    = aws_autoscaling_group.workers.name
+    template = aws_launch_template.workers.arn
     instance = one(data.aws_instances.workers.ids)
   }
 }

@@ -32,6 +32,7 @@ struct Account {
     trust: Value,
     key: String,
     group: String,
+    template: String,
     instance: String,
 }
 
@@ -126,10 +127,15 @@ fn policies_grow_only_with_features(account: &Account) -> Result<()> {
         format!("{} if {}", group("*"), json!({"StringEquals": {cluster_tag: ["owned", "shared"]}}))
     };
     let named = vec![group(&account.group), tagged(full)];
+    let in_ec2 = |resource: &str| format!("arn:aws:ec2:us-east-1:*:{resource}");
+    let of_fleets =
+        "fleet image instance key-pair network-interface placement-group security-group snapshot subnet volume";
+    let of_fleets = of_fleets.split(' ').map(|kind| in_ec2(&format!("{kind}/*"))).chain([account.template.clone()]);
+    let only_if = |resource: &str, condition: Value| vec![format!("{resource} if {condition}")];
 
     for (cluster, features, hooked_groups, own_groups) in [
         (quiet, vec!["base"], vec![group("*")], vec![]),
-        (plain, vec!["base", "maintenance_polling", "policies"], vec![group("*")], vec![tagged(plain)]),
+        (plain, vec!["base", "maintenance_polling", "policies", "fallback"], vec![group("*")], vec![tagged(plain)]),
         (full, every_feature, named.clone(), named),
     ] {
         let mut expected = BTreeSet::new();
@@ -138,6 +144,18 @@ fn policies_grow_only_with_features(account: &Account) -> Result<()> {
                 Some(("sqs", _)) => vec![cluster.queue_arn.clone()],
                 Some(("kms", _)) => vec![account.key.clone()],
                 Some(("ssm", _)) => vec!["arn:*:ssm:*::parameter/aws/service/*".to_owned()],
+                Some((_, "CreateFleet")) => of_fleets.clone().collect(),
+                Some((_, "RunInstances")) => {
+                    only_if(&in_ec2("*"), json!({"ArnEquals": {"ec2:LaunchTemplate": [account.template]}}))
+                }
+                Some((_, "CreateTags")) => only_if(
+                    &in_ec2("*"),
+                    json!({"StringEquals": {"ec2:CreateAction": ["CreateFleet", "RunInstances"]}}),
+                ),
+                Some((_, "PassRole")) => only_if(
+                    "arn:aws:iam::123456789012:role/node",
+                    json!({"StringLike": {"iam:PassedToService": "ec2.*"}}),
+                ),
                 Some((_, verb)) if verb.starts_with("Describe") => vec!["*".to_owned()],
                 Some((_, verb)) if verb.contains("LifecycleAction") => hooked_groups.clone(),
                 _ => own_groups.clone(),
@@ -200,9 +218,15 @@ async fn rules_deliver_what_each_cluster_asked_for(moto: &Moto, clusters: &Clust
 }
 
 async fn the_chart_turns_on_what_the_policy_allows(sandbox: &Sandbox, clusters: &Clusters) -> Result<()> {
-    let features = ["HEARTBEAT_INTERVAL", "WAIT_FOR_LOAD_BALANCERS", "MAINTENANCE_POLL_INTERVAL", "ENABLE_POLICIES"];
+    let features = [
+        "HEARTBEAT_INTERVAL",
+        "WAIT_FOR_LOAD_BALANCERS",
+        "MAINTENANCE_POLL_INTERVAL",
+        "ENABLE_POLICIES",
+        "SPOT_POLL_INTERVAL",
+    ];
     for (cluster, expected) in
-        [(&clusters.full, ["60", "true", "5m", "true"]), (&clusters.quiet, ["-1", "false", "0", "false"])]
+        [(&clusters.full, ["60", "true", "5m", "true", "10s"]), (&clusters.quiet, ["-1", "false", "0", "false", "0"])]
     {
         let environment = environment(sandbox, cluster).await?;
         assert_eq!(features.map(|name| environment[name].as_str()), expected);
@@ -213,6 +237,8 @@ async fn the_chart_turns_on_what_the_policy_allows(sandbox: &Sandbox, clusters: 
         assert_eq!(waits.map(|name| environment.get(name).map(String::as_str)), expected);
     }
     assert_eq!([&clusters.full.values["allowScaleDown"], &clusters.plain.values["allowScaleDown"]], [true, false]);
+    let capacity = [&clusters.plain, &clusters.quiet].map(|cluster| cluster.values["allowCapacity"].as_bool());
+    assert_eq!(capacity, [Some(true), None], "a user's own value for waitForRoom is never overridden");
     let account = render(sandbox, &clusters.full, "serviceaccount").await?["metadata"].take();
     assert_eq!(account["name"], "vacate");
     assert_eq!(account["annotations"], json!({"eks.amazonaws.com/role-arn": clusters.full.role_arn}));

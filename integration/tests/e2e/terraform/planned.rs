@@ -34,12 +34,21 @@ const EXAMPLE: &str = r#"
 "#;
 
 /// Arguments, and the start of the error that each must cause.
-const MISTAKES: [(&str, &str); 13] = [
+const MISTAKES: [(&str, &str); 16] = [
     (r#"name = "notices.fifo""#, "name must be 1 to 48"),
     (r#"managed_tag = """#, "managed_tag must be"),
     (r#"kms_key_arn = "alias/aws/sqs""#, "kms_key_arn must be"),
     (r#"maintenance_lead_time = "2 hours""#, "maintenance_lead_time must be"),
     (r#"rebalance_restore_after = "0s""#, "rebalance_restore_after must be"),
+    (r#"spot_poll_interval = "5m""#, "spot_poll_interval must be"),
+    ("allow_fallback = { launch_template_arns = [] }", "allow_fallback.launch_template_arns must hold"),
+    (
+        r#"allow_fallback = {
+            launch_template_arns = ["arn:aws:ec2:us-east-1:123456789012:launch-template/lt-1"]
+            node_role_arns       = ["*"]
+        }"#,
+        "allow_fallback.node_role_arns must",
+    ),
     ("max_receive_count = 3", "max_receive_count must be"),
     (r#"autoscaling_groups = { a = "arn:aws:autoscaling" }"#, "autoscaling_groups must hold names"),
     (r#"autoscaling_groups = { a = "workers", b = "workers" }"#, "autoscaling_groups names a group twice"),
@@ -51,10 +60,14 @@ const MISTAKES: [(&str, &str); 13] = [
 ];
 
 /// These are found in a later phase of a plan, which the others keep it from reaching.
-const CONFLICTS: [(&str, &str); 5] = [
+const CONFLICTS: [(&str, &str); 6] = [
     ("hook_timeouts = { a = { terminate = 60 } }", "hook_timeouts has a key that"),
     ("allow_image_drift = {}", "allow_image_drift needs enable_policies"),
     ("allow_scale_down = true", "allow_scale_down needs enable_policies"),
+    (
+        r#"allow_fallback = { launch_template_arns = ["arn:aws:ec2:us-east-1:123456789012:launch-template/lt-1"] }"#,
+        "allow_fallback needs enable_policies",
+    ),
     ("heartbeat_interval = 900\nautoscaling_groups = { a = \"workers\" }", "heartbeat_interval must be shorter"),
     (
         "pod_identity = true\nirsa = { oidc_provider_arn = \"arn:aws:iam::123456789012:oidc-provider/a\" }",
