@@ -352,3 +352,48 @@ async fn a_laptops_profiles_are_read_or_get_advice() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn spot_polling_takes_its_permission_and_instances_with_requests() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    sandbox.add_node().await?;
+    let command = check(&sandbox).args(["--spot-poll-interval=10s"]);
+    Report::of(command.clone(), 0).await?.expect("unknown", "spot-requests", "no Node is known to be a spot instance");
+
+    sandbox.add_node().instance(|instance| instance.spot = true).await?;
+    sandbox.aws.deny("ec2:DescribeSpotInstanceRequests");
+    let report = Report::of(command, 3).await?;
+    report.expect("ok", "spot-requests", "every spot instance");
+    report.expect("fail", "iam", "ec2:DescribeSpotInstanceRequests is denied, needed for --spot-poll-interval");
+    Report::of(check(&sandbox), 0).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_capacity_section_is_checked_without_a_launch() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    sandbox.add_group(GROUP, 1, |group| group.spot = true).await?;
+    sandbox.add_group("on-demand", 1, |_| {}).await?;
+    sandbox.install_policies().await?;
+    let command = check(&sandbox).args(["--enable-policies"]);
+    let spec = json!({"groups": {"names": [GROUP, "on-demand"]}, "capacity": {"launchOnWarning": true}});
+    sandbox.apply_policy("spot", spec).await?;
+    let report = Report::of(command.clone(), 0).await?;
+    report.expect("warn", "policy-capacity", "drains spot nodes in workers before anything is launched");
+    report.expect("unknown", "policy-capacity", "no controller has answered");
+
+    let capacity = json!({"waitForRoom": "5m", "fallback": {"groups": ["on-demand"]}});
+    sandbox.patch_policy("spot", json!({"rebalance": {"action": "Replace"}, "capacity": capacity})).await?;
+    sandbox.aws.deny("autoscaling:DescribePolicies");
+    sandbox.aws.deny("autoscaling:DescribeScalingActivities");
+    let report = Report::of(command.clone(), 3).await?;
+    assert!(!report.checks_with("warn").contains(&"policy-capacity"));
+    report.expect("fail", "rbac", "watch csinodes.storage.k8s.io, needed for a policy's waitForRoom");
+    report.expect("fail", "iam", "autoscaling:DescribePolicies is denied, needed for a policy's fallback");
+    report.expect("warn", "iam", "autoscaling:DescribeScalingActivities is denied");
+    report.expect("unknown", "iam", "autoscaling:LaunchInstances, ec2:CreateFleet");
+
+    sandbox.patch_policy("spot", json!({"capacity": {"fallback": {"after": "90s"}}})).await?;
+    Report::of(command, 3).await?.expect("warn", "policy-capacity", "fallback begins after 1m30s");
+    assert_eq!(sandbox.aws.calls("autoscaling:LaunchInstances"), 0);
+    Ok(())
+}

@@ -2,6 +2,7 @@
 //!
 //! A read is simply tried. Any other action is tried on something that does not exist, so that it can have no effect:
 //! AWS then either denies it or finds fault with the request. It may look for faults first, so that proves nothing.
+//! Terminating and launching are never tried.
 
 use std::{collections::BTreeMap, slice, time::Duration};
 
@@ -40,6 +41,8 @@ impl Action {
             Self::ReceiveMessage | Self::DeleteMessage | Self::ChangeMessageVisibility => "sqs",
             Self::DescribeInstances
             | Self::DescribeInstanceStatus
+            | Self::DescribeSpotInstanceRequests
+            | Self::CreateFleet
             | Self::DescribeLaunchTemplates
             | Self::DescribeLaunchTemplateVersions => "ec2",
             Self::DescribeTargetGroups | Self::DescribeTargetHealth => "elasticloadbalancing",
@@ -56,8 +59,8 @@ impl Action {
         match self {
             Self::CompleteLifecycleAction | Self::RecordLifecycleActionHeartbeat => Some(groups.with_nodes),
             Self::EnterStandby | Self::ExitStandby => Some(groups.under_policies),
-            // It names no group, so only a real instance would show whether it is allowed for that one's.
-            Self::TerminateInstanceInAutoScalingGroup => Some(&[]),
+            // Only a real instance, group or template would show whether these are allowed, and could take effect.
+            Self::TerminateInstanceInAutoScalingGroup | Self::LaunchInstances | Self::CreateFleet => Some(&[]),
             _ => None,
         }
     }
@@ -75,6 +78,7 @@ impl Action {
             Self::ChangeMessageVisibility => of_batch(queue.hide(&receipts, Duration::ZERO).await),
             Self::DescribeInstances => aws.probe_instances().await,
             Self::DescribeInstanceStatus => instances.scheduled_events().await.map(drop),
+            Self::DescribeSpotInstanceRequests => aws.interrupted_spot_requests().await.map(drop),
             Self::DescribeAutoScalingInstances => aws.group_members(ids).await.map(drop),
             Self::DescribeTags => aws.group_is_tagged_for(group, MADE_UP).await.map(drop),
             Self::DescribeLifecycleHooks => aws.terminate_hooks(group).await.map(drop),
@@ -94,9 +98,10 @@ impl Action {
             Self::DescribeLaunchTemplates => aws.probe_launch_templates().await,
             Self::DescribeLaunchTemplateVersions => aws.probe_launch_template_versions().await,
             Self::DescribePolicies => aws.has_scaling_policy(group).await.map(drop),
+            Self::DescribeScalingActivities => aws.probe_scaling_activities(group).await,
             Self::EnterStandby => aws.probe_enter_standby(&instance, group).await,
             Self::ExitStandby => aws.probe_exit_standby(&instance, group).await,
-            Self::TerminateInstanceInAutoScalingGroup => inconclusive(),
+            Self::TerminateInstanceInAutoScalingGroup | Self::LaunchInstances | Self::CreateFleet => inconclusive(),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! `vacate check`. No finding depends on more than it must, so that one denial or outage hides few others.
 
+mod capacity;
 mod finding;
 mod hooks;
 mod iam;
@@ -127,18 +128,23 @@ fn examine_settings(settings: &Settings) -> Vec<Finding> {
 /// From the Nodes to their instances, and from those to their groups.
 async fn examine_fleet(aws: &Aws, settings: &Settings, Contents { nodes, policies }: Contents) -> Vec<Finding> {
     let listed = nodes.as_ref().and_then(|nodes| nodes.as_deref().ok());
-    let (of_policies, plan) = policies::check_groups(aws, settings, &policies, listed).await;
-    let covered: Vec<_> = plan.groups.iter().map(String::as_str).collect();
-    let (of_nodes, instances) = match nodes {
-        Some(Ok(nodes)) => nodes::check(aws, settings, &nodes).await,
+    let (of_nodes, instances) = match &nodes {
+        Some(Ok(nodes)) => nodes::check(aws, settings, nodes).await,
         unlisted => {
-            let why = unlisted.and_then(Result::err).map_or("the Nodes cannot be listed".into(), |it| it.message);
-            ([nodes::PROVIDER_IDS, nodes::TAGS].map(|topic| topic.unknown(&why)).into(), None)
+            let why = unlisted
+                .as_ref()
+                .and_then(|it| it.as_ref().err())
+                .map_or("the Nodes cannot be listed", |it| &it.message);
+            ([nodes::PROVIDER_IDS, nodes::TAGS].map(|topic| topic.unknown(why)).into(), None)
         }
     };
-    let groups: BTreeSet<_> = instances.iter().flatten().filter_map(|info| info.group.as_deref()).collect();
+    let managed = instances.as_deref().unwrap_or_default();
+    let (of_policies, plan) = policies::check_groups(aws, settings, &policies, listed, managed).await;
+    let covered: Vec<_> = plan.groups.iter().map(String::as_str).collect();
+    let groups: BTreeSet<_> = managed.iter().filter_map(|info| info.group.as_deref()).collect();
     let names: Vec<_> = groups.into_iter().collect();
-    let of_notices = notices::check(aws, settings, instances.as_deref().unwrap_or_default(), &plan).await;
+    let mut of_notices = notices::check(aws, settings, managed, &plan).await;
+    of_notices.extend(capacity::spot_requests(settings, managed));
     let of_hooks = async {
         match instances {
             Some(_) => hooks::check(aws, settings, &names).await,

@@ -26,6 +26,7 @@ pub enum Action {
     ChangeMessageVisibility,
     DescribeInstances,
     DescribeInstanceStatus,
+    DescribeSpotInstanceRequests,
     DescribeAutoScalingInstances,
     DescribeTags,
     DescribeLifecycleHooks,
@@ -38,6 +39,9 @@ pub enum Action {
     DescribeLaunchTemplates,
     DescribeLaunchTemplateVersions,
     DescribePolicies,
+    DescribeScalingActivities,
+    LaunchInstances,
+    CreateFleet,
     EnterStandby,
     ExitStandby,
     TerminateInstanceInAutoScalingGroup,
@@ -46,7 +50,7 @@ pub enum Action {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Use {
     Off,
-    /// On by default, although NTH's permissions do not cover it. Without them, it alone is lost.
+    /// Nobody asked for it, and NTH's permissions do not cover it. Without them, it alone is lost.
     Optional,
     Required,
 }
@@ -59,6 +63,14 @@ pub struct Need {
     pub severity: Verdict,
 }
 
+/// What it takes, beside pods and Nodes, to tell where pods would fit.
+const POD_CACHE: &[Permission] = &[
+    Rbac(&["list", "watch"], "namespaces"),
+    Rbac(&["list", "watch"], "persistentvolumeclaims"),
+    Rbac(&["list", "watch"], "persistentvolumes"),
+    Rbac(&["list", "watch"], "csinodes.storage.k8s.io"),
+];
+
 /// What the features take that the settings or a policy switch on.
 pub fn needs(settings: &Settings, policies: &[Policy]) -> Vec<Need> {
     let case = &settings.case;
@@ -66,6 +78,9 @@ pub fn needs(settings: &Settings, policies: &[Policy]) -> Vec<Need> {
     let shrinks = policies.iter().any(|policy| policy.spec.as_ref().is_ok_and(|spec| spec.scale_down.is_some()));
     let mut rolls = policies.iter().filter_map(|policy| policy.spec.as_ref().ok()?.replacement.as_ref());
     let follows_images = rolls.any(|terms| terms.on_image_drift);
+    let capacity = || policies.iter().filter_map(|policy| policy.spec.as_ref().ok()?.capacity.as_ref());
+    let waits_for_room = capacity().any(|it| it.wait_for_room.is_some());
+    let falls_back = capacity().any(|it| it.fallback.is_some());
     let required_if = |on| if on { Required } else { Off };
     let optional_if = |on| if on { Optional } else { Off };
     #[rustfmt::skip]
@@ -94,16 +109,22 @@ pub fn needs(settings: &Settings, policies: &[Policy]) -> Vec<Need> {
               Iam(Action::DescribeAutoScalingGroups), Iam(Action::DescribeAutoScalingInstances),
               Iam(Action::DescribeInstanceRefreshes), Iam(Action::DescribeLaunchTemplates), Iam(Action::EnterStandby),
               Iam(Action::ExitStandby), Iam(Action::TerminateInstanceInAutoScalingGroup)]),
-        ("a policy's scaleDown", required_if(shrinks),
-            &[Rbac(&["list", "watch"], "namespaces"), Rbac(&["list", "watch"], "persistentvolumeclaims"),
-              Rbac(&["list", "watch"], "persistentvolumes"), Rbac(&["list", "watch"], "csinodes.storage.k8s.io"),
+        ("a policy's scaleDown", required_if(shrinks), POD_CACHE),
+        ("a policy's scaleDown", required_if(shrinks), &[Iam(Action::DescribePolicies)]),
+        ("a policy's waitForRoom", required_if(waits_for_room), POD_CACHE),
+        ("a policy's fallback", required_if(falls_back), POD_CACHE),
+        ("a policy's fallback", required_if(falls_back),
+            &[Iam(Action::LaunchInstances), Iam(Action::CreateFleet), Iam(Action::DescribeLaunchTemplateVersions),
               Iam(Action::DescribePolicies)]),
+        ("telling why a group is short", optional_if(falls_back), &[Iam(Action::DescribeScalingActivities)]),
         ("a policy's onImageDrift", required_if(follows_images), &[Iam(Action::DescribeLaunchTemplateVersions)]),
         ("--cluster-name", required_if(settings.cluster_name.is_some()), &[Iam(Action::DescribeTags)]),
         ("--heartbeat-interval", required_if(case.heartbeats.is_some()), &[Iam(Action::RecordLifecycleActionHeartbeat)]),
         ("--sweep-interval", optional_if(settings.sweep_interval.is_some()), &[Iam(Action::DescribeAutoScalingInstances)]),
         ("--maintenance-poll-interval", optional_if(settings.maintenance_poll_interval.is_some()),
             &[Iam(Action::DescribeInstanceStatus)]),
+        ("--spot-poll-interval", required_if(settings.spot_poll_interval.is_some()),
+            &[Iam(Action::DescribeSpotInstanceRequests)]),
         ("--emit-kubernetes-events", required_if(settings.events.is_some()), &[Rbac(&["create"], "events")]),
         ("--leader-election", required_if(settings.lease.is_some()), &[Lease(&["get", "create", "update"])]),
     ];

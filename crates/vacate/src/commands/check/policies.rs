@@ -9,12 +9,15 @@ use jiff::Timestamp;
 use vacate_aws::Aws;
 use vacate_cluster::Cluster;
 use vacate_core::{
-    Group, Node, OPT_IN_TAG,
+    Group, InstanceInfo, Node, OPT_IN_TAG,
     planner::{ConsolidationResult, Limits, Plan, PlanInput, plan},
     policy::{Policy, PolicyStatus},
 };
 
-use super::finding::{Finding, Topic};
+use super::{
+    capacity,
+    finding::{Finding, Topic},
+};
 use crate::{
     commands::{output::some, retried},
     settings::Settings,
@@ -62,6 +65,7 @@ pub async fn check_groups(
     settings: &Settings,
     policies: &[Policy],
     nodes: Option<&[Arc<Node>]>,
+    instances: &[InstanceInfo],
 ) -> (Vec<Finding>, Plan) {
     if policies.is_empty() {
         return Default::default();
@@ -96,12 +100,16 @@ pub async fn check_groups(
         now: Timestamp::now(),
     });
     let valid = policies.iter().filter(|policy| policy.spec.is_ok());
+    let with_spot: HashSet<_> =
+        instances.iter().filter(|it| it.lifecycle == "spot").filter_map(|it| it.group.as_ref()).collect();
     let mut findings = Vec::new();
     for (policy, status) in valid.filter_map(|policy| Some((policy, plan.statuses.get(&policy.name)?))) {
         let covered: Vec<_> = groups.iter().filter(|it| status.groups.iter().any(|own| own.name == it.name)).collect();
         findings.push(judge(policy, status, &groups));
         findings.extend(left_to_others(policy, &covered));
         findings.extend(images(aws, policy, &covered).await);
+        let spot_groups: Vec<_> = covered.into_iter().filter(|group| with_spot.contains(&group.name)).collect();
+        findings.extend(capacity::check(policy, &spot_groups));
     }
     (findings, plan)
 }
