@@ -130,3 +130,36 @@ groups:
         annotations:
           summary: An instance is stranded
           description: "An instance stays in Standby, or is retained by its group. `vacate status` names it."
+
+      - alert: VacatePodsWithoutRoom
+        expr: |
+          sum by (cluster, namespace, job) (
+            increase(vacate_pods_without_room_total[15m]) > 0
+            or max_over_time(vacate_pods_without_room_total[15m]) > 0
+              unless max_over_time(vacate_pods_without_room_total[1h] offset 15m)
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: Pods were evicted with nowhere to go
+          description: Despite waitForRoom, pods left a node before another had room for them. The NoRoom Event says why.
+
+      # A shortage that the group's own retries soon end needs nobody.
+      - alert: VacateCapacityShort
+        expr: max by (cluster, namespace, job, policy) (vacate_policy_condition{type="CapacityShort"}) == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: A group cannot reach its desired capacity
+          description: "A group of policy {{ $labels.policy }} has been short for 15 minutes. `vacate status` says why."
+
+      # One failed launch clears after 3 minutes.
+      - alert: VacateFallbackNotReady
+        expr: max by (cluster, namespace, job, policy) (vacate_policy_condition{type="FallbackReady"}) == 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: A fallback may not be able to launch
+          description: "Policy {{ $labels.policy }} cannot rely on its fallback groups. `vacate status` says why."

@@ -271,3 +271,37 @@ tests:
         expr: *firing
         exp_samples: [{labels: '{alertname="VacateInstanceStranded", job="vacate"}', value: 1}]
       - {eval_time: 22m, expr: *firing, exp_samples: []}
+
+  - name: pods without room are reported, and those that wait for it are not
+    interval: 1m
+    input_series:
+      - series: vacate_pods_awaiting_room{job="vacate", pod="a"}
+        values: 3x40
+      - series: vacate_pods_without_room_total{job="vacate", pod="a"}
+        values: 0x20 2x20
+    promql_expr_test:
+      - {eval_time: 20m, expr: *firing, exp_samples: []}
+      - eval_time: 22m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="VacatePodsWithoutRoom", job="vacate"}', value: 1}]
+      - {eval_time: 40m, expr: *firing, exp_samples: []}
+
+  - name: a lack of capacity is reported only if it lasts
+    interval: 1m
+    input_series:
+      - series: vacate_policy_condition{job="vacate", pod="a", policy="brief", type="CapacityShort"}
+        values: 0x9 1x11 0x10
+      - series: vacate_policy_condition{job="vacate", pod="a", policy="brief", type="FallbackReady"}
+        values: 1x15 0x5 1x10
+      - series: vacate_policy_condition{job="vacate", pod="a", policy="short", type="CapacityShort"}
+        values: 1x22 0x10
+      - series: vacate_policy_condition{job="vacate", pod="a", policy="capped", type="FallbackReady"}
+        values: 0x22 1x10
+    promql_expr_test:
+      - {eval_time: 9m, expr: *firing, exp_samples: []}
+      - eval_time: 21m
+        expr: count by (alertname, policy) (ALERTS{alertstate="firing", alertname!="VacateAbsent"})
+        exp_samples:
+          - {labels: '{alertname="VacateCapacityShort", policy="short"}', value: 1}
+          - {labels: '{alertname="VacateFallbackNotReady", policy="capped"}', value: 1}
+      - {eval_time: 25m, expr: *firing, exp_samples: []}
