@@ -83,14 +83,6 @@ impl Aws {
         dry_run(output.await)
     }
 
-    /// Asks for a group's latest scaling activity.
-    pub async fn probe_scaling_activities(&self, group: &str) -> CallResult<()> {
-        let output = self.call("autoscaling:DescribeScalingActivities", TIMEOUT, |clients| {
-            clients.autoscaling.describe_scaling_activities().auto_scaling_group_name(group).max_records(1).send()
-        });
-        output.await.map(drop)
-    }
-
     /// Asks for an instance that does not exist to enter Standby.
     pub async fn probe_enter_standby(&self, made_up: &InstanceId, group: &str) -> CallResult<()> {
         let output = self.call("autoscaling:EnterStandby", TIMEOUT, |clients| {

@@ -1,7 +1,7 @@
 //! How a policy stands, as its status tells.
 
 use serde::Serialize;
-use vacate_core::policy::{Disruption, Kept, Policy};
+use vacate_core::policy::{Disruption, Kept, LaunchStatus, Policy};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -19,6 +19,8 @@ pub struct Standing {
     pub in_progress: Vec<Disruption>,
     /// The nodes that scale-down leaves, and why.
     pub kept: Vec<Kept>,
+    /// The instances that vacate has launched, and the launches that have lately failed.
+    pub launches: Vec<LaunchStatus>,
     /// What someone should look at.
     pub troubles: Vec<String>,
 }
@@ -43,6 +45,7 @@ impl Standing {
             allowed_disruptions: status.allowed_disruptions,
             in_progress: status.in_progress.clone(),
             kept: status.kept.clone(),
+            launches: status.launches.clone(),
             troubles: troubles.collect(),
         }
     }

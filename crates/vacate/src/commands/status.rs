@@ -13,7 +13,10 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::json;
 use vacate_cluster::{Cluster, NodeChange, NodeIndex};
-use vacate_core::{CallResult, FailureKind, Manager, Node, OPT_IN_TAG, Stored, TimeExt};
+use vacate_core::{
+    CallResult, FailureKind, Manager, Node, OPT_IN_TAG, Stored, TimeExt,
+    policy::{LaunchRequest, LaunchStatus},
+};
 
 use super::{
     Exit, connect_cluster,
@@ -112,7 +115,7 @@ impl Status {
             table(header, nodes.iter().map(|row| cells(row, now)))
         };
         match policies {
-            Ok(policies) => lines.extend(policy_lines(policies)),
+            Ok(policies) => lines.extend(policy_lines(policies, now)),
             Err(why) => lines.push(format!("The policies cannot be read: {why}")),
         }
         for (manager, count) in managers {
@@ -161,7 +164,7 @@ async fn overview(cluster: &Cluster, rows: Vec<Progress>, managers: BTreeMap<Man
     Overview { nodes, policies, managers }
 }
 
-fn policy_lines(policies: &[Standing]) -> Vec<String> {
+fn policy_lines(policies: &[Standing], now: Timestamp) -> Vec<String> {
     if policies.is_empty() {
         return Vec::new();
     }
@@ -179,10 +182,37 @@ fn policy_lines(policies: &[Standing]) -> Vec<String> {
         lines.push(String::new());
         lines.extend(table(["NODE", "POLICY", "NOT SCALED DOWN BECAUSE"], kept));
     }
+    let launches: Vec<_> = policies
+        .iter()
+        .flat_map(|policy| policy.launches.iter().map(|it| launch_cells(&policy.name, it, now)))
+        .collect();
+    if !launches.is_empty() {
+        lines.push(String::new());
+        lines.extend(table(["LAUNCH", "POLICY", "PURPOSE", "GROUP", "ZONE", "AGE", "STATE"], launches));
+    }
     for Standing { name, troubles, .. } in policies {
         lines.extend(troubles.iter().map(|trouble| format!("Policy {name} needs attention: {trouble}")));
     }
     lines
+}
+
+fn launch_cells(policy: &str, launch: &LaunchStatus, now: Timestamp) -> [String; 7] {
+    let LaunchRequest { group, zone, purpose, for_group } = &launch.request;
+    let state = match launch {
+        LaunchStatus { failure: Some(why), .. } => format!("failed: {why}"),
+        LaunchStatus { ready: Some(_), .. } => "ready".to_owned(),
+        LaunchStatus { instance: Some(_), .. } => "starting".to_owned(),
+        _ => "requested".to_owned(),
+    };
+    [
+        launch.instance.as_ref().map_or_else(|| "-".to_owned(), ToString::to_string),
+        policy.to_owned(),
+        format!("{purpose:?} for {for_group}"),
+        group.clone(),
+        zone.clone(),
+        brief(now.elapsed_since(launch.requested)),
+        state,
+    ]
 }
 
 fn cells(row: &Progress, now: Timestamp) -> [String; 6] {

@@ -10,11 +10,12 @@ use kube::{
 use serde_json::{Value, json};
 use vacate_sandbox::{
     ControllerBuilder, Result, Sandbox,
-    aws::{ACCESS_KEY_ID, Fault, GROUP, NTH_ACTIONS},
+    aws::{ACCESS_KEY_ID, Fault, GROUP, NTH_ACTIONS, Pool},
     messages,
 };
 
 use super::{assert_says, conclusion, on_laptop};
+use crate::policies::support::{apply, wait_reason};
 
 struct Report(Vec<Value>);
 
@@ -395,5 +396,29 @@ async fn a_capacity_section_is_checked_without_a_launch() -> Result<()> {
     sandbox.patch_policy("spot", json!({"capacity": {"fallback": {"after": "90s"}}})).await?;
     Report::of(command, 3).await?.expect("warn", "policy-capacity", "fallback begins after 1m30s");
     assert_eq!(sandbox.aws.calls("autoscaling:LaunchInstances"), 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn what_the_controller_reports_of_capacity_is_shown() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    sandbox.add_group(GROUP, 1, |_| {}).await?;
+    sandbox.install_policies().await?;
+    sandbox.grant("", "pods", &["delete"]).await?;
+    sandbox.grant_pod_cache().await?;
+    apply(&sandbox, json!({"capacity": {"fallback": {"groups": ["spare"], "after": "1s"}}})).await?;
+    let _vacate = sandbox.policy_controller().start().await?;
+    let command = check(&sandbox).args(["--enable-policies"]);
+    wait_reason(&sandbox, "FallbackReady", "GroupUnusable").await?;
+    Report::of(command.clone(), 3).await?.expect("fail", "policy-capacity", "group spare is not found");
+
+    sandbox.add_group("spare", 0, |_| {}).await?;
+    wait_reason(&sandbox, "FallbackReady", "Available").await?;
+    Report::of(command.clone(), 0).await?.expect("ok", "policy-capacity", "no trouble");
+
+    sandbox.aws.exhaust(Pool::of_group(GROUP));
+    sandbox.aws.set_desired(GROUP, 2);
+    wait_reason(&sandbox, "CapacityShort", "LaunchOverdue").await?;
+    Report::of(command, 0).await?.expect("warn", "policy-capacity", "group workers lacks 1");
     Ok(())
 }

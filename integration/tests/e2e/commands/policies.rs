@@ -1,6 +1,12 @@
 //! `vacate roll`, and what `status` and `restore` make of a retirement.
 
-use kube::ResourceExt;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kube::{
+    ResourceExt,
+    api::{Patch, PatchParams},
+};
 use serde_json::json;
 use vacate_sandbox::{
     ControllerBuilder, Result, Sandbox,
@@ -109,5 +115,39 @@ async fn status_says_what_keeps_a_node_from_scale_down() -> Result<()> {
     sandbox.eventually("the table says what keeps the node", shows_it).await?;
     let status = conclusion(&on_laptop(&sandbox, &["status", "-o", "json"]).run().await?, 0)?;
     assert_eq!(status["policies"][0]["kept"][0]["node"], nodes[0].name);
+    Ok(())
+}
+
+#[tokio::test]
+async fn status_lists_a_policys_launches() -> Result<()> {
+    let (sandbox, _) = start(1).await?;
+    apply(&sandbox, json!({"capacity": {"fallback": {"groups": ["spare"]}}})).await?;
+    let time = Timestamp::now() - Duration::from_hours(3);
+    let mut launches = json!([
+        {"token": "a", "instance": "i-0abc0001", "ready": time},
+        {"token": "b", "instance": "i-0abc0002"},
+        {"token": "c", "failure": "InsufficientInstanceCapacity"},
+        {"token": "d"},
+    ]);
+    let shared = json!({
+        "group": "spare", "zone": "us-east-1a", "purpose": "Fallback", "forGroup": GROUP,
+        "requested": time, "since": time,
+    });
+    for launch in launches.as_array_mut().into_iter().flatten().filter_map(|launch| launch.as_object_mut()) {
+        launch.extend(shared.as_object().cloned().unwrap_or_default());
+    }
+    let patch = Patch::Merge(json!({"status": {"launches": launches}}));
+    sandbox.policies().patch_status(POLICY, &PatchParams::default(), &patch).await?;
+
+    let table = on_laptop(&sandbox, &["status"]).run().await?.stdout;
+
+    let words = table.split_whitespace().collect::<Vec<_>>().join(" ");
+    for (instance, state) in
+        [("i-0abc0001", "ready"), ("i-0abc0002", "starting"), ("-", "failed: Insufficient"), ("-", "requested")]
+    {
+        assert_says(&words, &format!("{instance} fleet Fallback for workers spare us-east-1a 3h {state}"));
+    }
+    let status = conclusion(&on_laptop(&sandbox, &["status", "-o", "json"]).run().await?, 0)?;
+    assert_eq!(status["policies"][0]["launches"], launches);
     Ok(())
 }

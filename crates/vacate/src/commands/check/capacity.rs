@@ -41,6 +41,9 @@ fn reported(policy: &Policy) -> Vec<Finding> {
             "GroupUnusable" => (Verdict::Fail, "Correct the group, or name another in spec.capacity.fallback.groups."),
             "MaxNodes" => (Verdict::Warn, "Raise spec.capacity.fallback.maxNodes, if more may be paid for."),
             "LaunchFailed" => (Verdict::Warn, "Allow what was denied, or list groups of other types and zones."),
+            "Stale" => {
+                (Verdict::Warn, "See that the controller may list and watch what the chart's allowCapacity grants.")
+            }
             _ => (Verdict::Warn, "Read the group's activity history, and give it more instance types and zones."),
         };
         CAPACITY.problem(verdict, format!("{name}: {}", condition.message), fix)

@@ -98,7 +98,7 @@ impl Action {
             Self::DescribeLaunchTemplates => aws.probe_launch_templates().await,
             Self::DescribeLaunchTemplateVersions => aws.probe_launch_template_versions().await,
             Self::DescribePolicies => aws.has_scaling_policy(group).await.map(drop),
-            Self::DescribeScalingActivities => aws.probe_scaling_activities(group).await,
+            Self::DescribeScalingActivities => aws.launch_failure(group).await.map(drop),
             Self::EnterStandby => aws.probe_enter_standby(&instance, group).await,
             Self::ExitStandby => aws.probe_exit_standby(&instance, group).await,
             Self::TerminateInstanceInAutoScalingGroup | Self::LaunchInstances | Self::CreateFleet => inconclusive(),
