@@ -41,7 +41,7 @@ lint: helm-tools terraform-tools ## Check formatting, then run clippy and the ot
 	PATH="$(TOOLS)/helm/bin:$$PATH" helm lint --strict --quiet deploy/helm/vacate \
 		--values integration/tests/e2e/helm/everything.yaml
 
-demo: tools build ## Watch vacate handle a spot warning, a scale-in, a single replica's move, a roll, a repair and a messy cluster
+demo: tools build ## Watch vacate handle a full cluster's loss of a spot node, then drains, a roll, a repair and a messy cluster
 	@"$(SANDBOX)" demo
 
 sandbox: tools build ## Keep a sandbox running, for kubectl and the AWS CLI
@@ -54,7 +54,7 @@ judge: tools ## Check the scheduling simulation against the real scheduler [SEED
 	JUDGE_SEEDS=$(or $(SEEDS),200) JUDGE_FIRST_SEED=$(or $(FIRST_SEED),1) \
 		cargo test $(CARGO_FLAGS) --test e2e fit::judge -- --nocapture
 
-bench: tools ## Measure a release build, or another binary [BIN=path ONLY=latency,storm100,...]
+bench: tools ## Measure a release build, or another binary [BIN=path ONLY=availability,latency,...]
 	cargo build $(CARGO_FLAGS) --release
 	@VACATE_BIN="$(BIN)" "$(TARGET)/release/sandbox" bench $(ONLY:%=--only %)
 

@@ -27,6 +27,7 @@ pub enum Event {
     PodEvicted { pod: String, node: String, grace_seconds: i64 },
     PodDeleted { pod: String, node: String, grace_seconds: i64 },
     PodGone { pod: String, node: String },
+    EndpointsReady { service: String, nodes: Vec<String> },
     HookStarted { hook: String, instance: String },
     HookHeartbeat { hook: String, instance: String },
     HookCompleted { hook: String, instance: String, result: String, pods_left: Option<Vec<String>> },
@@ -186,6 +187,7 @@ impl fmt::Display for Event {
             Self::PodEvicted { pod, node, .. } => ("pod evicted", format!("{pod} from {node}")),
             Self::PodDeleted { pod, node, .. } => ("pod deleted", format!("{pod} from {node}, without an eviction")),
             Self::PodGone { pod, node } => ("pod gone", format!("{pod} from {node}")),
+            Self::EndpointsReady { service, nodes } => ("ready endpoints", format!("{service} has {}", nodes.len())),
             Self::HookStarted { hook, instance } => ("hook started", format!("{hook} for {instance}")),
             Self::HookHeartbeat { hook, instance } => ("hook heartbeat", format!("{hook} for {instance}")),
             Self::HookCompleted { hook, instance, result, pods_left } => {

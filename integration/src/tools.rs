@@ -27,6 +27,11 @@ pub fn vacate() -> Result<PathBuf> {
     Ok(path)
 }
 
+/// Whether `VACATE_BIN` names a binary, which may be another handler.
+pub(crate) fn is_overridden() -> bool {
+    variable("VACATE_BIN").is_some()
+}
+
 /// A `PATH` with the installed tools in front.
 pub(crate) fn search_path() -> Result<OsString> {
     Ok(env::join_paths(folders())?)

@@ -47,6 +47,9 @@ pub struct Image {
     pub memory_gib: usize,
     /// The time from its joining until its `CSINode` lists the EBS driver; `None` if it has no `CSINode`.
     pub csi_after: Option<Duration>,
+    /// Whether its Node outlives it until Kubernetes finds that not Ready, 40 to 55 s later, as with the real cloud
+    /// controller manager. Otherwise the Node is deleted at once.
+    pub node_lingers: bool,
 }
 
 impl Default for Image {
@@ -61,6 +64,7 @@ impl Default for Image {
             cpus: 16,
             memory_gib: 64,
             csi_after: None,
+            node_lingers: false,
         }
     }
 }

@@ -3,6 +3,7 @@
 //! It judges a controller by the journal, by `/proc` and by the servers' own counts, so any binary that takes
 //! aws-node-termination-handler's environment can be measured.
 
+pub mod availability;
 mod flood;
 mod memory;
 mod planning;
@@ -16,7 +17,7 @@ use std::{num::NonZeroUsize, time::Instant};
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 
-use self::{rig::Rig, table::Table};
+use self::{availability::Case, rig::Rig, table::Table};
 use crate::tools;
 
 /// What to measure.
@@ -28,6 +29,9 @@ pub struct Options {
     /// Divide all sizes by this, to try the benchmark itself
     #[arg(long, default_value = "1", hide = true)]
     scale_down: NonZeroUsize,
+    /// Run only these cases of `availability`, such as full/wait, to try the benchmark itself
+    #[arg(long, value_delimiter = ',', hide = true)]
+    cases: Vec<Case>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -50,6 +54,8 @@ enum Scenario {
     Churn,
     /// 20,000 messages about other clusters' instances
     Flood,
+    /// What five workloads' clients see while a spot node is lost
+    Availability,
 }
 
 /// Runs the scenarios and prints their table. A missed target is no error; a scenario that could not finish is.
@@ -62,7 +68,15 @@ pub async fn run(options: Options) -> Result<()> {
     let start = Instant::now();
     // These two share a cluster, since 10,000 pods take long to create.
     for group in scenarios.chunk_by(|a, b| (*a, *b) == (Scenario::Pods, Scenario::Storm1000)) {
-        if let Err(error) = Box::pin(measure(group, options.scale_down, &table)).await {
+        let measured = if group == [Scenario::Availability] {
+            let cases =
+                if options.cases.is_empty() { Case::all(!tools::is_overridden()) } else { options.cases.clone() };
+            // Its own tables can follow at once, as it is the last.
+            availability::run(&table, &cases).await.map(|tables| print!("{tables}"))
+        } else {
+            Box::pin(measure(group, options.scale_down, &table)).await
+        };
+        if let Err(error) = measured {
             let names = format!("{group:?}").to_lowercase();
             table.unfinished(&names, &error);
             unfinished.push(format!("{names}: {error:#}"));
@@ -82,7 +96,7 @@ async fn measure(group: &[Scenario], scale_down: NonZeroUsize, table: &Table) ->
     let mut stocked = None;
     for scenario in group {
         match scenario {
-            Scenario::Planning => unreachable!("it needs no rig"),
+            Scenario::Planning | Scenario::Availability => unreachable!("it does not use this rig"),
             Scenario::Latency => speed::latency(&rig, table).await?,
             Scenario::Storm100 => speed::small_storm(&rig, table, &rig.add_stocked_nodes(size(100)).await?).await?,
             Scenario::Pods => stocked = Some(memory::idle_pods(&rig, table, size(1000)).await?),

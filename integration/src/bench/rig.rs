@@ -33,7 +33,11 @@ pub struct Rig {
 
 impl Rig {
     pub async fn start() -> Result<Self> {
-        let sandbox = Sandbox::start_as(Profile::Benchmark).await?;
+        Self::start_as(Profile::Benchmark).await
+    }
+
+    pub async fn start_as(profile: Profile) -> Result<Self> {
+        let sandbox = Sandbox::start_as(profile).await?;
         let service_account = sandbox.scope.folder().join("serviceaccount");
         fs::create_dir(&service_account)?;
         fs::write(service_account.join("token"), &sandbox.controller_token)?;

@@ -65,6 +65,14 @@ impl Table {
         self.judge(measure, &measured.to_string(), &format!("≤ {target}"), measured.value() <= target.value());
     }
 
+    /// The time until something that may not have happened.
+    pub fn within(&self, measure: &str, time: Option<Duration>, target: Duration) {
+        match time {
+            Some(time) => self.at_most(measure, Figure::Millis(time), Figure::Millis(target)),
+            None => self.judge(measure, "never", &format!("≤ {}", Figure::Millis(target)), false),
+        }
+    }
+
     pub fn against_floor(&self, measure: &str, time: Duration, floor: Duration, target: f64) {
         let ratio = time.div_duration_f64(floor);
         let measured = format!("{} ({} / {})", Figure::Ratio(ratio), Figure::Seconds(time), Figure::Seconds(floor));

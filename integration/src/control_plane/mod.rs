@@ -20,10 +20,11 @@ use crate::{
 
 /// Those that react to a drain. With no garbage collector and no namespace controller, an orphaned pod and a
 /// terminating namespace stay as a test made them.
-const CONTROLLERS: [&str; 8] = [
+const CONTROLLERS: [&str; 9] = [
     "daemonset-controller",
     "deployment-controller",
     "disruption-controller",
+    "endpointslice-controller",
     "node-lifecycle-controller",
     "pod-garbage-collector-controller",
     "replicaset-controller",

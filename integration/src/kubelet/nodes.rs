@@ -53,6 +53,7 @@ impl Health {
 pub(super) struct Seen {
     pub revision: Option<u64>,
     cordoned: bool,
+    ready: bool,
 }
 
 impl Kubelet {
@@ -62,6 +63,11 @@ impl Kubelet {
 
     pub(super) fn health(&self, node: &str) -> Health {
         self.health.borrow().get(node).copied().unwrap_or_default()
+    }
+
+    /// Whether the Node's condition says Ready, whatever has become of its kubelet.
+    pub fn is_shown_ready(&self, node: &str) -> bool {
+        self.nodes.lock().get(node).is_some_and(|seen| seen.ready)
     }
 
     pub(super) async fn watch_nodes(self: Arc<Self>) {
@@ -76,9 +82,11 @@ impl Kubelet {
     fn see_node(&self, object: &Node) {
         let node = object.name_any();
         let cordoned = object.spec.as_ref().and_then(|spec| spec.unschedulable).unwrap_or_default();
+        let mut conditions = object.status.iter().flat_map(|status| status.conditions.iter().flatten());
+        let ready = conditions.any(|it| it.type_ == "Ready" && it.status == "True");
         let revision = revision(object);
         let mut nodes = self.nodes.lock();
-        if nodes.insert(node.clone(), Seen { revision, cordoned }).unwrap_or_default().cordoned != cordoned {
+        if nodes.insert(node.clone(), Seen { revision, cordoned, ready }).unwrap_or_default().cordoned != cordoned {
             let event = if cordoned { Event::NodeCordoned { node } } else { Event::NodeUncordoned { node } };
             self.journal.record_at_revision(event, revision);
         }

@@ -1,6 +1,6 @@
 //! Starts and stops pods, as their annotations direct.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{collections::HashSet, net::Ipv4Addr, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Pod, PodCondition};
@@ -158,7 +158,14 @@ fn status(pod: &Target, phase: &str, ready: bool) -> Value {
     let containers: Value =
         pod.containers.iter().map(|name| json!({"name": name, "ready": ready, "state": state})).collect();
     let condition = json!({"type": "Ready", "status": if ready { "True" } else { "False" }, "lastTransitionTime": now});
-    json!({"phase": phase, "conditions": [condition], "containerStatuses": containers})
+    let ip = address(&pod.uid);
+    json!({"phase": phase, "conditions": [condition], "containerStatuses": containers, "podIP": ip, "podIPs": [{"ip": ip}]})
+}
+
+/// An `EndpointSlice` lists only pods that have one. Nothing connects to it, so two pods may share it.
+fn address(uid: &str) -> Ipv4Addr {
+    let [a, b, ..] = md5::compute(uid).0;
+    Ipv4Addr::new(100, 64, a, b)
 }
 
 fn next_step(pod: &Pod) -> Option<Step> {

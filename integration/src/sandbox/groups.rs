@@ -129,6 +129,7 @@ impl Cloud {
                 csi_nodes.create(&PostParams::default(), &volumes::csi_node(instance)?).await?;
                 Ok(Life::HasCsiNode)
             }
+            (Life::Terminated, Some(Image { node_lingers: true, .. })) if self.kubelet.is_shown_ready(name) => Ok(life),
             (Life::Terminated, _) => {
                 unless_absent(nodes.delete(name, &DeleteParams::default()).await)?;
                 unless_absent(csi_nodes.delete(name, &DeleteParams::default()).await)?;

@@ -1,10 +1,11 @@
-//! A spot warning, a scale-in and the move of a single replica, checked as they are shown.
+//! The demo's order, and three of its scenes: a spot warning, a scale-in and the move of a single replica. Each is
+//! checked as it is shown.
 
 use anyhow::{Result, ensure};
 use vacate_sandbox::{Budget, Sandbox, Worker, messages};
 
 use crate::{
-    fleet, messy,
+    fleet, messy, outage,
     stage::{APP, REPLICAS, STARTS_IN, STOPS_IN, Stage},
 };
 
@@ -12,19 +13,20 @@ use crate::{
 const SINGLE: &str = "login";
 
 pub async fn run() -> Result<()> {
+    outage::run().await?;
     let mut stage = Stage::set().await?;
     let Stage { sandbox, workers, .. } = &stage;
     let (spot, surplus, replicas) = (&workers[0], &workers[1], usize::try_from(REPLICAS)?);
 
-    println!("1. EC2 takes back the spot instance under {}, with two minutes' warning.\n", spot.name);
+    println!("2. EC2 takes back the spot instance under {}, with two minutes' warning.\n", spot.name);
     stage.narrate(lose(sandbox, spot, (APP, replicas), || warn(sandbox, spot))).await?;
 
-    println!("\n2. The group scales in. A lifecycle hook holds {} until vacate lets it go.\n", surplus.name);
+    println!("\n3. The group scales in. A lifecycle hook holds {} until vacate lets it go.\n", surplus.name);
     stage.narrate(lose(sandbox, surplus, (APP, replicas), || drop(sandbox.aws.scale_in(&surplus.instance)))).await?;
 
     let [home, spare] = add_single_replica(sandbox).await?;
     println!(
-        "\n3. A spot warning for {}, which runs the only pod of {SINGLE}. Its budget allows no eviction,",
+        "\n4. A spot warning for {}, which runs the only pod of {SINGLE}. Its budget allows no eviction,",
         home.name
     );
     println!("   but its Deployment has vacate.dev/surge: \"true\", so vacate starts the replacement first.\n");

@@ -17,7 +17,7 @@ pub async fn run(stage: &mut Stage) -> Result<()> {
     let old = add_group(&stage.sandbox).await?;
     let sandbox = &stage.sandbox;
 
-    println!("4. The group {NAME} gets a new launch template. Its policy replaces its {SIZE} nodes one at a time,");
+    println!("5. The group {NAME} gets a new launch template. Its policy replaces its {SIZE} nodes one at a time,");
     println!("   and drains each only when the replacement is Ready.\n");
     let roll = async {
         sandbox.aws.add_template_version(NAME, Image { boots_in: BOOTS_IN, ..Image::default() }.label("pool", NAME));
@@ -28,7 +28,7 @@ pub async fn run(stage: &mut Stage) -> Result<()> {
     ensure!(fewest >= SIZE - 1, "the budget was broken: only {fewest} pods were Ready\n{}", sandbox.report());
 
     let sick = sandbox.workers(NAME).swap_remove(0);
-    println!("\n5. {} stops being Ready. When that outlasts the timeout, the policy has it replaced.\n", sick.name);
+    println!("\n6. {} stops being Ready. When that outlasts the timeout, the policy has it replaced.\n", sick.name);
     let repair = async {
         sandbox.set_health(&sick, Health::NotReady).await?;
         replaced(sandbox, std::slice::from_ref(&sick)).await

@@ -4,7 +4,9 @@ mod chaos;
 mod demo;
 mod fleet;
 mod messy;
+mod outage;
 mod stage;
+mod timeline;
 mod up;
 
 use std::process::ExitCode;
@@ -18,7 +20,7 @@ use vacate_sandbox::bench;
 #[derive(Parser)]
 #[command(name = "sandbox")]
 enum Command {
-    /// Show vacate handling a spot warning and a scale-in
+    /// Show vacate handling spot warnings, a scale-in, a roll and a repair
     Demo,
     /// Keep a sandbox running until Ctrl-C, for kubectl and the AWS CLI
     Up,

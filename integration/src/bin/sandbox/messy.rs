@@ -10,7 +10,7 @@ pub async fn run(stage: &mut Stage) -> Result<()> {
     let [older, newer] = &cluster.twice_registered;
     stage.workers = cluster.wave.iter().chain([older, newer, &cluster.spare]).cloned().collect();
 
-    println!("6. Three spot warnings and a scale-in at once, in a messy cluster:");
+    println!("7. Three spot warnings and a scale-in at once, in a messy cluster:");
     println!("   - an admission webhook hangs on evictions in the namespace {NAMESPACE};");
     println!("   - the pod {STUCK} has been Terminating since yesterday;");
     println!("   - the drains share the budget of {APP}, which lets one pod be missing;");

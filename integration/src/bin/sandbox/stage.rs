@@ -5,6 +5,8 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use vacate_sandbox::{Budget, Controller, Profile, Sandbox, Worker};
 
+use crate::timeline;
+
 pub const APP: &str = "web";
 pub const REPLICAS: i32 = 6;
 /// Pods are slow enough to watch.
@@ -54,21 +56,17 @@ impl Stage {
 
     /// Prints the journal as it grows, until `story` ends or the controller does.
     pub async fn narrate(&self, story: impl Future<Output = Result<()>>) -> Result<()> {
-        let journal = &self.sandbox.journal;
-        let (start, mut seen) = (journal.now(), journal.since(0).len());
         let mut story = std::pin::pin!(story);
-        loop {
-            let outcome = tokio::time::timeout(Duration::from_millis(50), &mut story).await;
-            for entry in journal.since(seen) {
-                println!("{:8.3}s  {}", entry.at.saturating_sub(start).as_secs_f64(), entry.event);
-                seen += 1;
+        let watched = async {
+            loop {
+                if let Ok(outcome) = tokio::time::timeout(Duration::from_millis(50), &mut story).await {
+                    return outcome;
+                }
+                if let Some(status) = self.controller.exit_status() {
+                    bail!("vacate ended with {status}\n{}", self.sandbox.report());
+                }
             }
-            if let Ok(outcome) = outcome {
-                return outcome;
-            }
-            if let Some(status) = self.controller.exit_status() {
-                bail!("vacate ended with {status}\n{}", self.sandbox.report());
-            }
-        }
+        };
+        timeline::print(&self.sandbox.journal, |_| true, watched).await
     }
 }
