@@ -29,8 +29,9 @@ pub struct UnplacedPod<'a> {
 
 impl RoomSearch {
     /// The running pods of the `leaving` nodes that are not sure of a place, and the pods that the scheduler has
-    /// refused. Room goes to the highest priority first, and then to the first of the nodes. A pod is left out if
-    /// nothing replaces it, or nobody can tell where its replacement would go.
+    /// refused. Room goes to the highest priority first, then to pods with volumes, which can use fewer nodes, and then
+    /// to the first of the nodes. A pod is left out if nothing replaces it, or nobody can tell where its replacement
+    /// would go.
     pub fn unplaced<'a>(&mut self, snapshot: &'a Snapshot, leaving: &[&str]) -> Vec<UnplacedPod<'a>> {
         let (mut simulation, mut unplaced) = Simulation::at_rest(snapshot, leaving);
         let order: FxHashMap<_, _> = leaving.iter().copied().zip(0_usize..).collect();
@@ -42,7 +43,7 @@ impl RoomSearch {
         let mut running: Vec<_> = unplaced.displaced.extract_if(.., can_wait).collect();
         running.sort_by_key(|pod| {
             let pod = simulation.pod(*pod);
-            (Reverse(pod.info.priority), order[pod.node], Reverse(&pod.demand))
+            (Reverse(pod.info.priority), pod.info.claims.is_empty(), order[pod.node], Reverse(&pod.demand))
         });
 
         let (pending, mut missing) = (unplaced.pending.clone(), self.count_missing(snapshot, leaving));

@@ -82,9 +82,10 @@ impl Packing {
         }
         let unknown = filters.nodes.filter(|node| filters.nodes.all[node].1.allocatable.is_empty());
 
-        // Node by node, since the pods of one are known to fit on its like. Those with volumes choose the zone.
+        // Those with volumes first, or others could fill their zones' nodes. Then node by node, since the pods of one are
+        // known to fit on its like.
         let mut order: Vec<_> = (0..pods.len()).collect();
-        order.sort_by_key(|at| (pods[*at].node == Snapshot::PENDING, pods[*at].node, pods[*at].info.claims.is_empty()));
+        order.sort_by_key(|at| (pods[*at].node == Snapshot::PENDING, pods[*at].info.claims.is_empty(), pods[*at].node));
         let mut left: Vec<_> = upcoming.iter().map(|nodes| nodes.count).collect();
         let (mut places, mut filled) = (vec![None; pods.len()], Vec::<Filled<'_>>::new());
         for at in order {
