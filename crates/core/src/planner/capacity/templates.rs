@@ -3,7 +3,7 @@
 use vacate_scheduling::NodeTemplate;
 
 use crate::{
-    Taint,
+    Node, Taint,
     planner::assess::{GroupView, MemberView, TEMPLATE_TAGS},
 };
 
@@ -20,7 +20,9 @@ pub fn template(
             member.startup_taint.is_none() && member.node.is_some_and(|it| it.is_ready() || member.doomed)
         };
         let likeness = |member: &&MemberView<'_>| {
-            (Some(&*member.instance_type) == instance_type, member.doomed, member.zone == zone)
+            // A Node that is deleted before the next pass would leave nothing to go by.
+            let stays = !member.lifecycle.is_leaving() && member.node.is_some_and(Node::is_ready);
+            (stays, Some(&*member.instance_type) == instance_type, member.doomed, member.zone == zone)
         };
         group.members.iter().filter(is_typical).max_by_key(likeness).map(|member| member.name().to_owned())
     };
