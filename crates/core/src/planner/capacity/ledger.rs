@@ -9,7 +9,7 @@ use crate::{
         assess::{GroupView, MemberView, PolicyView},
         draft::Draft,
     },
-    policy::{LaunchPurpose, LaunchRequest, LaunchStatus},
+    policy::{Disruption, LaunchPurpose, LaunchRequest, LaunchStatus},
 };
 
 /// After eight hours, a call with the same token launches anew.
@@ -74,6 +74,9 @@ fn next(draft: &Draft<'_>, mut launch: LaunchStatus) -> Option<LaunchStatus> {
     }
     if let Some(member) = member(view, &launch).filter(|member| !member.lifecycle.is_leaving()) {
         launch.ready = launch.ready.or(member.serving.then_some(now));
+        // Another fallback node's pods may have taken this one, so the node that it was for may need a second.
+        let is_removed = |it: &Disruption| it.reason.is_removal() && it.phase == Phase::Terminating;
+        launch.replaces.take_if(|_| launch.ready.is_some() && view.policy.status.in_progress.iter().any(is_removed));
         return Some(launch);
     }
     let mut removals = view.policy.status.in_progress.iter().filter(|it| it.reason.is_removal());
@@ -118,7 +121,8 @@ fn matters(view: &PolicyView<'_>, launch: &LaunchStatus) -> bool {
     match launch.request.purpose {
         LaunchPurpose::Fallback => launch.failure.is_none() || launch.since.plus(AVOIDANCE) > view.now,
         LaunchPurpose::Return => {
-            let replaced = || view.policy.status.launches.iter().any(|it| it.instance == launch.replaces);
+            let replaced =
+                || view.policy.status.launches.iter().any(|it| it.instance.is_some() && it.instance == launch.replaces);
             let is_live =
                 launch.failure.is_none() && (launch.ready.is_none() || (member(view, launch).is_some() && replaced()));
             is_live || launch.since.plus(view.fallback.return_after.0) > view.now
