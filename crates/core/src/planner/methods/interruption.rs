@@ -42,14 +42,18 @@ impl Method for Interruption {
         if !view.spec.launches_on_warning() || view.mode == Mode::Paused {
             return;
         }
-        for group in &view.groups {
-            for member in group.members.iter().filter(|it| it.covered && (it.warned || is_left_in_standby(it))) {
-                if draft.is_retiring(member) || member.is_recorded_as_retiring() {
-                    continue;
-                }
-                if is_left_in_standby(member) && group.manager().is_none() {
-                    draft.disruptions.push(member.disruption(REASON, true, view.now));
-                } else if member.lifecycle == Lifecycle::InService && !group.capacity_rebalance {
+        let is_free = |draft: &Draft<'_>, member: &MemberView<'_>| {
+            member.covered && !draft.is_retiring(member) && !member.is_recorded_as_retiring()
+        };
+        // These come first, since they count against the limits whatever is decided.
+        for member in view.members().filter(|it| is_left_in_standby(it) && it.group.manager().is_none()) {
+            if is_free(draft, member) {
+                usage.add(draft.disruptions.push_mut(member.disruption(REASON, true, view.now)));
+            }
+        }
+        for group in view.groups.iter().filter(|group| !group.capacity_rebalance) {
+            for member in group.members.iter().filter(|it| it.warned && it.lifecycle == Lifecycle::InService) {
+                if is_free(draft, member) {
                     let limit = || standby::unbudgeted_obstacle(draft, group, member, usage, view.budget(REASON));
                     match group.obstacle().or_else(limit) {
                         Some(note) => draft.wait(note),
@@ -69,6 +73,8 @@ pub fn would_launch_for(view: &PolicyView<'_>, group: &GroupView<'_>, member: &M
 }
 
 /// A crash just after Standby leaves no trace once the Node is gone, and the group would list the instance for ever.
+/// A policy that has stopped acting for a while leaves one that is still running.
 fn is_left_in_standby(member: &MemberView<'_>) -> bool {
-    member.is_spot() && member.is_dead_in_standby() && member.facts.as_ref().is_some_and(|info| info.state.is_final())
+    let is_gone = member.is_dead_in_standby() && member.facts.as_ref().is_some_and(|info| info.state.is_final());
+    (member.is_spot() && is_gone) || (member.warned && member.lifecycle.is_standby())
 }
