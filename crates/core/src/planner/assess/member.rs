@@ -177,8 +177,7 @@ impl<'a> MemberView<'a> {
 
     /// Whether it is a new instance that takes no pods yet, or has only just begun to.
     pub fn is_starting(&self, patience: Duration, now: Timestamp) -> bool {
-        let is_off = self.facts.as_ref().is_some_and(|info| info.state.is_off() || info.state.is_final());
-        let is_coming = self.lifecycle.is_capacity() && !self.leaving && !is_off && self.node_lost.is_none();
+        let is_coming = self.lifecycle.is_capacity() && !self.leaving && !self.is_off() && self.node_lost.is_none();
         let lacks_pods = self.node.is_none_or(|node| match node.readiness {
             Readiness::NotReady => true,
             Readiness::Unreachable => false,
@@ -198,6 +197,11 @@ impl<'a> MemberView<'a> {
     /// Its Node's name, or else its id.
     pub fn name(&self) -> &str {
         self.node.map_or(self.instance.as_str(), |node| &node.name)
+    }
+
+    /// Whether EC2 says that it no longer runs, which its group may not have noticed.
+    pub fn is_off(&self) -> bool {
+        self.facts.as_ref().is_some_and(|info| info.state.is_off() || info.state.is_final())
     }
 
     pub fn is_spot(&self) -> bool {

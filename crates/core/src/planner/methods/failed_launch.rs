@@ -34,7 +34,13 @@ impl Method for FailedLaunch {
         let view = draft.view;
         for member in view.members().filter(|it| it.is_unproven() && it.covered && it.lifecycle.is_capacity()) {
             let is_late = member.ledger_entry.is_some_and(|it| it.since.plus(view.terms.ready_timeout.0) <= view.now);
-            if is_late && !member.doomed && view.standstill().is_none() && !draft.is_retiring(member) {
+            // The group replaces one that is off, and the ledger would take that for this removal.
+            if is_late
+                && !member.doomed
+                && !member.is_off()
+                && view.standstill().is_none()
+                && !draft.is_retiring(member)
+            {
                 draft.disruptions.push(member.disruption(DisruptionReason::FailedLaunch, false, view.now));
             }
         }
