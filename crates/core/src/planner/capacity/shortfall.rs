@@ -18,7 +18,12 @@ pub fn shortfall(draft: &Draft<'_>, group: &GroupView<'_>) -> usize {
 fn is_being_replaced(draft: &Draft<'_>, group: &GroupView<'_>, member: &MemberView<'_>) -> bool {
     let was_refused = member.retirement.is_some_and(|(_, it)| it.phase > Phase::Launching && !it.launch_first);
     let by_standby = || draft.disruption(&member.instance).is_some_and(|it| it.launch_first) && !was_refused;
-    member.warned && (group.capacity_rebalance || (draft.view.mode != Mode::Observe && by_standby()))
+    if group.capacity_rebalance {
+        // The warning goes with the Node, and the group lists the instance for a while longer.
+        member.warned || (member.is_spot() && (member.node_lost.is_some() || member.is_off()))
+    } else {
+        member.warned && draft.view.mode != Mode::Observe && by_standby()
+    }
 }
 
 /// Whether it has been short for so long that its launches must be failing.
