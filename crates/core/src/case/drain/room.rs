@@ -24,6 +24,8 @@ const ANSWER_LIFE: Duration = Duration::from_secs(10);
 pub(super) struct RoomWait {
     /// An earlier process, or an earlier drain, was holding pods.
     resumed: bool,
+    /// A budget has refused a pod, whose place may be gone by the time that it is evicted.
+    pub refused: bool,
     retry: Retry,
     first_needed: Option<Timestamp>,
     /// The last answer, and when it came.
@@ -57,7 +59,7 @@ impl RoomWait {
         let is_open = match &self.answer {
             // A policy that only observes wants to know once.
             None => limit.is_zero() || !is_over,
-            Some((time, pods)) if !is_over && pods.values().any(Option::is_some) => {
+            Some((time, pods)) if !is_over && (self.refused || pods.values().any(Option::is_some)) => {
                 if out.due(time.plus(ANSWER_LIFE)) {
                     self.doubt.get_or_insert_with(|| "there is no news of the cluster's room".to_owned());
                 }
