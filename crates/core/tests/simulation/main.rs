@@ -5,6 +5,7 @@
 //!
 //! A failure prints its seed and trace. `SIMULATION_SEEDS=17..18` runs one seed again, and a wider range looks further.
 
+mod capacity;
 mod harness;
 mod interruptions;
 mod policies;

@@ -1,5 +1,8 @@
 //! What all stories share, and the checks that run them.
 
+mod calls;
+mod fleet;
+mod planner;
 mod process;
 mod trace;
 mod world;
@@ -7,6 +10,8 @@ mod world;
 use std::{collections::BTreeMap, env, fmt::Debug, ops::Range, panic};
 
 pub use self::{
+    fleet::{GroupWrite, Observed, Planned, details, member, new_node, set_readiness},
+    planner::Services,
     process::{Process, apply, instance, place},
     world::{CommonRule, Luck, Model, START, Scope, Service, World, pick, secs},
 };

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use vacate_core::{
     CallResult, Failure, FailureKind, Group, InstanceId, InstanceInfo, InstanceState, Launch, Lifecycle, Member, Node,
-    NodeCondition, NodeDetails, Owner, Patch, Pod, Readiness, TimeExt, case::Eviction,
+    Owner, Patch, Pod, Readiness, TimeExt, case::Eviction,
 };
 use vacate_scheduling::{Needs, NodeInfo, PodInfo, Progress, Role, Snapshot};
 
@@ -14,7 +14,7 @@ use super::{
     rules::History,
     scenario::{GROUPS, Image, MIN_SIZE, POLICIES, Scenario, WARM},
 };
-use crate::harness::{START, apply, instance, pick, secs};
+use crate::harness::{START, apply, details, instance, member, new_node, pick, secs, set_readiness};
 
 #[derive(Default)]
 pub struct Fleet {
@@ -63,39 +63,13 @@ fn launch(version: u64) -> Launch {
     Launch::Template { id: "lt".into(), version: Some(version) }
 }
 
-pub fn set_readiness(node: &mut Node, readiness: Readiness, now: Timestamp) {
-    let status = match readiness {
-        Readiness::Ready => "True",
-        Readiness::NotReady => "False",
-        Readiness::Unreachable => "Unknown",
-    };
-    node.readiness = readiness;
-    details(node).conditions = vec![NodeCondition { r#type: "Ready".into(), status: status.into(), since: Some(now) }];
-}
-
-fn details(node: &mut Node) -> &mut NodeDetails {
-    Arc::make_mut(node.details.get_or_insert_default())
-}
-
 impl Fleet {
     /// A group as Auto Scaling describes it.
     pub fn describe(&self, group: usize, scenario: &Scenario) -> Group {
-        let members =
-            self.machines.iter().filter(|it| it.group == group && it.lifecycle != Lifecycle::Out).map(|machine| {
-                Member {
-                    instance: machine.id.clone(),
-                    lifecycle: machine.lifecycle,
-                    zone: machine.facts.zone.clone(),
-                    instance_type: String::new(),
-                    weight: 1,
-                    protected: false,
-                    launch: Some(launch(machine.template)),
-                    arrived: None,
-                    node_lost: None,
-                    node: None,
-                    facts: None,
-                }
-            });
+        let listed =
+            self.machines.iter().enumerate().filter(|(_, it)| it.group == group && it.lifecycle != Lifecycle::Out);
+        let members = listed
+            .map(|(at, it)| Member { launch: Some(launch(it.template)), ..member(at, it.lifecycle, &it.facts.zone) });
         Group {
             name: GROUPS[group].into(),
             tags: BTreeMap::from([
@@ -232,16 +206,7 @@ impl World {
     fn join(&mut self, at: usize) {
         let (machine, now) = (&mut self.model.fleet.machines[at], self.now);
         if machine.is_present() && machine.image != Image::NeverJoins {
-            let (name, provider_id) = (format!("node-{at}"), machine.id.to_string());
-            let created = Timestamp::from_second(now.as_second()).unwrap();
-            machine.node = Some(Arc::new(Node {
-                uid: name.clone(),
-                name,
-                provider_id,
-                created,
-                zone: machine.facts.zone.clone(),
-                ..Node::default()
-            }));
+            machine.node = Some(new_node(at, &machine.facts.zone, now));
             self.edit_node(at, |node| set_readiness(node, Readiness::NotReady, now));
         }
     }
@@ -325,7 +290,6 @@ impl World {
         self.feed_index(at);
     }
 
-    /// Returns the Node as it is afterwards, whether or not the patch applied.
     pub fn patch_node(&mut self, at: usize, patch: &Patch) -> Option<Arc<Node>> {
         if self.model.fleet.machines[at].node.as_ref()?.version == patch.base.version {
             if patch.unschedulable == Some(true) && self.model.fleet.machines[at].is_ready() && self.chance(30) {

@@ -3,9 +3,8 @@
 //! A seed decides the groups and policies (`scenario`) and what befalls them (`story`). The controller sees the `fleet`
 //! only through stale reads and lagging watches, and the `rules` go by the fleet.
 
-mod calls;
+mod controller;
 mod fleet;
-mod planner;
 mod rules;
 mod scenario;
 mod story;
@@ -16,17 +15,19 @@ use fastrand::Rng;
 use jiff::Timestamp;
 use vacate_core::{
     TimeExt,
-    case::{Effect, Input},
+    case::{DrainRequest, Effect, Input},
+    planner::Limits,
     policy::{Directive, Policy},
 };
 
 use self::{
     fleet::Fleet,
-    planner::Services,
     rules::{Evidence, Rule},
     scenario::Scenario,
 };
-use crate::harness::{Luck, Model, Process, START, assert_caught, assert_repeatable, assert_rules_hold, secs};
+use crate::harness::{
+    Luck, Model, Process, START, Services, assert_caught, assert_repeatable, assert_rules_hold, secs,
+};
 
 /// A schedule ends once nothing has been written for this long, which outlasts every timeout in the policy.
 const QUIET: Duration = secs(45);
@@ -63,7 +64,7 @@ impl Model for Policies {
     fn begin(world: &mut World) {
         world.build_fleet();
         world.begin_story();
-        world.start_process();
+        world.start_planner(Limits::default());
     }
 
     fn goes_on(world: &mut World) -> bool {
@@ -87,7 +88,10 @@ impl Model for Policies {
     }
 
     fn perform(world: &mut World, at: usize, effect: Effect) {
-        world.perform(at, effect);
+        match effect {
+            Effect::Drain(DrainRequest::Stop(pod, _), _) => world.stop_pod(at, pod),
+            other => world.perform(at, other),
+        }
     }
 
     fn crashed(world: &mut World, process: Process<Self>) {
@@ -100,7 +104,7 @@ impl Model for Policies {
             world.reach("a crash lost a status");
         }
         // The Lease outlasts the requests that are under way.
-        world.sometime(Self::LAG.as_secs() + 1..10, World::start_process);
+        world.sometime(Self::LAG.as_secs() + 1..10, |world| world.start_planner(Limits::default()));
     }
 }
 

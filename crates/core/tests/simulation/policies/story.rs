@@ -9,11 +9,11 @@ use vacate_core::{
 
 use super::{
     World,
-    fleet::{Instance, set_readiness},
+    fleet::Instance,
     rules::retirement,
     scenario::{Image, POLICIES},
 };
-use crate::harness::{START, pick, secs};
+use crate::harness::{START, pick, secs, set_readiness};
 
 impl World {
     pub fn begin_story(&mut self) {

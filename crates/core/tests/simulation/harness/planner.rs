@@ -1,20 +1,19 @@
 //! The planner's driver and readers.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, rc::Weak, sync::Arc};
 
 use jiff::Timestamp;
 use vacate_core::{
-    Config, Failure, FailureKind, Handling, InstanceId, Readiness, StartupTaints, TimeExt,
+    Cache, CallResult, Config, Failure, FailureKind, InstanceId, Node, StartupTaints, TimeExt,
     case::Input,
     planner::{
-        Check, ConsolidationRequest, ConsolidationResult, GroupQuery, GroupReading, Limits, Pass, Plan, Planner,
-        PlannerEffect, PlannerInput, PolicyReport, consolidate,
+        ConsolidationRequest, ConsolidationResult, GroupQuery, GroupReading, Limits, Planner, PlannerEffect,
+        PlannerInput, PolicyReport, RoomFinder, RoomResult, UpcomingCapacity, consolidate,
     },
-    policy::{Mode, Policy, PolicyStatus},
+    policy::PolicyStatus,
 };
 
-use super::{Bug, World, fleet::set_readiness, scenario::POLICIES};
-use crate::harness::{Process, START, Scope, Service, place, secs};
+use super::{Observed, Planned, Process, Scope, Service, World, place, secs};
 
 #[derive(Default)]
 pub struct Services {
@@ -24,19 +23,23 @@ pub struct Services {
     query: GroupQuery,
     request: Option<ConsolidationRequest>,
     consolidation: Arc<ConsolidationResult>,
+    finder: RoomFinder,
+    upcoming: UpcomingCapacity,
+    /// When the cache of all pods is filled, while it is kept.
+    pods_known: Option<Timestamp>,
     pub statuses: BTreeMap<String, PolicyStatus>,
 }
 
-impl World {
+impl<M: Planned> World<M> {
     fn services(&mut self) -> &mut Services {
         &mut self.process().services
     }
 
-    pub fn start_process(&mut self) {
+    pub fn start_planner(&mut self, limits: Limits) {
         let config = Config { policies: true, rebalance_restore_after: Some(secs(40)), ..Config::default() };
-        let planner = Planner::new(Limits::default(), StartupTaints::default());
+        let planner = Planner::new(limits, StartupTaints::default());
         let scope = self.start(config, Services { planner, sees_policies: true, ..Services::default() });
-        for at in 0..self.model.fleet.machines.len() {
+        for at in 0..self.model.instances() {
             if scope.strong_count() > 0 {
                 self.see_node(at)(self);
             }
@@ -51,9 +54,8 @@ impl World {
     }
 
     /// The step that gives the index a Node as it is now. The inventory has an instance while that has a Node.
-    fn see_node(&self, at: usize) -> impl FnOnce(&mut Self) + use<> {
-        let machine = &self.model.fleet.machines[at];
-        let (node, info) = (machine.node.clone(), Arc::clone(&machine.facts));
+    fn see_node(&self, at: usize) -> impl FnOnce(&mut Self) + use<M> {
+        let Observed { node, facts: info, .. } = self.model.observe(at);
         move |world| {
             let known = &mut world.process().index.info;
             if node.is_some() {
@@ -61,12 +63,17 @@ impl World {
             } else {
                 known.remove(&at)
             };
+            let was_warned = world.process().index.nodes.get(&at).into_iter().flatten().any(|it| it.has_spot_warning());
+            let is_warned = node.as_ref().is_some_and(|it| it.has_spot_warning());
             world.update_index(at, node.into_iter().collect());
+            if is_warned && !was_warned && world.process.is_some() {
+                world.tell_planner(PlannerInput::Warned);
+            }
         }
     }
 
     pub fn feed_policies(&mut self) {
-        let policies = self.model.stored.values().cloned().collect();
+        let policies = self.model.policies();
         self.watch(|world| {
             let policies = world.services().sees_policies.then_some(policies);
             world.tell_planner(PlannerInput::Policies(policies));
@@ -78,7 +85,7 @@ impl World {
         self.feed_policies();
     }
 
-    fn tell_planner(&mut self, input: PlannerInput) {
+    pub fn tell_planner(&mut self, input: PlannerInput) {
         let now = self.now;
         let Process { services, index, .. } = self.process();
         services.planner.observe(input, index, now);
@@ -96,16 +103,16 @@ impl World {
         }
         for effect in effects {
             if scope.strong_count() > 0 {
-                self.perform_for_planner(effect);
+                M::perform_for_planner(self, effect);
             }
         }
     }
 
-    fn perform_for_planner(&mut self, effect: PlannerEffect) {
+    pub fn perform_for_planner(&mut self, effect: PlannerEffect) {
         let scope = self.process().scope.handle();
         match effect {
             PlannerEffect::Plan(pass) => {
-                let plan = Box::new(self.run_pass(*pass));
+                let plan = Box::new(M::run_pass(self, *pass));
                 self.after_within(scope, secs(1) / 100, |world| world.tell_planner(PlannerInput::Planned(Some(plan))));
             }
             PlannerEffect::Notify(notice) => self.mail(place(&notice.instance), Input::Notice(notice, None)),
@@ -122,7 +129,14 @@ impl World {
             PlannerEffect::FindPolicies => self.ask_for_planner(|_| true, PlannerInput::PoliciesFound),
             PlannerEffect::ReadGroups(query) => self.services().query = query,
             PlannerEffect::Consolidate(request) => self.services().request = request,
-            PlannerEffect::Check(nodes) => nodes.into_iter().for_each(|(instance, ..)| self.check_pods(instance)),
+            PlannerEffect::WatchPods(is_needed) => {
+                let (now, known) = (self.now, &mut self.services().pods_known);
+                *known = is_needed.then(|| known.unwrap_or(now.plus(secs(1))));
+            }
+            PlannerEffect::Expect(upcoming) => self.services().upcoming = upcoming,
+            PlannerEffect::FindRoom => {
+                self.find_room(scope, &[], |world, result| world.tell_planner(PlannerInput::Room(result)));
+            }
             PlannerEffect::AskGates(gates) => {
                 self.ask_for_planner(
                     |_| (),
@@ -132,8 +146,10 @@ impl World {
             PlannerEffect::WriteStatuses(policies) => {
                 let written = policies.clone();
                 self.ask_for_planner(
-                    |world| world.store_statuses(written),
-                    |answer| PlannerInput::Written(policies.into_iter().map(|it| (it, answer.clone())).collect()),
+                    |world| M::store_statuses(world, written),
+                    |answer| {
+                        PlannerInput::Written(policies.into_iter().map(|it| (it, answer.clone().flatten())).collect())
+                    },
                 );
             }
             PlannerEffect::Statuses(statuses) => {
@@ -141,13 +157,9 @@ impl World {
                 self.services().statuses = statuses;
             }
             PlannerEffect::Report(_, PolicyReport::CalledOff(_)) => self.reach("a removal was called off"),
-            PlannerEffect::Expect(_) | PlannerEffect::FindRoom | PlannerEffect::Launch(_) => {
-                unreachable!("no policy has capacity")
-            }
-            PlannerEffect::Cover(_)
-            | PlannerEffect::WatchPods(_)
-            | PlannerEffect::Busy(_)
-            | PlannerEffect::Report(..) => {}
+            PlannerEffect::Check(_) => unreachable!("no policy replaces nodes"),
+            PlannerEffect::Launch(_) => unreachable!("no policy has a fallback"),
+            PlannerEffect::Cover(_) | PlannerEffect::Busy(_) | PlannerEffect::Report(..) => {}
         }
     }
 
@@ -160,72 +172,33 @@ impl World {
         self.call(scope, Service::Kubernetes, serve, |world, answer| world.tell_planner(input(answer)));
     }
 
-    /// Runs the real pass on what the planted bug, if any, makes of its input.
-    fn run_pass(&mut self, mut pass: Pass) -> Plan {
-        match self.bug {
-            Some(Bug::OverlooksDeadNodes) => {
-                let nodes =
-                    pass.groups.iter_mut().flat_map(|group| &mut group.members).filter_map(|it| it.node.as_mut());
-                let dead = nodes.filter(|node| node.readiness == Readiness::Unreachable);
-                dead.for_each(|node| set_readiness(Arc::make_mut(node), Readiness::Ready, START));
-            }
-            Some(Bug::ForgetsGroups) => pass.policies.iter_mut().for_each(|policy| policy.status.groups.clear()),
-            Some(Bug::OverlooksZones) => pass.nodes.clear(),
-            Some(Bug::OverlooksMinimum) => pass.groups.iter_mut().for_each(|group| group.min = 0),
-            _ => {}
-        }
-        let mut plan = pass.run();
-        let acts = |policy: &Policy| policy.spec.as_ref().is_ok_and(|spec| spec.mode != Mode::Observe);
-        if self.bug == Some(Bug::FallsBackOnSettings) && !pass.policies.iter().all(acts) {
-            let settings = Handling { binding: true, ..Handling::default() };
-            plan.handling.extend(self.model.fleet.machines.iter().map(|machine| (machine.id.clone(), settings)));
-        }
-        for policy in pass.policies.iter().filter(|it| plan.statuses[&it.name] != it.status) {
-            self.check_status(
-                POLICIES.iter().position(|name| *name == policy.name).unwrap(),
-                &plan.statuses[&policy.name],
-            );
-        }
-        plan
-    }
-
-    fn store_statuses(&mut self, policies: Vec<Policy>) {
-        self.model.evidence.last_write = self.now;
-        for policy in policies {
-            if let Some((&at, stored)) = self.model.stored.iter_mut().find(|(_, stored)| stored.uid == policy.uid) {
-                stored.status = policy.status;
-                self.policy_changed(at);
-            }
-        }
-        self.feed_policies();
-    }
-
-    fn check_pods(&mut self, instance: InstanceId) {
-        let (scope, at) = (self.process().scope.handle(), place(&instance));
-        let is_held = move |world: &mut Self| world.now < world.model.fleet.machines[at].held_until;
-        self.call(scope.clone(), Service::Kubernetes, is_held, move |world, held| {
-            let (failed, obstacle) = (held.is_err(), held.unwrap_or(true).then(|| "a budget".into()));
-            let check = Check { time: world.now, obstacle, failed };
-            world.after_within(scope, secs(1) / 4, |world| {
-                world.tell_planner(PlannerInput::Checked(vec![(instance, check)]));
-            });
-        });
+    /// Answers from the cluster as it is now, by the time that it may have changed.
+    pub fn find_room(
+        &mut self,
+        scope: Weak<()>,
+        asking: &[Arc<Node>],
+        then: impl FnOnce(&mut Self, CallResult<RoomResult>) + 'static,
+    ) {
+        let Process { services, index, .. } = self.process.as_mut().unwrap();
+        let snapshot = services.pods_known.filter(|known| *known <= self.now).map(|_| self.model.snapshot().0);
+        let result = services.finder.find(snapshot.as_ref(), &services.upcoming, (&index.nodes(), asking), self.now);
+        let latency = self.latency();
+        self.after_within(scope, latency, |world| then(world, result));
     }
 
     fn keep_reading(&mut self) {
         let (model, Process { services, index, scope, .. }) = (&self.model, self.process.as_ref().unwrap());
-        let groups: Vec<_> =
-            (0..model.scenario.sizes.len()).map(|at| model.fleet.describe(at, &model.scenario)).collect();
+        let groups = model.groups();
         let unknown =
             groups.iter().flat_map(|group| &group.members).filter(|it| GroupReading::must_describe(it, index));
-        let info = |instance: &InstanceId| Ok(Some(Arc::clone(&model.fleet.machines[place(instance)].facts)));
+        let info = |instance: &InstanceId| Ok(Some(model.observe(place(instance)).facts));
         let described = unknown.map(|member| (member.instance.clone(), info(&member.instance))).collect();
         let reading = GroupReading { selectors: services.query.selectors.clone(), groups, described };
         let (scope, lag) = (scope.handle(), self.lag());
         self.after_within(scope.clone(), lag, |world| {
             let is_outdated = reading.selectors != world.services().query.selectors;
             world.after_within(scope, secs(if is_outdated { 0 } else { 3 }), Self::keep_reading);
-            let failed = world.fails(Service::AutoScaling) || world.now < world.model.throttled_until;
+            let failed = world.fails(Service::AutoScaling) || world.model.is_throttled(world.now);
             let reading = if failed { Err(Failure::new(FailureKind::Throttled, "slow down")) } else { Ok(reading) };
             world.tell_planner(PlannerInput::Groups(reading));
         });
@@ -234,10 +207,11 @@ impl World {
     fn keep_consolidating(&mut self) {
         let (scope, now) = (self.process().scope.handle(), self.now);
         self.after_within(scope, secs(2), Self::keep_consolidating);
-        let Some(request) = self.services().request.clone() else { return };
-        let snapshot = self.model.fleet.snapshot();
+        let Some(mut request) = self.services().request.clone() else { return };
+        request.add_leaving(&self.process().index.nodes());
+        let (snapshot, budgets) = self.model.snapshot();
         let last = &mut self.services().consolidation;
-        *last = Arc::new(consolidate(&snapshot, &[], &request, last, now));
+        *last = Arc::new(consolidate(&snapshot, &budgets, &request, last, now));
         let input = PlannerInput::Consolidated(Arc::clone(last));
         self.tell_planner(input);
     }

@@ -1,37 +1,32 @@
-//! Carrying out a case's effects, over a network that delays and loses both requests and replies.
+//! Carrying out a case's effects beside a planner, over a network that delays and loses both requests and replies.
 
-use std::{rc::Weak, sync::Arc};
+use std::rc::Weak;
 
 use vacate_core::{
     CallResult, Lifecycle,
     case::{DrainInput, DrainRequest, Effect, Eviction, GroupRequest, Input},
 };
 
-use super::{Bug, World};
-use crate::harness::{Scope, Service, secs};
+use super::{GroupWrite, Planned, Scope, Service, World, secs};
 
-impl World {
+impl<M: Planned> World<M> {
     pub fn perform(&mut self, at: usize, effect: Effect) {
         let task = self.task(at).unwrap();
         let calls = task.calls.handle();
         match effect {
             Effect::Describe => {
-                let describe = move |world: &mut Self| Some(Arc::clone(&world.model.fleet.machines[at].facts));
+                let describe = move |world: &mut Self| Some(world.model.observe(at).facts);
                 self.ask(at, calls, Service::Ec2, describe, Input::Described);
             }
-            Effect::Search(_) => self.ask(
-                at,
-                calls,
-                Service::Kubernetes,
-                move |it| it.model.fleet.machines[at].node.clone(),
-                Input::Searched,
-            ),
+            Effect::Search(_) => {
+                self.ask(at, calls, Service::Kubernetes, move |it| it.model.observe(at).node, Input::Searched);
+            }
             Effect::FindOrphans(_) => self.ask(at, calls, Service::Kubernetes, |_| Vec::new(), Input::Orphans),
             Effect::CheckGroup(_) => self.ask(at, calls, Service::Kubernetes, |_| true, Input::GroupChecked),
             Effect::Patch(patch, _) => {
                 task.patch = Scope::default();
                 let scope = task.patch.handle();
-                self.ask(at, scope, Service::Kubernetes, move |world| world.patch_node(at, &patch), Input::Patched);
+                self.ask(at, scope, Service::Kubernetes, move |world| M::patch_node(world, at, &patch), Input::Patched);
             }
             Effect::Group(request) => self.call_group(at, calls, request),
             Effect::Gate(_) => self.ask(at, calls, Service::Kubernetes, |_| true, Input::Retired),
@@ -50,21 +45,15 @@ impl World {
 
     /// Reads the instance's state, and then makes the call if it is needed.
     fn call_group(&mut self, at: usize, scope: Weak<()>, request: GroupRequest) {
-        let read = move |world: &mut Self| world.model.fleet.machines[at].lifecycle;
+        let read = move |world: &mut Self| world.model.observe(at).lifecycle;
         self.call(scope.clone(), Service::AutoScaling, read, move |world, lifecycle| {
             let present = !matches!(lifecycle, Ok(Lifecycle::Terminating | Lifecycle::Out));
-            let write: fn(&mut Self, usize) -> CallResult<bool> = match (request, lifecycle) {
+            let write = match (request, lifecycle) {
                 (_, Err(failure)) => return world.observe(at, Input::Retired(Err(failure))),
-                (GroupRequest::EnterStandby(_), Ok(Lifecycle::InService)) => Self::enter_standby,
-                (GroupRequest::Terminate(_), _) if present || world.bug == Some(Bug::TerminatesBlindly) => {
-                    |world, at| {
-                        world.check_termination(at);
-                        world.shut_down(at);
-                        Ok(true)
-                    }
-                }
-                (GroupRequest::Remove(_), _) if present => Self::remove,
-                (GroupRequest::Release { from_standby: true }, Ok(Lifecycle::Standby)) => Self::exit_standby,
+                (GroupRequest::EnterStandby(_), Ok(Lifecycle::InService)) => GroupWrite::EnterStandby,
+                (GroupRequest::Terminate(_), _) if present || M::terminates_blindly(world) => GroupWrite::Terminate,
+                (GroupRequest::Remove(_), _) if present => GroupWrite::Remove,
+                (GroupRequest::Release { from_standby: true }, Ok(Lifecycle::Standby)) => GroupWrite::ExitStandby,
                 (GroupRequest::Release { .. }, _) => return world.observe(at, Input::Retired(Ok(present))),
                 _ => return world.observe(at, Input::Retired(Ok(false))),
             };
@@ -72,7 +61,7 @@ impl World {
                 at,
                 scope,
                 Service::AutoScaling,
-                move |world| write(world, at),
+                move |world| M::write_group(world, at, write),
                 |answer| Input::Retired(answer.flatten()),
             );
         });
@@ -93,13 +82,12 @@ impl World {
                     at,
                     scope,
                     Service::Kubernetes,
-                    |world| world.model.fleet.version,
+                    move |world| world.model.pods(at).1,
                     |answer| Input::Drain(DrainInput::Fenced(answer)),
                 );
             }
             DrainRequest::List(_) => {
-                let list =
-                    move |world: &mut Self| (world.model.fleet.machines[at].pods.clone(), world.model.fleet.version);
+                let list = move |world: &mut Self| world.model.pods(at);
                 self.ask(at, scope, Service::Kubernetes, list, |answer| Input::Drain(DrainInput::Listed(answer)));
             }
             DrainRequest::Evict(pod, _) | DrainRequest::ReadAndEvict(pod, _) => {
@@ -109,22 +97,13 @@ impl World {
                     at,
                     scope,
                     Service::Kubernetes,
-                    move |world| world.evict(at, &uid),
+                    move |world| M::evict(world, at, &uid),
                     |answer| Input::Drain(input(answer)),
                 );
             }
-            DrainRequest::Stop(pod, _) => {
-                self.check_force(at);
-                let uid = pod.uid.clone();
-                let input = |answer: CallResult<_>| DrainInput::Stopped(pod, answer.unwrap_or_else(Eviction::Failed));
-                self.ask(
-                    at,
-                    scope,
-                    Service::Kubernetes,
-                    move |world| world.delete_pod(at, &uid),
-                    |answer| Input::Drain(input(answer)),
-                );
-            }
+            DrainRequest::Room(nodes) => self.find_room(scope, &nodes.clone(), move |world, result| {
+                world.observe(at, Input::Drain(DrainInput::Room(result.map(|result| result.on(&nodes)))));
+            }),
             other => unreachable!("no setting calls for {other:?}"),
         }
     }
