@@ -112,6 +112,10 @@ impl Aws {
             max: group.max_size.and_then(|max| max.try_into().ok()).unwrap_or_default(),
             zones: group.availability_zones().to_vec(),
             mixes_markets: mixes_markets(group),
+            weighted: mixed
+                .iter()
+                .flat_map(|it| it.overrides())
+                .any(|it| it.weighted_capacity().is_some_and(|it| it != "1")),
             launch_failure: None,
             images: Vec::new(),
             operated: group.operator.is_some(),

@@ -12,23 +12,21 @@ const STANDBY_BATCH: usize = 20;
 impl Aws {
     /// Puts an instance in Standby, so that its group launches another. Returns whether this call did it.
     pub async fn enter_standby(&self, instance: &InstanceId, group: &str) -> CallResult<bool> {
-        self.enter_standby_each(&[(instance.clone(), group.to_owned())]).await?.pop().unwrap_or(Ok(false))
+        self.enter_standby_each(std::slice::from_ref(instance), group).await?.pop().unwrap_or(Ok(false))
     }
 
-    /// The same for several instances, each with its group, in as few calls as can be.
-    pub async fn enter_standby_each(&self, wanted: &[(InstanceId, String)]) -> CallResult<Vec<CallResult<bool>>> {
-        let members = self.group_members(&wanted.iter().map(|(id, _)| id.clone()).collect::<Vec<_>>()).await?;
-        let (mut answers, mut by_group) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
-        for (instance, group) in wanted {
+    /// The same for several instances, in as few calls as can be.
+    pub async fn enter_standby_each(&self, wanted: &[InstanceId], group: &str) -> CallResult<Vec<CallResult<bool>>> {
+        let members = self.group_members(wanted).await?;
+        let (mut answers, mut in_service) = (BTreeMap::new(), Vec::new());
+        for instance in wanted {
             match lifecycle(members.iter().find(|member| member.instance == *instance), Some(group)) {
-                Ok((Lifecycle::InService, _)) => by_group.entry(group).or_default().push(instance),
+                Ok((Lifecycle::InService, _)) => in_service.push(instance),
                 other => drop(answers.insert(instance, other.map(|_| false))),
             }
         }
-        let batches =
-            by_group.iter().flat_map(|(group, all)| all.chunks(STANDBY_BATCH).map(move |some| (*group, some)));
-        let mut batches: VecDeque<_> = batches.collect();
-        while let Some((group, instances)) = batches.pop_front() {
+        let mut batches: VecDeque<_> = in_service.chunks(STANDBY_BATCH).collect();
+        while let Some(instances) = batches.pop_front() {
             let output = self.call("autoscaling:EnterStandby", TIMEOUT, |clients| {
                 let request = clients.autoscaling.enter_standby().auto_scaling_group_name(group);
                 let ids = instances.iter().map(ToString::to_string).collect();
@@ -37,7 +35,7 @@ impl Aws {
             match output.await {
                 // One instance that has changed its state since fails the call for all.
                 Err(failure) if failure.kind == FailureKind::Rejected && instances.len() > 1 => {
-                    batches.extend(instances.chunks(instances.len() / 2).map(|half| (group, half)));
+                    batches.extend(instances.chunks(instances.len() / 2));
                 }
                 output => {
                     let answer = output.map(|_| true);
@@ -45,7 +43,7 @@ impl Aws {
                 }
             }
         }
-        Ok(wanted.iter().map(|(instance, _)| answers.get(instance).cloned().unwrap_or(Ok(false))).collect())
+        Ok(wanted.iter().map(|instance| answers.get(instance).cloned().unwrap_or(Ok(false))).collect())
     }
 
     /// Terminates an instance of `group`, which then replaces it or shrinks. Returns whether this call did it.

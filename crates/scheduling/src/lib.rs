@@ -34,5 +34,5 @@ pub use self::{
     room::{RoomSearch, UnplacedPod},
     simulation::Simulation,
     snapshot::{AttachLimits, Claim, Load, NodeInfo, NodePods, Snapshot, Table, Volume},
-    upcoming::{NodeTemplate, Packing, UpcomingNodes},
+    upcoming::{Choice, NodeTemplate, Packing, UpcomingNodes},
 };

@@ -9,6 +9,7 @@ use crate::{Identity, PodInfo, Progress, Role, Simulation, Snapshot};
 /// The most pods that one search releases one by one. Each takes another look at all before it, and the next search
 /// goes on from there.
 const MAX_RELEASES: usize = 128;
+const HIGHEST_USER_PRIORITY: i32 = 1_000_000_000;
 
 /// Searches one cluster again and again.
 #[derive(Default)]
@@ -30,10 +31,11 @@ pub struct UnplacedPod<'a> {
 impl RoomSearch {
     /// The running pods of the `leaving` nodes that are not sure of a place, and the pods that the scheduler has
     /// refused. Room goes to the highest priority first, then to pods with volumes, which can use fewer nodes, and then
-    /// to the first of the nodes. A pod is left out if nothing replaces it, or nobody can tell where its replacement
-    /// would go.
+    /// to the first of the nodes. A pod is left out if its priority is negative, nothing replaces it, or nobody can tell
+    /// where its replacement would go.
     pub fn unplaced<'a>(&mut self, snapshot: &'a Snapshot, leaving: &[&str]) -> Vec<UnplacedPod<'a>> {
-        let (mut simulation, mut unplaced) = Simulation::at_rest(snapshot, leaving);
+        // Placeholders keep room free for others, which preempt them.
+        let (mut simulation, mut unplaced) = Simulation::at_rest(snapshot, leaving, |pod| pod.priority >= 0);
         let order: FxHashMap<_, _> = leaving.iter().copied().zip(0_usize..).collect();
         let can_wait = |pod: &mut usize| {
             let pod = simulation.pod(*pod);
@@ -43,7 +45,9 @@ impl RoomSearch {
         let mut running: Vec<_> = unplaced.displaced.extract_if(.., can_wait).collect();
         running.sort_by_key(|pod| {
             let pod = simulation.pod(*pod);
-            (Reverse(pod.info.priority), pod.info.claims.is_empty(), order[pod.node], Reverse(&pod.demand))
+            // A drain evicts these only after the others.
+            let goes_last = pod.info.priority >= HIGHEST_USER_PRIORITY;
+            (goes_last, Reverse(pod.info.priority), pod.info.claims.is_empty(), order[pod.node], Reverse(&pod.demand))
         });
 
         let (pending, mut missing) = (unplaced.pending.clone(), self.count_missing(snapshot, leaving));

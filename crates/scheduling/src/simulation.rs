@@ -72,7 +72,7 @@ impl<'a> Simulation<'a> {
     /// Prepares for questions about removing nodes. Pending pods and those of `leaving` nodes need room too, except
     /// for a pending pod that fits nowhere even now. Only Ready, schedulable nodes that are not leaving take pods.
     pub fn new(snapshot: &'a Snapshot, leaving: &[&str]) -> Self {
-        let (mut simulation, unplaced) = Self::at_rest(snapshot, leaving);
+        let (mut simulation, unplaced) = Self::at_rest(snapshot, leaving, |_| true);
         let owed = simulation.set_moving(unplaced, PodInfo::gets_replaced);
         let mut pods = owed.iter().map(|pod| &simulation.pods[*pod]);
         simulation.queue = match pods.find_map(|pod| snapshot.unmodelled(pod.name, pod.info)) {
@@ -82,15 +82,19 @@ impl<'a> Simulation<'a> {
         simulation
     }
 
-    /// One in which no pod moves yet.
-    pub(super) fn at_rest(snapshot: &'a Snapshot, leaving: &[&str]) -> (Self, Unplaced) {
+    /// One in which no pod moves yet, and a pod exists only if it `counts`.
+    pub(super) fn at_rest(
+        snapshot: &'a Snapshot,
+        leaving: &[&str],
+        counts: impl Fn(&PodInfo) -> bool,
+    ) -> (Self, Unplaced) {
         let (mut filters, mut index, mut pods) = (NodeFilters::new(snapshot), PodIndex::default(), Vec::new());
         let names: FxHashSet<_> = leaving.iter().collect();
         let leaving = filters.nodes.filter(|node| names.contains(&filters.nodes.all[node].0));
         let schedulable = filters.nodes.filter(|node| filters.nodes.all[node].1.takes_pods && !leaving.contains(node));
         let mut add = |node_name: &'a str, node: Option<usize>| {
             let start = pods.len();
-            pods.extend(snapshot.pods_on(node_name).map(|(name, info)| Pod {
+            pods.extend(snapshot.pods_on(node_name).filter(|(_, info)| counts(info)).map(|(name, info)| Pod {
                 name,
                 node: node_name,
                 info,

@@ -52,8 +52,19 @@ pub struct UpcomingNodes {
 pub struct Packing {
     /// For each pod, the index of those that take it.
     pub places: Vec<Option<usize>>,
-    /// For each node that takes pods: that index, and those of its list and its template.
-    pub nodes: Vec<[usize; 3]>,
+    /// The nodes that take pods.
+    pub nodes: Vec<Choice>,
+}
+
+/// One of the templates.
+#[derive(Clone, Copy)]
+pub struct Choice {
+    /// The index of its [`UpcomingNodes`].
+    pub source: usize,
+    /// That of its list there.
+    pub list: usize,
+    /// Its place in the list.
+    pub at: usize,
 }
 
 /// A node that has been given pods.
@@ -69,7 +80,8 @@ impl Packing {
         let mut templates = Vec::new();
         for (source, nodes) in upcoming.iter().enumerate().filter(|(_, nodes)| nodes.count > 0) {
             for (list, choices) in nodes.choices.iter().enumerate() {
-                templates.extend(choices.iter().enumerate().map(|(at, template)| ([source, list, at], template)));
+                templates
+                    .extend(choices.iter().enumerate().map(|(at, template)| (Choice { source, list, at }, template)));
             }
         }
         let imagined = imagine(snapshot, templates.iter().map(|(_, template)| *template));
@@ -97,17 +109,17 @@ impl Packing {
                 .position(|node| suitable.contains(node.template) && node.takes(pod.info, &demand, &filters));
             let found = found.or_else(|| {
                 let origin = snapshot.nodes.get(pod.node).and_then(|node| label(node, ZONE));
-                let template = suitable.ones().filter(|it| left[templates[*it].0[0]] > 0).min_by_key(|it| {
-                    let ([source, list, _], template) = templates[*it];
+                let template = suitable.ones().filter(|it| left[templates[*it].0.source] > 0).min_by_key(|it| {
+                    let (Choice { source, list, .. }, template) = templates[*it];
                     (source, list, origin != Some(&template.zone))
                 })?;
-                left[templates[template].0[0]] -= 1;
+                left[templates[template].0.source] -= 1;
                 filled.push(Filled { template, used: FxHashMap::default(), pods: Vec::new() });
                 Some(filled.len() - 1)
             });
             if let Some(node) = found.map(|node| &mut filled[node]) {
                 node.add(pod.info, &demand);
-                places[at] = Some(templates[node.template].0[0]);
+                places[at] = Some(templates[node.template].0.source);
             }
         }
         Self { places, nodes: filled.iter().map(|node| templates[node.template].0).collect() }

@@ -36,6 +36,16 @@ fn the_highest_priority_gets_the_room_and_a_pod_that_is_too_large_holds_up_no_ot
 }
 
 #[test]
+fn a_placeholder_takes_no_room_and_needs_none() {
+    let placeholder = |name, node| pod(name, node).cpu("4").with("spec priority", -1);
+    let waiting = refused("spare3").cpu("4").with("spec priority", -1);
+    assert_eq!(
+        unplaced(&[replicas(4), vec![placeholder("spare1", "a"), placeholder("spare2", "b"), waiting]].concat()),
+        [""; 0]
+    );
+}
+
+#[test]
 fn a_pending_pod_keeps_its_place_unless_it_has_none() {
     let resident = pod("resident", "b").cpu("3");
     assert_eq!(unplaced(&[&replicas(1)[..], &[resident.clone(), pod("early", "").cpu("1")]].concat()), ["web0"]);

@@ -26,6 +26,8 @@ pub struct Group {
     pub zones: Vec<String>,
     /// It has both spot and on-demand instances.
     pub mixes_markets: bool,
+    /// Its instance types have weights.
+    pub weighted: bool,
     /// Why its last launch failed, if it did and that was asked.
     pub launch_failure: Option<String>,
     /// What it launches from.
@@ -218,6 +220,8 @@ impl Group {
             (matches!(self.launch, Some(Launch::Configuration(_))), "has a launch configuration"),
             (self.warm_pool, "has a warm pool"),
             (self.mixes_markets, "mixes spot and on-demand instances"),
+            // A launch and a removal might change its desired capacity by different amounts.
+            (self.weighted, "has instance weights"),
             (self.launch_suspended, "has its Launch process suspended"),
             (self.manager().is_some(), "has another manager"),
         ];

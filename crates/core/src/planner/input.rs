@@ -29,7 +29,7 @@ pub struct PlanInput<'a> {
     pub occupancy: &'a ConsolidationResult,
     /// The latest answer on the pods that lack room, while a policy wants to know.
     pub room: Option<&'a CallResult<RoomResult>>,
-    /// By token, the answers to the ledger's launches that it does not show yet.
+    /// By token, the last answer to each launch that the ledger shows as unanswered.
     pub launched: &'a HashMap<String, CallResult<InstanceId>>,
     /// The instances whose gate after termination has agreed.
     pub gates_passed: &'a HashSet<InstanceId>,

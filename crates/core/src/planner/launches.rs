@@ -8,7 +8,7 @@ use std::{
 
 use super::PlannerEffect;
 use crate::{
-    CallResult, InstanceId,
+    CallResult, Failure, FailureKind, InstanceId,
     effects::{Effects, Retry},
     policy::{LaunchStatus, Policy},
 };
@@ -17,27 +17,37 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 /// By token, those that the last pass wanted.
 #[derive(Default)]
-pub(super) struct Launches(BTreeMap<String, (LaunchStatus, Retry)>);
+pub(super) struct Launches(BTreeMap<String, Call>);
+
+struct Call {
+    launch: LaunchStatus,
+    retry: Retry,
+    /// An earlier call may have launched the instance.
+    in_doubt: bool,
+}
 
 impl Launches {
-    pub fn want(&mut self, launches: Vec<LaunchStatus>) {
+    /// `stored` are the policies as the cluster has them.
+    pub fn want(&mut self, launches: Vec<LaunchStatus>, stored: &[Policy]) {
         let mut before = mem::take(&mut self.0);
         for launch in launches {
-            let retry = before.remove(&launch.token).map(|(_, retry)| retry).unwrap_or_default();
-            self.0.insert(launch.token.clone(), (launch, retry));
+            let (token, retry) = (launch.token.clone(), Retry::default());
+            let in_doubt = tokens(stored).any(|it| *it == token);
+            self.0.insert(token.clone(), before.remove(&token).unwrap_or(Call { launch, retry, in_doubt }));
         }
     }
 
-    /// Calls only for the entries that the cluster has `stored`, so that any later process finds the token.
+    /// Calls only for the entries that the cluster has stored, so that any later process finds the token.
     pub fn call(
         &mut self,
         stored: &[Policy],
         answers: &HashMap<String, CallResult<InstanceId>>,
         out: &mut Effects<PlannerEffect>,
     ) {
-        for launch in stored.iter().flat_map(|policy| &policy.status.launches) {
-            let wanted = self.0.get_mut(&launch.token).filter(|_| !answers.contains_key(&launch.token));
-            if let Some((launch, retry)) = wanted
+        // After any answer but these the instance may exist, so the call is repeated unchanged.
+        let is_final = |answer: &CallResult<_>| answer.as_ref().err().is_none_or(Failure::is_refusal);
+        for token in tokens(stored).filter(|token| !answers.get(*token).is_some_and(is_final)) {
+            if let Some(Call { launch, retry, .. }) = self.0.get_mut(token)
                 && retry.start(out)
             {
                 out.emit(PlannerEffect::Launch(Box::new(launch.clone())));
@@ -45,9 +55,20 @@ impl Launches {
         }
     }
 
-    /// Returns the answer if it is final. After any other the instance may exist, so the call is repeated unchanged.
-    pub fn answered(&mut self, token: &str, answer: CallResult<InstanceId>) -> Option<CallResult<InstanceId>> {
-        self.0.entry(token.to_owned()).and_modify(|(_, retry)| _ = retry.failed_up_to(LONGEST_PAUSE));
-        Some(answer).filter(|answer| answer.as_ref().err().is_none_or(crate::Failure::is_refusal))
+    /// Returns the answer as the ledger is to take it.
+    pub fn answered(&mut self, token: &str, mut answer: CallResult<InstanceId>) -> CallResult<InstanceId> {
+        if let Some((call, failure)) = self.0.get_mut(token).zip(answer.as_mut().err()) {
+            call.retry.failed_up_to(LONGEST_PAUSE);
+            call.in_doubt |= failure.kind == FailureKind::Unavailable;
+            // IAM answers before Auto Scaling gets to replay anything.
+            if call.in_doubt && failure.kind == FailureKind::Denied {
+                failure.kind = FailureKind::Unavailable;
+            }
+        }
+        answer
     }
+}
+
+fn tokens(policies: &[Policy]) -> impl Iterator<Item = &String> {
+    policies.iter().flat_map(|policy| &policy.status.launches).map(|launch| &launch.token)
 }

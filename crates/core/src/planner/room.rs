@@ -10,7 +10,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use vacate_scheduling::{Packing, RoomSearch, Snapshot, UpcomingNodes};
+use vacate_scheduling::{Choice, Packing, RoomSearch, Snapshot, UpcomingNodes};
 
 use crate::{
     CallResult, Failure, FailureKind, InstanceId, Node, Record, Stage, TimeExt,
@@ -134,9 +134,9 @@ impl RoomFinder {
             let coming = place.and_then(|source| sources[source].origin.words());
             result.pods.entry(pod.node.to_owned()).or_default().insert(pod.name.to_owned(), coming);
         }
-        for [source, list, template] in packing.nodes {
+        for Choice { source, list, at } in packing.nodes {
             if let Source { origin: Origin::Fallback { policy, for_group, groups, .. }, nodes, .. } = sources[source] {
-                let (group, zone) = (groups[list].clone(), nodes.choices[list][template].zone.clone());
+                let (group, zone) = (groups[list].clone(), nodes.choices[list][at].zone.clone());
                 let request =
                     LaunchRequest { group, zone, purpose: LaunchPurpose::Fallback, for_group: for_group.clone() };
                 result.launches.push((policy.clone(), request));

@@ -100,7 +100,8 @@ impl Planner {
                 self.known.room = Some(Arc::new(result));
             }
             PlannerInput::Launched(token, answer) => {
-                self.known.launched.extend(self.launches.answered(&token, answer).map(|answer| (token, answer)));
+                let answer = self.launches.answered(&token, answer);
+                self.known.launched.insert(token, answer);
             }
             PlannerInput::GatesAnswered(answers) => self.gates_answered(answers, now),
             PlannerInput::Written(answers) => self.statuses.written(answers, now),
@@ -163,7 +164,7 @@ impl Planner {
     fn carry_out(&mut self, policies: Vec<Policy>, plan: Plan, cache: &impl Cache, now: Timestamp) {
         let ledger = || plan.statuses.values().flat_map(|status| &status.launches);
         self.known.launched.retain(|token, _| ledger().any(|it| it.token == *token && it.is_unanswered()));
-        self.launches.want(plan.launches);
+        self.launches.want(plan.launches, self.policies.as_deref().unwrap_or_default());
         self.statuses.update(policies, plan.statuses, &mut self.effects);
         for (policy, launch) in plan.launch_outcomes {
             self.report(&policy, PolicyReport::Launched(Box::new(launch)));

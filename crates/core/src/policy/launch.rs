@@ -2,12 +2,14 @@
 
 #![expect(clippy::doc_markdown, reason = "the comments are read in `kubectl explain`")]
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::unknown::Item;
-use crate::InstanceId;
+use crate::{InstanceId, TimeExt};
 
 /// One instance to launch.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -47,13 +49,16 @@ pub struct LaunchStatus {
     /// When it was decided.
     #[schemars(with = "String")]
     pub requested: Timestamp,
-    /// The same, until it gets its instance or fails; then the time of that.
+    /// When it got its instance, or one in place of a Ready one, or failed. Until then, when it was decided.
     #[schemars(with = "String")]
     pub since: Timestamp,
     /// The instance, or the one that its group has put in its place.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub instance: Option<InstanceId>,
+    /// The group's desired capacity when it last listed the instance. If that has fallen, the instance is not replaced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub desired: Option<usize>,
     /// When its Node was first seen Ready.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
@@ -69,9 +74,36 @@ impl LaunchStatus {
         self.request.purpose == LaunchPurpose::Fallback && self.failure.is_none()
     }
 
-    pub(crate) fn is_unanswered(&self) -> bool {
-        self.instance.is_none() && self.failure.is_none()
+    pub(crate) fn state(&self) -> LaunchState {
+        match self {
+            Self { failure: Some(_), .. } => LaunchState::Failed,
+            Self { instance: None, .. } => LaunchState::Requested,
+            Self { ready: Some(_), .. } => LaunchState::Ready,
+            Self { desired: None, .. } => LaunchState::Launched,
+            Self { .. } => LaunchState::Starting,
+        }
     }
+
+    pub(crate) fn is_unanswered(&self) -> bool {
+        self.state() == LaunchState::Requested
+    }
+
+    /// Whether its instance has had this long to become Ready, and has not.
+    pub(crate) fn is_late(&self, patience: Duration, now: Timestamp) -> bool {
+        self.state() == LaunchState::Starting && self.since.plus(patience) <= now
+    }
+}
+
+/// How far a launch has got, in order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum LaunchState {
+    /// The call has had no final answer.
+    Requested,
+    /// Its group has yet to list the instance.
+    Launched,
+    Starting,
+    Ready,
+    Failed,
 }
 
 impl Item for LaunchStatus {

@@ -3,7 +3,7 @@
 mod amount;
 pub(crate) mod budget;
 mod directive;
-mod launch;
+pub(crate) mod launch;
 mod schedule;
 pub(crate) mod spec;
 pub(crate) mod status;

@@ -57,8 +57,8 @@ pub struct Lookups {
     /// Every pod, while a policy needs them.
     pub snapshot: SnapshotCache,
     pub room: Room,
-    /// Each instance comes with its group.
-    pub standby: Batcher<(InstanceId, String), CallResult<bool>>,
+    /// By group, so that a slow one holds up no other.
+    standby: Mutex<HashMap<String, Batcher<InstanceId, CallResult<bool>>>>,
     pub targets: Batcher<(InstanceId, Timestamp), CallResult<Option<String>>>,
     attachments: Batcher<String, Vec<String>>,
     claims: Memo<Option<Claim>>,
@@ -100,12 +100,8 @@ impl Lookups {
             let cluster = fenced.clone();
             async move { Ok(vec![cluster.pods_version().await?; askers.len()]) }
         });
-        let (snapshot, background) = (SnapshotCache::default(), aws.background());
+        let snapshot = SnapshotCache::default();
         let room = Room::start(snapshot.clone(), inventory.index.clone(), health, supervisor);
-        let standby = Batcher::start(supervisor, "standby", Pace { size: 50, rest: 0 }, move |wanted| {
-            let aws = background.clone();
-            async move { aws.enter_standby_each(&wanted).await }
-        });
         Self {
             aws,
             cluster,
@@ -119,7 +115,7 @@ impl Lookups {
             fence,
             snapshot,
             room,
-            standby,
+            standby: Mutex::default(),
             targets,
             attachments,
             claims: Memo::default(),
@@ -130,6 +126,19 @@ impl Lookups {
             daemon_sets: Memo::default(),
             replicas: Memo::lasting(REPLICAS_LIFE),
         }
+    }
+
+    /// Returns whether this call put the instance in Standby.
+    pub async fn enter_standby(&self, instance: InstanceId, group: String) -> CallResult<bool> {
+        let start = |group: &String| {
+            let (aws, group) = (self.aws.background(), group.clone());
+            Batcher::start(&self.supervisor, "standby", Pace { size: 50, rest: 0 }, move |wanted| {
+                let (aws, group) = (aws.clone(), group.clone());
+                async move { aws.enter_standby_each(&wanted, &group).await }
+            })
+        };
+        let batcher = self.standby.lock().entry(group).or_insert_with_key(start).clone();
+        batcher.ask(instance).await.flatten()
     }
 
     pub async fn describe(&self, instance: InstanceId) -> Described {

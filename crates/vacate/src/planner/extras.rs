@@ -14,12 +14,18 @@ pub struct Extras(HashMap<String, Known>);
 
 struct Known {
     asked: Instant,
-    /// Whether scaling policies, images and the failure of its launches were.
-    wanted: [bool; 3],
+    wanted: Wanted,
     refreshing: bool,
     has_scaling_policy: Option<bool>,
     images: Vec<Image>,
     launch_failure: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Wanted {
+    scaling_policies: bool,
+    images: bool,
+    launch_failure: bool,
 }
 
 impl Extras {
@@ -28,12 +34,13 @@ impl Extras {
         &mut self,
         groups: &mut [Group],
         aws: &Aws,
-        wanted: &GroupQuery,
+        query: &GroupQuery,
         life: Duration,
     ) -> CallResult<()> {
         self.0.retain(|name, _| groups.iter().any(|group| group.name == *name));
         for group in groups {
-            let wanted = [wanted.scaling_policies, wanted.images, wanted.launch_failures && group.is_short()];
+            let launch_failure = query.launch_failures && group.is_short();
+            let wanted = Wanted { scaling_policies: query.scaling_policies, images: query.images, launch_failure };
             if self.0.get(&group.name).is_none_or(|known| known.asked.elapsed() >= life || known.wanted != wanted) {
                 let earlier = self.0.get(&group.name).map(|known| known.images.clone()).unwrap_or_default();
                 self.0.insert(group.name.clone(), Known::read(aws, group, wanted, earlier).await?);
@@ -48,8 +55,8 @@ impl Extras {
 }
 
 impl Known {
-    async fn read(aws: &Aws, group: &Group, wanted: [bool; 3], earlier_images: Vec<Image>) -> CallResult<Self> {
-        let [scaling_policies, images, launch_failure] = wanted;
+    async fn read(aws: &Aws, group: &Group, wanted: Wanted, earlier_images: Vec<Image>) -> CallResult<Self> {
+        let Wanted { scaling_policies, images, launch_failure } = wanted;
         let refreshing = unless_refused(aws.is_refreshing(&group.name).await)?.unwrap_or_default();
         let has_scaling_policy =
             if scaling_policies { unless_refused(aws.has_scaling_policy(&group.name).await)? } else { None };

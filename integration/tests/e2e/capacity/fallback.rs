@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use vacate_sandbox::{
     Event, Result, Sandbox, Worker,
-    aws::{Fault, GROUP, Image, Launch, Pool},
+    aws::{Fault, GROUP, Hook, Image, Launch, Pool},
 };
 
 use super::support::*;
@@ -213,12 +213,99 @@ async fn a_launch_that_never_joins_is_removed_and_the_next_group_is_tried() -> R
 
     sandbox.aws.interrupt(&workers[0].instance);
 
-    sandbox
-        .within(Duration::from_mins(1), "the next group launches", async || Ok(!sandbox.workers(SPARE).is_empty()))
-        .await?;
+    wait_spare(&sandbox, 1).await?;
     wait_in_service(&sandbox, "broken", 0).await?;
     assert_eq!(sandbox.aws.capacity("broken").desired, 0);
-    assert!(wait_reason(&sandbox, "FallbackReady", "LaunchFailed").await?.contains("before it was Ready"));
+    let has_failed = |launches: &[Value]| launches[0]["failure"] == "its instance went before it was Ready";
+    wait_ledger(&sandbox, "the launch has failed", has_failed).await?;
     wait_launched(&sandbox, SPARE, &[], 1).await?;
     wait_ready(&sandbox, 2 * SLOTS).await
+}
+
+#[tokio::test]
+async fn a_second_loss_falls_back_after_the_autoscaler_has_cancelled_the_first() -> Result<()> {
+    let (sandbox, workers) = start_exhausted(image()).await?;
+    sandbox.aws.edit_group(GROUP, |it| drop(it.tags.insert("k8s.io/cluster-autoscaler/enabled".into(), "true".into())));
+    let _vacate = run(&sandbox, with_fallback(json!({}))).await?;
+    sandbox.aws.interrupt(&workers[0].instance);
+    wait_launched(&sandbox, SPARE, &[], 1).await?;
+    wait_terminated(&sandbox, &workers[0]).await?;
+    wait_ready(&sandbox, 2 * SLOTS).await?;
+    sandbox.aws.set_desired(GROUP, 1);
+    wait_reason(&sandbox, "CapacityShort", "AwaitingReturn").await?;
+
+    sandbox.aws.interrupt(&workers[1].instance);
+
+    wait_spare(&sandbox, 2).await
+}
+
+#[tokio::test]
+async fn a_group_whose_launch_hook_abandons_every_instance_is_passed_over() -> Result<()> {
+    let (sandbox, workers) = start_exhausted(image()).await?;
+    let mut hook = Hook::launch("join");
+    hook.heartbeat_timeout = Duration::from_secs(3);
+    sandbox
+        .add_group_of("broken", 0, Image::never_joins(), |group| {
+            group.zones.truncate(1);
+            group.hooks = vec![hook];
+        })
+        .await?;
+    let mut spec = with_fallback(json!({"groups": ["broken", SPARE]}));
+    spec["replacement"] = json!({"readyTimeout": "6s"});
+    let _vacate = run(&sandbox, spec).await?;
+
+    sandbox.aws.interrupt(&workers[0].instance);
+
+    wait_spare(&sandbox, 1).await?;
+    sandbox.eventually("the group stops launching", async || Ok(sandbox.aws.capacity("broken").desired == 0)).await
+}
+
+#[tokio::test]
+async fn a_launch_that_dies_before_it_is_ready_and_cannot_be_replaced_is_passed_over() -> Result<()> {
+    let (sandbox, workers) = start_exhausted(image()).await?;
+    sandbox.add_group_of("first", 0, slow_image(), |group| group.zones.truncate(1)).await?;
+    let mut spec = with_fallback(json!({"groups": ["first", SPARE]}));
+    spec["replacement"] = json!({"readyTimeout": "10s"});
+    let _vacate = run(&sandbox, spec).await?;
+    sandbox.aws.interrupt(&workers[0].instance);
+    let first = wait_launched(&sandbox, "first", &[], 1).await?;
+
+    sandbox.aws.exhaust(Pool::of_group("first"));
+    sandbox.aws.reclaim(&first[0].instance);
+
+    wait_spare(&sandbox, 1).await
+}
+
+#[tokio::test]
+async fn a_throttled_launch_is_reported_and_waits_while_the_policy_is_paused() -> Result<()> {
+    let (sandbox, workers) = start_exhausted(image()).await?;
+    sandbox.aws.inject(LAUNCH, Fault::Throttle);
+    let _vacate = run(&sandbox, with_fallback(json!({}))).await?;
+    sandbox.aws.interrupt(&workers[0].instance);
+    sandbox.eventually("the call is repeated", async || Ok(sandbox.aws.calls(LAUNCH) >= 4)).await?;
+    assert!(wait_reason(&sandbox, "FallbackReady", "LaunchFailed").await?.contains("the call is repeated"));
+    sandbox.patch_policy(POLICY, json!({"mode": "Paused"})).await?;
+    wait_status(&sandbox, POLICY, "the pause is seen", |it: &Value| it["observedGeneration"] == 2).await?;
+
+    sandbox.aws.recover("*");
+
+    let none = async || Ok(sandbox.workers(SPARE).is_empty());
+    sandbox.consistently(A_WHILE * 5, "nothing is launched", none).await?;
+    sandbox.patch_policy(POLICY, json!({"mode": "Act"})).await?;
+    wait_launched(&sandbox, SPARE, &[], 1).await.map(drop)
+}
+
+#[tokio::test]
+async fn at_the_default_poll_a_fallback_loses_no_pod() -> Result<()> {
+    let (sandbox, workers) = start_exhausted(slow_image()).await?;
+    let slow = controller(&sandbox).without_env("GROUP_POLL_INTERVAL");
+    let _vacate = run_as(&sandbox, with_fallback(json!({"after": "5s"})), slow).await?;
+    let before = pods(&sandbox).await?;
+
+    sandbox.aws.interrupt(&workers[0].instance);
+
+    come_up(&sandbox, &wait_launched(&sandbox, SPARE, &[], 1).await?).await?;
+    wait_terminated(&sandbox, &workers[0]).await?;
+    wait_ready(&sandbox, 2 * SLOTS).await?;
+    expect_none_refused(&sandbox, &before).await
 }

@@ -38,7 +38,7 @@ async fn a_full_cluster_at_its_maximum_size_loses_a_node_without_a_pending_pod()
 #[tokio::test]
 async fn without_the_section_or_when_observing_nothing_is_launched_or_held() -> Result<()> {
     let (sandbox, workers) = start_full(2, |_| {}).await?;
-    let _vacate = run(&sandbox, json!({"capacity": {}})).await?;
+    let _vacate = run(&sandbox, json!({})).await?;
     sandbox.aws.interrupt(&workers[0].instance);
     sandbox.expect_vacated(&workers[0]).await?;
     sandbox.aws.reclaim(&workers[0].instance);
@@ -145,6 +145,19 @@ async fn deleting_the_policy_leaves_the_desired_capacity_alone_and_says_what_is_
     wait_event(&sandbox, &workers[0], "StrandedInStandby", "no policy is left").await?;
     sandbox.expect_vacated(&workers[0]).await?;
     assert_eq!((sandbox.aws.calls("autoscaling:ExitStandby"), sandbox.aws.capacity(GROUP).desired), (0, 2));
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_last_target_of_a_load_balancer_stays_in_service_and_its_pods_are_not_held() -> Result<()> {
+    let (sandbox, workers) = start_full(1, |group| group.target_groups = vec!["arn:web".into()]).await?;
+    let _vacate = run(&sandbox, both()).await?;
+
+    sandbox.aws.interrupt(&workers[0].instance);
+
+    wait_reason(&sandbox, "Progressing", "LastTarget").await?;
+    sandbox.expect_vacated(&workers[0]).await?;
+    assert_eq!(sandbox.aws.calls("autoscaling:EnterStandby"), 0);
     Ok(())
 }
 

@@ -1,7 +1,5 @@
 //! Going back to spot.
 
-use std::time::Duration;
-
 use serde_json::{Value, json};
 use vacate_sandbox::{
     Controller, Event, Result, Sandbox, Worker,
@@ -9,8 +7,6 @@ use vacate_sandbox::{
 };
 
 use super::{fallback::start_exhausted, support::*};
-
-const RETURN_PATIENCE: Duration = Duration::from_secs(90);
 
 /// Has fallback nodes take the place of so many spot nodes.
 async fn fall_back(lost: usize) -> Result<(Sandbox, Controller, Vec<Worker>)> {
@@ -33,9 +29,7 @@ async fn return_soon(sandbox: &Sandbox) -> Result<()> {
 }
 
 async fn wait_returned(sandbox: &Sandbox) -> Result<()> {
-    sandbox
-        .within(RETURN_PATIENCE, "the fallback nodes are gone", async || Ok(sandbox.workers(SPARE).is_empty()))
-        .await?;
+    wait_spare(sandbox, 0).await?;
     wait_status(sandbox, POLICY, "the ledger is empty", |it| list(it, "launches").is_empty()).await?;
     assert_eq!((sandbox.aws.capacity(SPARE).desired, sandbox.aws.capacity(GROUP).desired), (0, 2));
     wait_ready(sandbox, 2 * SLOTS).await
@@ -104,4 +98,43 @@ async fn the_instance_that_replaces_a_fallback_node_goes_in_its_place_even_witho
     let terms = json!({"groups": [SPARE], "returnAfter": "2s"});
     sandbox.patch_policy(POLICY, json!({"capacity": {"fallback": terms}})).await?;
     wait_returned(&sandbox).await
+}
+
+#[tokio::test]
+async fn scale_down_leaves_the_spot_node_that_a_fallback_node_is_to_return_to() -> Result<()> {
+    let (sandbox, workers) = start_exhausted(image()).await?;
+    sandbox.aws.add_template_version(GROUP, image());
+    let mut spec = with_fallback(json!({"returnAfter": "15s"}));
+    spec["scaleDown"] = json!({"when": "Empty", "after": "2s", "settleTime": "1s"});
+    let _vacate = run(&sandbox, spec).await?;
+    sandbox.aws.interrupt(&workers[0].instance);
+    wait_launched(&sandbox, SPARE, &[], 1).await?;
+    wait_terminated(&sandbox, &workers[0]).await?;
+    wait_ready(&sandbox, 2 * SLOTS).await?;
+
+    sandbox.aws.restore(&Pool::spot());
+
+    wait_spare(&sandbox, 0).await?;
+    assert_eq!(sandbox.aws.capacity(GROUP).desired, 2);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_instance_that_somebody_else_added_is_not_taken_for_a_fallback_node() -> Result<()> {
+    let (sandbox, workers) = start_exhausted(image()).await?;
+    let _vacate = run(&sandbox, with_fallback(json!({}))).await?;
+    sandbox.aws.interrupt(&workers[0].instance);
+    let ours = wait_launched(&sandbox, SPARE, &[], 1).await?;
+    wait_terminated(&sandbox, &workers[0]).await?;
+    sandbox.aws.set_desired(SPARE, 2);
+    let theirs = wait_launched(&sandbox, SPARE, &ours, 1).await?;
+
+    // The group removes its oldest.
+    sandbox.aws.set_desired(SPARE, 1);
+
+    wait_terminated(&sandbox, &ours[0]).await?;
+    let has_let_go = |status: &Value| !status["launches"].to_string().contains(&ours[0].instance);
+    let status = wait_status(&sandbox, POLICY, "the entry is gone", has_let_go).await?;
+    assert!(!status["launches"].to_string().contains(&theirs[0].instance), "{status}");
+    Ok(())
 }

@@ -158,3 +158,9 @@ pub async fn wait_in_service(sandbox: &Sandbox, group: &str, size: usize) -> Res
     };
     sandbox.eventually(&format!("{group} has {size} instances in service, and no other"), is_so).await
 }
+
+/// Waits until [`SPARE`] has so many instances.
+pub async fn wait_spare(sandbox: &Sandbox, count: usize) -> Result<()> {
+    let has = async || Ok(sandbox.workers(SPARE).len() == count);
+    sandbox.within(std::time::Duration::from_secs(90), &format!("{SPARE} has {count}"), has).await
+}

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use vacate_sandbox::{
-    Budget, Result,
+    Budget, Event, Result,
     aws::{Fault, GROUP, Interruption, Pool},
 };
 
@@ -184,4 +184,56 @@ async fn a_budget_and_a_surge_keep_a_pod_ready_throughout_and_a_bare_pod_is_not_
     wait_terminated(&sandbox, &workers[0]).await?;
     assert_eq!((sandbox.journal.fewest_ready("web", 2), sandbox.journal.fewest_ready("single", 1)), (1, 1));
     Ok(())
+}
+
+#[tokio::test]
+async fn the_controller_does_not_leave_held_pods_behind() -> Result<()> {
+    let (sandbox, workers) = start_full(1, |_| {}).await?;
+    sandbox.add_pod("vacate", &workers[0]).grace_seconds(45).await?;
+    let own = [("NODE_NAME", &*workers[0].name), ("POD_NAME", "vacate"), ("NAMESPACE", "default")];
+    let _vacate = run_as(&sandbox, both(), controller(&sandbox).envs(own)).await?;
+
+    // It could leave at once. Its own last call is 50 s before the deadline, and that of the others 35 s.
+    sandbox.aws.interrupt_as(&workers[0].instance, Interruption::due_in(Duration::from_secs(60)));
+
+    wait_held(&sandbox, &workers[0], SLOTS).await?;
+    let own = sandbox.wait_evicted("vacate").await?;
+    let others = sandbox.journal.filter(|it| matches!(it, Event::PodEvicted { pod, .. } if pod != "vacate"));
+    assert_eq!(others.iter().filter(|other| other.precedes(&own)).count(), SLOTS);
+    wait_event(&sandbox, &workers[0], "NoRoom", "the controller itself must leave").await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_pod_that_its_budget_delays_is_held_if_its_place_is_gone_by_then() -> Result<()> {
+    let (sandbox, workers) = start(1, |_| {}).await?;
+    sandbox.add_deployment("web", 2).cpus(1).await?;
+    sandbox.add_budget("web", Budget::MinAvailable(2)).await?;
+    let neighbour = sandbox.add_group_of("other", 1, image(), |_| {}).await?;
+    let (_vacate, before) = (run(&sandbox, both()).await?, pods(&sandbox).await?);
+    sandbox.aws.interrupt(&workers[0].instance);
+    sandbox.wait_blocked(&workers[0], "budget").await?;
+
+    sandbox.add_pod("newcomer", &neighbour[0]).cpus(SLOTS - 1).await?;
+
+    wait_held(&sandbox, &workers[0], 1).await?;
+    sandbox.remove_budget("web").await?;
+    wait_evictions(&sandbox, 1).await?;
+    sandbox.consistently(A_WHILE * 2, "the other stays", async || Ok(sandbox.journal.evicted().len() == 1)).await?;
+    expect_none_refused(&sandbox, &before).await
+}
+
+#[tokio::test]
+async fn room_is_not_kept_for_a_critical_pod_that_goes_last() -> Result<()> {
+    let (sandbox, workers) = start(1, |_| {}).await?;
+    fill(&sandbox, 2).await?;
+    let critical = sandbox.add_deployment("dns", 1).cpus(1);
+    critical.spec(|spec| spec.priority_class_name = Some("system-cluster-critical".into())).await?;
+    let neighbour = sandbox.add_group_of("other", 1, image(), |_| {}).await?;
+    sandbox.add_pod("resident", &neighbour[0]).cpus(SLOTS - 1).await?;
+    let _vacate = run(&sandbox, both()).await?;
+
+    sandbox.aws.interrupt(&workers[0].instance);
+
+    wait_evictions(&sandbox, 1).await
 }

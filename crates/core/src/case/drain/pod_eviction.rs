@@ -87,7 +87,6 @@ impl PodEviction {
         status: &mut DrainStatus,
         out: &mut Effects,
     ) {
-        room.refused |= self.budgeted;
         // Waiting for a pod only makes sense while it can be running.
         if self.granted.is_none() && !options.is_unreachable(pod) {
             if options.is_last_call(pod, out) {

@@ -24,14 +24,14 @@ const ANSWER_LIFE: Duration = Duration::from_secs(10);
 pub(super) struct RoomWait {
     /// An earlier process, or an earlier drain, was holding pods.
     resumed: bool,
-    /// A budget has refused a pod, whose place may be gone by the time that it is evicted.
-    pub refused: bool,
+    /// The last decision kept a pod waiting.
+    is_holding: bool,
     retry: Retry,
     first_needed: Option<Timestamp>,
     /// The last answer, and when it came.
     answer: Option<(Timestamp, PodsWithoutRoom)>,
-    /// Why there is no answer to go by.
-    doubt: Option<String>,
+    /// Why no pod is held any more, whatever the answer.
+    ended: Option<String>,
     /// The pods that people have been told of.
     reported: BTreeSet<String>,
 }
@@ -47,37 +47,42 @@ impl RoomWait {
         match answer {
             Ok(pods) => self.answer = Some((now, pods)),
             Err(_) if self.resumed && self.answer.is_none() => {}
-            Err(failure) => self.doubt = Some(failure.message),
+            Err(failure) => self.ended = Some(failure.message),
         }
     }
 
-    /// Asks while any pod may be held, and reports those that have no place and go all the same.
+    pub fn is_holding(&self) -> bool {
+        self.is_holding
+    }
+
+    /// Holds no pod from now on.
+    pub fn end(&mut self, why: &str) {
+        self.ended.get_or_insert_with(|| why.to_owned());
+    }
+
+    /// Asks while pods are left, since a place can be gone by the time that a budget lets its pod go. Reports
+    /// those that have no place and go all the same.
     pub fn advance(&mut self, has_pods: bool, options: &DrainOptions<'_>, out: &mut Effects) {
+        self.is_holding = false;
         let Some(limit) = options.room_limit() else { return };
         let end = options.began().plus(limit);
         let is_over = limit.is_zero() || out.due(end);
-        let is_open = match &self.answer {
-            // A policy that only observes wants to know once.
-            None => limit.is_zero() || !is_over,
-            Some((time, pods)) if !is_over && (self.refused || pods.values().any(Option::is_some)) => {
-                if out.due(time.plus(ANSWER_LIFE)) {
-                    self.doubt.get_or_insert_with(|| "there is no news of the cluster's room".to_owned());
-                }
-                true
-            }
-            Some(_) => false,
-        };
-        if has_pods && is_open && self.doubt.is_none() && self.retry.start(out) {
+        if has_pods && !is_over && self.answer.as_ref().is_some_and(|(time, _)| out.due(time.plus(ANSWER_LIFE))) {
+            self.end("there is no news of the cluster's room");
+        }
+        // A policy that only observes wants to know once.
+        let is_open = !is_over || (limit.is_zero() && self.answer.is_none());
+        if has_pods && is_open && self.ended.is_none() && self.retry.start(out) {
             let nodes = options.state.nodes_to_drain().cloned().collect();
             out.emit(Effect::Drain(DrainRequest::Room(nodes), options.priority));
         }
-        let why = match &self.doubt {
-            Some(doubt) => doubt.clone(),
+        let why = match &self.ended {
+            Some(why) => why.clone(),
             None if limit.is_zero() => "the policy would hold them while capacity is coming".to_owned(),
             None if is_over => "waitForRoom has run out".to_owned(),
             None => "no capacity is coming for them".to_owned(),
         };
-        let all_go = is_over || self.doubt.is_some();
+        let all_go = is_over || self.ended.is_some();
         let unplaced = self.answer.iter().flat_map(|(_, pods)| pods);
         let going: Vec<_> =
             unplaced.filter(|(_, coming)| all_go || coming.is_none()).map(|(pod, _)| pod.clone()).collect();
@@ -95,17 +100,19 @@ impl RoomWait {
         let is_unknown = self.resumed && options.state.handling().given.is_none();
         let has_time = options.room_limit().is_some_and(|limit| !out.due(options.began().plus(limit)));
         // A detached pod has had its replacement, and one on a node that is not Ready serves nobody.
-        if !(has_time || is_unknown) || self.doubt.is_some() || pod.detached.is_some() || !options.is_on_ready_node(pod)
+        if !(has_time || is_unknown) || self.ended.is_some() || pod.detached.is_some() || !options.is_on_ready_node(pod)
         {
             return false;
         }
         let Some((_, pods)) = &self.answer else {
             let patience = if self.resumed { ANSWER_LIFE } else { FIRST_ANSWER };
             let waits = !out.due(self.first_needed.get_or_insert(out.now).plus(patience));
+            self.is_holding |= waits;
             status.leaving.extend(waits.then(|| Arc::clone(pod)));
             return waits;
         };
         let Some(Some(coming)) = pods.get(&pod.to_string()) else { return false };
+        self.is_holding = true;
         status.found.awaiting_room = status.found.awaiting_room.saturating_add(1);
         status.block(format!("room for pod {pod}: {coming}"), true);
         true

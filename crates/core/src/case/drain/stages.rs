@@ -72,6 +72,10 @@ impl Stages {
             let is_drained = status.has_no_pods_to_wait_for() && views.are_fresh();
             match stage {
                 DrainStage::FindRoom => {
+                    // Its successor may have no place either, and then nobody would evict them.
+                    if options.leave_now && pods.own.is_some_and(|own| options.is_last_call(own, out)) {
+                        self.evictions.room.end("the controller itself must leave the node");
+                    }
                     let mut moving = pods.tiers.range(..Tier::DaemonSet).flat_map(|(_, pods)| pods);
                     self.evictions.room.advance(moving.any(|pod| pod.deletion.is_none()), options, out);
                 }
@@ -145,7 +149,7 @@ impl Stages {
         // A controller pod that is younger than the mark tolerates it, and so would its successor.
         let own = own.filter(|pod| pod.deletion.is_none() && !options.is_latecomer(pod, out.now));
         self.hosts_controller = own.is_some();
-        if let Some(pod) = own.filter(|_| options.leave_now)
+        if let Some(pod) = own.filter(|_| options.leave_now && !self.evictions.room.is_holding())
             && (self.evictions.has_begun(pod) || !self.evictions.any_await_first_answer())
         {
             self.evictions.of(pod).evict(pod, &DrainOptions { priority: Lane::Mark.into(), ..*options }, out);

@@ -1,13 +1,16 @@
 //! `CapacityShort` and `FallbackReady`.
 
 use super::{
-    fallback,
+    fallback, ledger,
     shortfall::{is_overdue, shortfall},
 };
-use crate::planner::{
-    assess::ledger::return_time,
-    draft::Draft,
-    note::{Note, StatusReason, gather},
+use crate::{
+    planner::{
+        assess::{PolicyView, ledger::return_time},
+        draft::Draft,
+        note::{Note, StatusReason, gather},
+    },
+    policy::LaunchStatus,
 };
 
 pub fn note(draft: &mut Draft<'_>) {
@@ -68,11 +71,26 @@ fn fallback_obstacle(draft: &Draft<'_>) -> Option<Note> {
     }
     for launch in draft.launches.iter().filter(|launch| view.fallback.groups.contains(&launch.request.group)) {
         let (group, zone) = (&launch.request.group, &launch.request.zone);
-        notes.extend(
-            launch.failure.iter().map(|why| (StatusReason::LaunchFailed, format!("group {group} in {zone}: {why}"))),
-        );
+        let why = trouble(view, launch);
+        notes.extend(why.map(|why| (StatusReason::LaunchFailed, format!("group {group} in {zone}: {why}"))));
     }
-    let full =
-        || (StatusReason::GroupUnusable, "every group is at its maximum size, or has only impaired zones".to_owned());
+    let full = || {
+        (
+            StatusReason::GroupUnusable,
+            "every group is short itself, at its maximum size or in impaired zones".to_owned(),
+        )
+    };
     gather(&notes).or_else(|| fallback::choices(draft).is_empty().then(full))
+}
+
+/// Why a launch has brought no node.
+fn trouble(view: &PolicyView<'_>, launch: &LaunchStatus) -> Option<String> {
+    let repeated =
+        || Some(format!("the call is repeated: {}", view.input.launched.get(&launch.token)?.as_ref().err()?));
+    let late = || {
+        let instance = launch.instance.as_ref().filter(|_| launch.is_late(view.terms.ready_timeout.0, view.now))?;
+        let is_ours = ledger::member(view, launch).is_none_or(|member| member.covered);
+        Some(format!("{instance} is not Ready{}", if is_ours { "" } else { ", and is not the policy's to remove" }))
+    };
+    launch.failure.clone().or_else(repeated).or_else(late)
 }

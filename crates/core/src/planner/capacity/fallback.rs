@@ -12,7 +12,7 @@ use crate::{
         assess::{GroupView, PolicyView},
         draft::Draft,
     },
-    policy::{LaunchStatus, Mode},
+    policy::{LaunchPurpose, LaunchStatus, Mode, launch::LaunchState},
 };
 
 /// How long an answer on the pods that lack room is acted on.
@@ -29,15 +29,19 @@ pub fn obstacle(view: &PolicyView<'_>, name: &str) -> Option<String> {
 pub fn choices<'a>(draft: &Draft<'a>) -> Vec<(&'a GroupView<'a>, Vec<&'a String>)> {
     let view = draft.view;
     let usable = view.fallback.groups.iter().filter(|name| obstacle(view, name).is_none());
-    let choices = usable.filter_map(|name| view.group(name)).filter_map(|group| {
-        let own = || draft.launches.iter().filter(|launch| launch.request.group == group.name);
-        let is_avoided = |zone: &String| {
-            view.impaired_zones.contains(zone) || own().any(|it| it.failure.is_some() && it.request.zone == *zone)
-        };
-        let zones: Vec<_> = group.zones.iter().filter(|zone| !is_avoided(zone)).collect();
-        let has_room = group.desired + own().filter(|launch| ledger::is_unlisted(view, launch)).count() < group.max;
-        (has_room && !zones.is_empty()).then_some((group, zones))
-    });
+    let choices =
+        usable.filter_map(|name| view.group(name)).filter(|group| !is_overdue(draft, group)).filter_map(|group| {
+            let own = || draft.launches.iter().filter(|launch| launch.request.group == group.name);
+            let has_failed = |launch: &LaunchStatus| {
+                launch.failure.is_some() || launch.is_late(view.terms.ready_timeout.0, view.now)
+            };
+            let is_avoided = |zone: &String| {
+                view.impaired_zones.contains(zone) || own().any(|it| has_failed(it) && it.request.zone == *zone)
+            };
+            let zones: Vec<_> = group.zones.iter().filter(|zone| !is_avoided(zone)).collect();
+            let has_room = group.desired + own().filter(|launch| ledger::is_unlisted(view, launch)).count() < group.max;
+            (has_room && !zones.is_empty()).then_some((group, zones))
+        });
     choices.collect()
 }
 
@@ -56,12 +60,16 @@ pub fn uncovered(draft: &Draft<'_>, group: &GroupView<'_>) -> usize {
     let view = draft.view;
     // A fallback group can lose an instance too, and be unable to replace it.
     let is_lost = |launch: &LaunchStatus| {
-        launch.ready.is_some()
-            && ledger::member(view, launch).is_none_or(|member| !member.lifecycle.is_capacity())
+        ledger::member(view, launch).is_none_or(|member| !member.lifecycle.is_capacity())
             && view.group(&launch.request.group).is_some_and(|own| is_overdue(draft, own))
     };
-    let covers = |launch: &&LaunchStatus| {
-        launch.is_fallback_node() && launch.request.for_group == group.name && !is_lost(launch)
+    let covers = |launch: &&LaunchStatus| match launch.state() {
+        _ if launch.request.purpose != LaunchPurpose::Fallback || launch.request.for_group != group.name => false,
+        LaunchState::Requested | LaunchState::Launched => true,
+        LaunchState::Starting => !is_lost(launch) && !launch.is_late(view.terms.ready_timeout.0, view.now),
+        // One from an earlier shortage may stand in for capacity that cluster-autoscaler has since cancelled.
+        LaunchState::Ready => !is_lost(launch) && Some(launch.requested) >= draft.memory[group.at].short_since,
+        LaunchState::Failed => false,
     };
     shortfall(draft, group).saturating_sub(draft.launches.iter().filter(covers).count())
 }

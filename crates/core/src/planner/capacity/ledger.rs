@@ -1,6 +1,6 @@
 //! Following the launches in a policy's status, from their call until their instance is removed.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use crate::{
     InstanceId, Phase, TimeExt,
@@ -9,7 +9,7 @@ use crate::{
         assess::{GroupView, MemberView, PolicyView},
         draft::Draft,
     },
-    policy::{Disruption, LaunchPurpose, LaunchRequest, LaunchStatus},
+    policy::{Disruption, LaunchPurpose, LaunchRequest, LaunchStatus, launch::LaunchState},
 };
 
 /// After eight hours, a call with the same token launches anew.
@@ -22,7 +22,7 @@ const LISTING_LAG: Duration = Duration::from_mins(1);
 pub fn add(draft: &mut Draft<'_>, request: LaunchRequest, replaces: Option<InstanceId>) {
     let now = draft.view.now;
     let token = format!("vacate-{}-{}-{}", draft.view.policy.uid, now.as_millisecond(), draft.launches.len());
-    let (instance, ready, failure) = Default::default();
+    let (instance, desired, ready, failure) = Default::default();
     draft.launches.push(LaunchStatus {
         token,
         request,
@@ -30,6 +30,7 @@ pub fn add(draft: &mut Draft<'_>, request: LaunchRequest, replaces: Option<Insta
         requested: now,
         since: now,
         instance,
+        desired,
         ready,
         failure,
     });
@@ -43,14 +44,21 @@ pub fn member<'a>(view: &'a PolicyView<'_>, launch: &LaunchStatus) -> Option<&'a
 
 /// Whether it may have an instance that its group does not list yet.
 pub fn is_unlisted(view: &PolicyView<'_>, launch: &LaunchStatus) -> bool {
-    let is_new = launch.failure.is_none() && launch.ready.is_none() && launch.since.plus(LISTING_LAG) > view.now;
-    is_new && member(view, launch).is_none()
+    launch.state() <= LaunchState::Launched
+        && launch.since.plus(LISTING_LAG) > view.now
+        && member(view, launch).is_none()
 }
 
 pub fn follow(draft: &mut Draft<'_>, plan: &mut Plan) {
-    let view = draft.view;
+    let (view, mut removed) = (draft.view, HashMap::new());
     for before in &view.policy.status.launches {
-        let Some(launch) = next(draft, before.clone()).filter(|launch| matters(view, launch)) else { continue };
+        let launch = match before.state() {
+            LaunchState::Requested => Some(answer(view, before.clone())),
+            LaunchState::Failed => Some(before.clone()),
+            _ if view.input.stale.is_some() || is_unlisted(view, before) => Some(before.clone()),
+            _ => follow_instance(draft, before.clone(), removed.entry(&before.request.group).or_default()),
+        };
+        let Some(launch) = launch.filter(|launch| matters(view, launch)) else { continue };
         if launch.failure != before.failure || launch.is_unanswered() != before.is_unanswered() {
             plan.launch_outcomes.push((view.policy.name.clone(), launch.clone()));
         }
@@ -58,44 +66,55 @@ pub fn follow(draft: &mut Draft<'_>, plan: &mut Plan) {
     }
 }
 
-fn next(draft: &Draft<'_>, mut launch: LaunchStatus) -> Option<LaunchStatus> {
-    let (view, now) = (draft.view, draft.view.now);
-    let fail = |launch, why: &str| Some(LaunchStatus { failure: Some(why.to_owned()), since: now, ..launch });
-    if launch.is_unanswered() {
-        return match view.input.launched.get(&launch.token) {
-            Some(Ok(instance)) => Some(LaunchStatus { instance: Some(instance.clone()), since: now, ..launch }),
-            Some(Err(failure)) => fail(launch, &failure.message),
-            None if launch.requested.plus(TOKEN_LIFE) <= now => fail(launch, "the call was never answered"),
-            None => Some(launch),
-        };
+fn failed(view: &PolicyView<'_>, launch: LaunchStatus, why: &str) -> LaunchStatus {
+    LaunchStatus { failure: Some(why.to_owned()), since: view.now, ..launch }
+}
+
+fn answer(view: &PolicyView<'_>, launch: LaunchStatus) -> LaunchStatus {
+    match view.input.launched.get(&launch.token) {
+        Some(Ok(instance)) => LaunchStatus { instance: Some(instance.clone()), since: view.now, ..launch },
+        Some(Err(failure)) if failure.is_refusal() => failed(view, launch, &failure.message),
+        _ if launch.requested.plus(TOKEN_LIFE) <= view.now => failed(view, launch, "the call was never answered"),
+        _ => launch,
     }
-    if launch.failure.is_some() || view.input.stale.is_some() {
-        return Some(launch);
-    }
+}
+
+/// A group keeps the desired capacity that a launch has raised, and replaces the instance, until someone lowers it.
+/// `removed` is how much of a fall in that capacity the group's earlier entries account for.
+fn follow_instance(draft: &Draft<'_>, mut launch: LaunchStatus, removed: &mut usize) -> Option<LaunchStatus> {
+    let view = draft.view;
+    launch.desired = launch.desired.map(|desired| desired.saturating_sub(*removed));
+    let Some(group) = view.group(&launch.request.group) else { return gone(view, launch) };
     if let Some(member) = member(view, &launch).filter(|member| !member.lifecycle.is_leaving()) {
-        launch.ready = launch.ready.or(member.serving.then_some(now));
+        // A group that is scaling in may yet choose this instance.
+        launch.desired = launch.desired.filter(|_| group.is_scaling_in()).or(Some(group.desired));
+        launch.ready = launch.ready.or(member.serving.then_some(view.now));
         // Another fallback node's pods may have taken this one, so the node that it was for may need a second.
         let is_removed = |it: &Disruption| it.reason.is_removal() && it.phase == Phase::Terminating;
         launch.replaces.take_if(|_| launch.ready.is_some() && view.policy.status.in_progress.iter().any(is_removed));
         return Some(launch);
     }
-    let mut removals = view.policy.status.in_progress.iter().filter(|it| it.reason.is_removal());
-    let was_removed = removals.any(|it| {
-        launch.instance.as_ref() == Some(&it.instance) && (it.phase == Phase::Terminating || it.node.is_none())
-    });
-    if is_unlisted(view, &launch) && !was_removed {
-        return Some(launch);
+    let was_removed = launch.desired.is_some_and(|desired| group.desired < desired);
+    *removed += usize::from(was_removed);
+    if was_removed || !launch.is_fallback_node() {
+        return gone(view, launch);
     }
-    // A group keeps the desired capacity that a launch has raised, and replaces an instance that goes any other way.
-    if let Some(group) = view.group(&launch.request.group).filter(|_| launch.is_fallback_node() && !was_removed) {
-        if let Some(successor) = successor(draft, group, &launch) {
-            return Some(LaunchStatus { instance: Some(successor), since: now, ready: None, ..launch });
-        } else if group.is_short() || has_unanswered(view, group) {
-            return Some(launch);
+    launch.desired.get_or_insert(group.desired);
+    match successor(draft, group, &launch) {
+        // Instances that never come up get no more time by following each other.
+        Some(successor) => {
+            let since = if launch.ready.is_some() { view.now } else { launch.since };
+            Some(LaunchStatus { instance: Some(successor), since, ready: None, ..launch })
         }
+        None if group.is_short() || has_unanswered(view, group) => Some(launch),
+        None => gone(view, launch),
     }
+}
+
+/// What is left of an entry whose instance is gone, with none to come in its place.
+fn gone(view: &PolicyView<'_>, launch: LaunchStatus) -> Option<LaunchStatus> {
     match launch.ready {
-        None => fail(launch, "its instance went before it was Ready"),
+        None => Some(failed(view, launch, "its instance went before it was Ready")),
         Some(_) => (launch.request.purpose == LaunchPurpose::Return).then_some(launch),
     }
 }
@@ -123,8 +142,10 @@ fn matters(view: &PolicyView<'_>, launch: &LaunchStatus) -> bool {
         LaunchPurpose::Return => {
             let replaced =
                 || view.policy.status.launches.iter().any(|it| it.instance.is_some() && it.instance == launch.replaces);
-            let is_live =
-                launch.failure.is_none() && (launch.ready.is_none() || (member(view, launch).is_some() && replaced()));
+            let is_live = match launch.state() {
+                LaunchState::Ready => member(view, launch).is_some() && replaced(),
+                state => state < LaunchState::Ready,
+            };
             is_live || launch.since.plus(view.fallback.return_after.0) > view.now
         }
     }

@@ -9,7 +9,7 @@ mod templates;
 mod upcoming;
 
 use super::{Plan, draft::Draft};
-use crate::policy::Mode;
+use crate::policy::{Mode, launch::LaunchState};
 
 /// Runs after the methods, since an instance that they put in Standby is one more that its group lacks.
 pub(super) fn provide(draft: &mut Draft<'_>, plan: &mut Plan) {
@@ -22,9 +22,9 @@ pub(super) fn provide(draft: &mut Draft<'_>, plan: &mut Plan) {
         returns::admit(draft);
         conditions::note(draft);
     }
-    let is_starting = draft.launches.iter().any(|launch| launch.ready.is_none() && launch.failure.is_none());
+    let is_starting = draft.launches.iter().any(|launch| launch.state() < LaunchState::Ready);
     plan.awaits_capacity |= is_starting || draft.memory.iter().any(|group| group.short_since.is_some());
-    if view.mode != Mode::Observe {
+    if view.mode == Mode::Act {
         plan.launches.extend(draft.launches.iter().filter(|launch| launch.is_unanswered()).cloned());
     }
     if let Some(upcoming) = &mut plan.upcoming {

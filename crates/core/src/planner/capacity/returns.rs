@@ -8,7 +8,7 @@ use super::ledger;
 use crate::{
     TimeExt,
     planner::{assess::ledger::return_time, draft::Draft},
-    policy::{Kept, LaunchPurpose, LaunchRequest, Mode},
+    policy::{Kept, LaunchPurpose, LaunchRequest, Mode, launch::LaunchState},
 };
 
 pub fn admit(draft: &mut Draft<'_>) {
@@ -37,8 +37,7 @@ pub fn admit(draft: &mut Draft<'_>) {
             .iter()
             .filter(|it| it.request.purpose == LaunchPurpose::Return && it.request.group == group.name);
         let must_wait = returns.any(|it| {
-            let is_starting = it.ready.is_none() && it.failure.is_none();
-            is_starting
+            it.state() < LaunchState::Ready
                 || it.replaces.as_ref() == Some(&member.instance)
                 || it.since.plus(view.fallback.return_after.0) > view.now
         });

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{Method, Usage};
 use crate::{
-    DisruptionReason, TimeExt,
+    DisruptionReason,
     planner::{
         Plan,
         assess::{MemberView, PolicyView},
@@ -33,14 +33,8 @@ impl Method for FailedLaunch {
     fn admit(&self, draft: &mut Draft<'_>, _: &mut Usage, _: &mut Plan) {
         let view = draft.view;
         for member in view.members().filter(|it| it.is_unproven() && it.covered && it.lifecycle.is_capacity()) {
-            let is_late = member.ledger_entry.is_some_and(|it| it.since.plus(view.terms.ready_timeout.0) <= view.now);
-            // The group replaces one that is off, and the ledger would take that for this removal.
-            if is_late
-                && !member.doomed
-                && !member.is_off()
-                && view.standstill().is_none()
-                && !draft.is_retiring(member)
-            {
+            let is_late = member.ledger_entry.is_some_and(|it| it.is_late(view.terms.ready_timeout.0, view.now));
+            if is_late && !member.doomed && view.standstill().is_none() && !draft.is_retiring(member) {
                 draft.disruptions.push(member.disruption(DisruptionReason::FailedLaunch, false, view.now));
             }
         }

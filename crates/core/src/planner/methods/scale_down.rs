@@ -14,12 +14,12 @@ use crate::{
     DisruptionReason, Lifecycle, Phase, TimeExt,
     planner::{
         Candidate, Check, Finding, Plan,
-        assess::{GroupView, MemberView, PolicyView},
+        assess::{GroupView, MemberView, PolicyView, ledger::return_time},
         draft::Draft,
         note::{Note, StatusReason},
     },
     policy::{
-        Disruption, Kept, PolicySpec,
+        Disruption, Kept, LaunchStatus, PolicySpec,
         spec::{self, When},
     },
 };
@@ -125,6 +125,7 @@ type Spare<'a> = (usize, &'a MemberView<'a>);
 fn qualified<'a>(draft: &mut Draft<'a>, method: &ScaleDown) -> Vec<Spare<'a>> {
     let (view, why, mut qualified) = (draft.view, method.0, Vec::new());
     for group in &view.groups {
+        let awaits_return = awaits_return(view, group);
         // A node that was launched to take another's pods is empty until it gets them.
         let replacing = draft.in_group(group).any(|disruption| disruption.launch_first);
         for member in group.members.iter().filter(|it| it.covered && it.is_available() && protection(it).is_none()) {
@@ -144,6 +145,10 @@ fn qualified<'a>(draft: &mut Draft<'a>, method: &ScaleDown) -> Vec<Spare<'a>> {
                 None if group.is_scaling_in() => {
                     draft.wait((StatusReason::AwaitingRemovals, format!("group {} is scaling in", group.name)));
                 }
+                None if awaits_return => {
+                    let message = format!("group {} keeps its nodes for the pods of fallback nodes", group.name);
+                    draft.wait((StatusReason::AwaitingReturn, message));
+                }
                 None if replacing || group.awaited() > 0 => draft.wait(group.lacks_replacements()),
                 None => qualified.push((cost, member.born, (group.at, member))),
             }
@@ -151,6 +156,18 @@ fn qualified<'a>(draft: &mut Draft<'a>, method: &ScaleDown) -> Vec<Spare<'a>> {
     }
     qualified.sort_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
     qualified.into_iter().map(|(_, _, spare)| spare).collect()
+}
+
+/// Whether fallback nodes stand in for the group, and may yet go. Its own are empty until they do.
+fn awaits_return(view: &PolicyView<'_>, group: &GroupView<'_>) -> bool {
+    let is_kept = |member: &MemberView<'_>| {
+        let is_due =
+            member.ledger_entry.and_then(|it| return_time(it, view.policy, view.spec)).is_some_and(|it| it <= view.now);
+        let is_found_kept = matches!(view.input.occupancy.findings.get(&member.instance), Some(Finding::Kept(_)));
+        is_due && (is_found_kept || !member.covered || protection(member).is_some())
+    };
+    let stands_in = |launch: &LaunchStatus| launch.is_fallback_node() && launch.request.for_group == group.name;
+    view.members().any(|member| member.ledger_entry.is_some_and(stands_in) && !is_kept(member))
 }
 
 /// Picks up to `room` nodes, as early in `order` as can be, such that the groups can spare any first few of them.
