@@ -5,7 +5,7 @@
 //! that would take it now, and shows that all the other moving pods together cannot spoil every one of them. For pods
 //! of one size that is exact; otherwise it errs towards keeping a node.
 //!
-//! A [`RoomSearch`] asks the same of each pod of nodes that go in any case, and a [`Packing`] tries the pods that are
+//! [`UnplacedPod::find`] asks the same of each pod of nodes that go in any case, and a [`Packing`] tries the pods that are
 //! left on nodes that do not exist yet.
 //!
 //! ```text
@@ -22,6 +22,7 @@ mod pod_info;
 mod room;
 mod simulation;
 mod snapshot;
+mod successors;
 mod upcoming;
 
 pub use self::{
@@ -31,8 +32,9 @@ pub use self::{
     },
     budgets::Budgets,
     pod_info::{Amounts, Needs, PodInfo, Progress, Role},
-    room::{RoomSearch, UnplacedPod},
+    room::UnplacedPod,
     simulation::Simulation,
     snapshot::{AttachLimits, Claim, Load, NodeInfo, NodePods, Snapshot, Table, Volume},
+    successors::Successors,
     upcoming::{Choice, NodeTemplate, Packing, UpcomingNodes},
 };

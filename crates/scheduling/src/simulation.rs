@@ -73,7 +73,7 @@ impl<'a> Simulation<'a> {
     /// for a pending pod that fits nowhere even now. Only Ready, schedulable nodes that are not leaving take pods.
     pub fn new(snapshot: &'a Snapshot, leaving: &[&str]) -> Self {
         let (mut simulation, unplaced) = Self::at_rest(snapshot, leaving, |_| true);
-        let owed = simulation.set_moving(unplaced, PodInfo::gets_replaced);
+        let owed = simulation.set_moving(unplaced);
         let mut pods = owed.iter().map(|pod| &simulation.pods[*pod]);
         simulation.queue = match pods.find_map(|pod| snapshot.unmodelled(pod.name, pod.info)) {
             Some(why) => Err(format!("{why}, and is waiting for a node")),
@@ -126,11 +126,7 @@ impl<'a> Simulation<'a> {
     }
 
     /// Puts the pods that move anyway under way, and returns those that are owed a place.
-    pub(super) fn set_moving(
-        &mut self,
-        Unplaced { pending, displaced }: Unplaced,
-        mut gets_replaced: impl FnMut(&PodInfo) -> bool,
-    ) -> Vec<usize> {
+    pub(super) fn set_moving(&mut self, Unplaced { pending, displaced }: Unplaced) -> Vec<usize> {
         let (mut owed, mut others) = (Vec::new(), Vec::new());
         for number in pending.filter(|pod| !self.pods[*pod].info.is_terminating()) {
             let pod = &self.pods[number];
@@ -146,7 +142,7 @@ impl<'a> Simulation<'a> {
         }
         for number in displaced {
             let Pod { info, class, .. } = self.pods[number];
-            if gets_replaced(info) {
+            if info.gets_replaced() {
                 owed.push(number);
             } else if !info.is_terminating() {
                 self.inter_pod.add_unplaced(class);

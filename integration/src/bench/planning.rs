@@ -13,7 +13,7 @@ use vacate_core::{
     planner::{Candidate, ConsolidationRequest, ConsolidationResult, Finding, consolidate},
     policy::DisruptionBudget,
 };
-use vacate_scheduling::{NodeTemplate, Packing, RoomSearch, Snapshot, UpcomingNodes};
+use vacate_scheduling::{NodeTemplate, Packing, Snapshot, Successors, UnplacedPod, UpcomingNodes};
 
 use super::table::{Figure, Table};
 use crate::controller::memory;
@@ -73,7 +73,9 @@ fn find_room(table: &Table, snapshot: &Snapshot, state: &str, warned: usize) {
         UpcomingNodes { choices: vec![vec![template]], count: 1 }
     };
     let (upcoming, start) = ((0..warned).map(replacement).collect::<Vec<_>>(), Instant::now());
-    let unplaced = RoomSearch::default().unplaced(snapshot, &names.iter().map(String::as_str).collect::<Vec<_>>());
+    let leaving: Vec<_> = names.iter().map(String::as_str).collect();
+    let snapshot = &Successors::default().add_to(snapshot.clone(), &leaving, Timestamp::now());
+    let unplaced = UnplacedPod::find(snapshot, &leaving);
     let held = Packing::new(snapshot, &unplaced, &upcoming).places.into_iter().flatten().count();
     let measure =
         format!("Room, {} nodes, {state}, {warned} warned; {held} of {} held", snapshot.nodes.len(), unplaced.len());

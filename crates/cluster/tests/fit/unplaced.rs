@@ -1,14 +1,15 @@
 //! Which pods of a leaving node have a place now.
 
+use jiff::Timestamp;
 use serde_json::json;
-use vacate_scheduling::RoomSearch;
+use vacate_scheduling::{Successors, UnplacedPod};
 
 use super::{HOST, Object, REQUIRED, node, pod, snapshot};
 
 /// With node `a` leaving, and node `b`, unless `objects` replace it.
 fn unplaced(objects: &[Object]) -> Vec<String> {
     let snapshot = snapshot(&[&[node("a"), node("b")], objects].concat());
-    RoomSearch::default().unplaced(&snapshot, &["a"]).iter().map(|pod| pod.name.replace("default/", "")).collect()
+    UnplacedPod::find(&snapshot, &["a"]).iter().map(|pod| pod.name.replace("default/", "")).collect()
 }
 
 fn replicas(count: usize) -> Vec<Object> {
@@ -71,18 +72,33 @@ fn pods_that_nothing_replaces_or_nobody_can_place_are_left_out() {
     assert_eq!(unplaced(&objects), [""; 0]);
 }
 
-#[test]
-fn an_evicted_replica_keeps_its_place_until_its_successor_appears() {
-    let (mut reader, mut search) = (vacate_cluster::SnapshotReader::default(), RoomSearch::default());
-    let mut after = |objects: &[Object]| {
+/// How many pods lack a place after each step, at its second. Node `b` has room for one of the two on node `a`.
+fn after_evicting(owner: &str, steps: &[(i64, &[Object])]) -> Vec<usize> {
+    let (mut reader, mut successors) = (vacate_cluster::SnapshotReader::default(), Successors::default());
+    let pods = [pod("resident", "b").cpu("3"), pod("early", "a").cpu("1").owner(owner), pod("late", "a").cpu("1")];
+    let first = [&[node("a"), node("b")], &pods[..]].concat();
+    let step = |&(second, objects): &(i64, &[Object])| {
         for object in objects {
             reader.read(&object.0.to_string()).unwrap();
         }
-        search.unplaced(&reader.snapshot(), &["a"]).len()
+        let snapshot = successors.add_to(reader.snapshot(), &["a"], Timestamp::from_second(second).unwrap());
+        UnplacedPod::find(&snapshot, &["a"]).len()
     };
-    let web = replicas(2);
-    assert_eq!(after(&[node("a"), node("b"), pod("resident", "b").cpu("3"), web[0].clone(), web[1].clone()]), 1);
-    assert_eq!(after(&[web[0].clone().terminating()]), 1);
-    // Its successor has found room elsewhere.
-    assert_eq!(after(&[node("c").with("status allocatable cpu", "1"), pod("web2", "c").cpu("1")]), 0);
+    [(100, &first[..])].iter().chain(steps).map(step).collect()
+}
+
+#[test]
+fn an_evicted_pod_keeps_its_place_until_its_successor_appears_or_is_given_up() {
+    for owner in ["ReplicaSet", "StatefulSet"] {
+        let early = |name, node| pod(name, node).cpu("1").owner(owner);
+        let (stopping, gone) =
+            ([early("early", "a").terminating()], [early("early", "a").with("status phase", "Failed")]);
+        let elsewhere = [node("c").with("status allocatable cpu", "1"), early("early2", "c")];
+        assert_eq!(
+            after_evicting(owner, &[(101, &stopping), (102, &gone), (103, &elsewhere)]),
+            [1, 1, 1, 0],
+            "{owner}"
+        );
+        assert_eq!(after_evicting(owner, &[(101, &gone), (110, &[]), (111, &[])]), [1, 1, 1, 0], "{owner}");
+    }
 }

@@ -1,7 +1,7 @@
 //! Pods on nodes that do not exist yet.
 
 use serde_json::json;
-use vacate_scheduling::{Choice, NodeTemplate, Packing, RoomSearch, Taint, UpcomingNodes};
+use vacate_scheduling::{Choice, NodeTemplate, Packing, Taint, UnplacedPod, UpcomingNodes};
 
 use super::{HOST, Object, REQUIRED, node, object, pod, snapshot, unplaced::refused};
 
@@ -17,7 +17,7 @@ fn nodes(count: usize, choices: &[&[NodeTemplate]]) -> UpcomingNodes {
 fn pack(objects: &[Object], upcoming: &[UpcomingNodes]) -> (usize, Vec<String>) {
     let snapshot = snapshot(objects);
     let leaving: Vec<_> = snapshot.nodes.keys().map(|name| &**name).collect();
-    let packing = Packing::new(&snapshot, &RoomSearch::default().unplaced(&snapshot, &leaving), upcoming);
+    let packing = Packing::new(&snapshot, &UnplacedPod::find(&snapshot, &leaving), upcoming);
     let zones =
         packing.nodes.iter().map(|&Choice { source, list, at }| upcoming[source].choices[list][at].zone.clone());
     (packing.places.iter().filter(|place| place.is_none()).count(), zones.collect())

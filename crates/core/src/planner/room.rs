@@ -10,7 +10,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use vacate_scheduling::{Choice, Packing, RoomSearch, Snapshot, UpcomingNodes};
+use vacate_scheduling::{Choice, Packing, Snapshot, Successors, UnplacedPod, UpcomingNodes};
 
 use crate::{
     CallResult, Failure, FailureKind, InstanceId, Node, Record, Stage, TimeExt,
@@ -93,7 +93,7 @@ impl RoomResult {
 
 /// Answers for one cluster, again and again.
 #[derive(Default)]
-pub struct RoomFinder(RoomSearch);
+pub struct RoomFinder(Successors);
 
 impl RoomFinder {
     /// Answers for all drains at once, so that no two count on the same room. Those of the `asking` Nodes may be newer
@@ -127,7 +127,9 @@ impl RoomFinder {
             let more = warned.iter().filter(|record| source.if_warned.contains(&record.instance)).count();
             UpcomingNodes { count: source.most.min(source.nodes.count + more), ..source.nodes.clone() }
         });
-        let pods = self.0.unplaced(snapshot, &leaving.iter().map(|node| node.name.as_str()).collect::<Vec<_>>());
+        let names: Vec<_> = leaving.iter().map(|node| node.name.as_str()).collect();
+        let snapshot = &self.0.add_to(snapshot.clone(), &names, now);
+        let pods = UnplacedPod::find(snapshot, &names);
         let packing = Packing::new(snapshot, &pods, &nodes.collect::<Vec<_>>());
 
         for (pod, place) in pods.iter().zip(packing.places).filter(|(pod, _)| pod.node != Snapshot::PENDING) {

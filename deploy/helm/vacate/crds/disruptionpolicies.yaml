@@ -733,6 +733,14 @@ spec:
                 items:
                   description: A launch. It is stored before the call is made.
                   properties:
+                    desired:
+                      description: >-
+                        The group's desired capacity when it last listed the instance. If that has
+                        fallen, the instance is not replaced.
+                      format: uint
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
                     failure:
                       description: Why it failed.
                       nullable: true
@@ -764,7 +772,9 @@ spec:
                       description: When it was decided.
                       type: string
                     since:
-                      description: The same, until it gets its instance or fails; then the time of that.
+                      description: >-
+                        When it got its instance, or one in place of a Ready one, or failed. Until
+                        then, when it was decided.
                       type: string
                     token:
                       description: The ClientToken, with which the call can be repeated.

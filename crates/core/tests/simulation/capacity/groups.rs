@@ -154,15 +154,15 @@ impl World {
         Ok(true)
     }
 
-    /// `LaunchInstances`, whose reply to a token never changes. A denied repeat would hide the instance from any caller.
+    /// `LaunchInstances`, whose reply to a token never changes. IAM comes first.
     pub fn launch_instances(&mut self, launch: &LaunchStatus, policy: u64) -> CallResult<InstanceId> {
-        if let Some(reply) = self.model.replies.get(&launch.token).cloned() {
-            self.reach("a token was used again");
-            return reply;
-        }
         if self.is_before(self.model.troubles.launch_denied) {
             self.reach("a launch was denied");
             return Err(Failure::new(FailureKind::Denied, "not authorized"));
+        }
+        if let Some(reply) = self.model.replies.get(&launch.token).cloned() {
+            self.reach("a token was used again");
+            return reply;
         }
         let (request, scenario) = (&launch.request, &self.model.scenario);
         let (group, for_group) = (scenario.group(&request.group), scenario.group(&request.for_group));

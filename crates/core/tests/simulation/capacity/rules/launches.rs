@@ -75,10 +75,13 @@ impl World {
     fn check_shortfall(&mut self, launch: &LaunchStatus, unmade: &[&LaunchStatus], policy: u64) {
         self.note_shortfalls();
         let group = self.model.scenario.group(&launch.request.for_group);
+        // The nodes of an earlier shortage may stand in for capacity that has since been cancelled.
+        let began = self.model.evidence.short_since.get(&group).copied();
         let standing_in = self.model.those(|it| {
             let origin = it.origin.filter(|origin| origin.for_group == group && origin.policy == policy);
             it.is_counted()
                 && it.group != group
+                && Some(it.launched) >= began
                 && origin.is_some_and(|origin| !(origin.inherited && self.is_news(it.launched)))
         });
         let count =
