@@ -23,6 +23,8 @@ struct Kind {
     /// How many the cluster has, and how many it had.
     count: usize,
     wanted: usize,
+    /// The most that leaving nodes have had. Any further loss is a rollout's or a scale-in's.
+    leaving: usize,
     /// When the count last fell.
     fell: Timestamp,
 }
@@ -32,18 +34,16 @@ impl Successors {
     pub fn add_to(&mut self, mut snapshot: Snapshot, leaving: &[&str], now: Timestamp) -> Snapshot {
         self.kinds.retain(|_, _| self.seen.plus(PATIENCE) > now);
         self.seen = now;
-        let on_leaving = leaving.iter().flat_map(|node| snapshot.pods_on(node)).filter(|(_, pod)| pod.gets_replaced());
-        let on_leaving: FxHashMap<_, _> = on_leaving.map(|(_, pod)| (address(pod), pod)).collect();
-        for (address, pod) in &on_leaving {
-            self.kinds.entry(*address).or_insert_with(|| Kind {
-                pod: PodInfo::clone(pod),
-                count: 0,
-                wanted: 0,
-                fell: now,
-            });
+        let mut on_leaving = FxHashMap::<_, usize>::default();
+        for (_, pod) in leaving.iter().flat_map(|node| snapshot.pods_on(node)).filter(|(_, pod)| pod.gets_replaced()) {
+            let count = on_leaving.entry(address(pod)).or_default();
+            *count += 1;
+            let new = || Kind { pod: pod.clone(), count: 0, wanted: 0, leaving: 0, fell: now };
+            let kind = self.kinds.entry(address(pod)).or_insert_with(new);
+            kind.leaving = kind.leaving.max(*count);
         }
         let mut counts: FxHashMap<_, _> = self.kinds.keys().map(|address| (*address, 0)).collect();
-        // The simulation itself finds a place for that of a StatefulSet, while it is there.
+        // A terminating pod of a StatefulSet still counts, since the simulation keeps room for its successor already.
         for pod in snapshot
             .pods
             .values()
@@ -71,7 +71,8 @@ impl Kind {
         if count < self.count {
             self.fell = now;
         }
-        self.wanted = if self.fell.plus(PATIENCE) > now { self.wanted.max(count) } else { count };
+        self.wanted =
+            if self.fell.plus(PATIENCE) > now { self.wanted.clamp(count, count + self.leaving) } else { count };
         self.count = count;
     }
 }

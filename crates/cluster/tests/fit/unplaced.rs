@@ -102,3 +102,18 @@ fn an_evicted_pod_keeps_its_place_until_its_successor_appears_or_is_given_up() {
         assert_eq!(after_evicting(owner, &[(101, &gone), (110, &[]), (111, &[])]), [1, 1, 1, 0], "{owner}");
     }
 }
+
+#[test]
+fn replicas_that_go_elsewhere_in_a_scale_in_are_owed_no_successors() {
+    let replica = |at: usize, node| pod(&format!("web{at}"), node).cpu("1");
+    let (mut reader, mut successors) = (vacate_cluster::SnapshotReader::default(), Successors::default());
+    let before = [node("a"), node("b"), replica(0, "a")].into_iter().chain((1..5).map(|at| replica(at, "b")));
+    let after = (1..5).map(|at| replica(at, "b").with("status phase", "Failed"));
+    for (objects, unplaced) in [(before.collect::<Vec<_>>(), 1), (after.collect(), 0)] {
+        for object in objects {
+            reader.read(&object.0.to_string()).unwrap();
+        }
+        let snapshot = successors.add_to(reader.snapshot(), &["a"], Timestamp::from_second(100).unwrap());
+        assert_eq!(UnplacedPod::find(&snapshot, &["a"]).len(), unplaced);
+    }
+}

@@ -88,9 +88,9 @@ impl LaunchStatus {
         self.state() == LaunchState::Requested
     }
 
-    /// Whether its instance has had this long to become Ready, and has not.
+    /// Whether it has had this long to bring a Ready node, and has not.
     pub(crate) fn is_late(&self, patience: Duration, now: Timestamp) -> bool {
-        self.state() == LaunchState::Starting && self.since.plus(patience) <= now
+        self.state() < LaunchState::Ready && self.since.plus(patience) <= now
     }
 }
 

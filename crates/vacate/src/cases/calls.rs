@@ -49,7 +49,7 @@ impl Calls {
         let _slot = OptionFuture::from((!is_batched).then(|| self.planned.acquire())).await;
         let aws = self.lookups.aws.background();
         Input::Retired(match request {
-            GroupRequest::EnterStandby(group) => self.lookups.enter_standby(instance, group).await,
+            GroupRequest::EnterStandby(group) => self.lookups.standby.ask((instance, group)).await.flatten(),
             GroupRequest::Terminate(group) => aws.terminate(&instance, &group, false).await,
             GroupRequest::Remove(group) => aws.terminate(&instance, &group, true).await,
             GroupRequest::Release { from_standby } => aws.release(&instance, from_standby).await,

@@ -12,6 +12,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures::future::join_all;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use vacate_aws::{Aws, Described, GroupHook, Instances};
@@ -57,8 +58,8 @@ pub struct Lookups {
     /// Every pod, while a policy needs them.
     pub snapshot: SnapshotCache,
     pub room: Room,
-    /// By group, so that a slow one holds up no other.
-    standby: Mutex<HashMap<String, Batcher<InstanceId, CallResult<bool>>>>,
+    /// Each instance comes with its group. The answer is whether the call put it in Standby.
+    pub standby: Batcher<(InstanceId, String), CallResult<bool>>,
     pub targets: Batcher<(InstanceId, Timestamp), CallResult<Option<String>>>,
     attachments: Batcher<String, Vec<String>>,
     claims: Memo<Option<Claim>>,
@@ -100,6 +101,10 @@ impl Lookups {
             let cluster = fenced.clone();
             async move { Ok(vec![cluster.pods_version().await?; askers.len()]) }
         });
+        let background = aws.background();
+        let standby = Batcher::start(supervisor, "standby", Pace { size: 50, rest: 0 }, move |wanted| {
+            enter_standby(background.clone(), wanted)
+        });
         let snapshot = SnapshotCache::default();
         let room = Room::start(snapshot.clone(), inventory.index.clone(), health, supervisor);
         Self {
@@ -115,7 +120,7 @@ impl Lookups {
             fence,
             snapshot,
             room,
-            standby: Mutex::default(),
+            standby,
             targets,
             attachments,
             claims: Memo::default(),
@@ -126,19 +131,6 @@ impl Lookups {
             daemon_sets: Memo::default(),
             replicas: Memo::lasting(REPLICAS_LIFE),
         }
-    }
-
-    /// Returns whether this call put the instance in Standby.
-    pub async fn enter_standby(&self, instance: InstanceId, group: String) -> CallResult<bool> {
-        let start = |group: &String| {
-            let (aws, group) = (self.aws.background(), group.clone());
-            Batcher::start(&self.supervisor, "standby", Pace { size: 50, rest: 0 }, move |wanted| {
-                let (aws, group) = (aws.clone(), group.clone());
-                async move { aws.enter_standby_each(&wanted, &group).await }
-            })
-        };
-        let batcher = self.standby.lock().entry(group).or_insert_with_key(start).clone();
-        batcher.ask(instance).await.flatten()
     }
 
     pub async fn describe(&self, instance: InstanceId) -> Described {
@@ -266,4 +258,18 @@ async fn volumes_on(cluster: Cluster, nodes: Vec<String>) -> CallResult<Vec<Vec<
         attached.map(|Attachment { volume, .. }| volume.clone()).collect()
     };
     Ok(nodes.iter().map(volumes).collect())
+}
+
+/// Calls for all groups at once, so that a slow one holds up no other.
+async fn enter_standby(aws: Aws, wanted: Vec<(InstanceId, String)>) -> CallResult<Vec<CallResult<bool>>> {
+    let mut by_group = HashMap::<_, Vec<_>>::new();
+    for (instance, group) in &wanted {
+        by_group.entry(group).or_default().push(instance.clone());
+    }
+    let mut answers = HashMap::new();
+    let calls = by_group.iter().map(|(group, instances)| aws.enter_standby_each(instances, group));
+    for (instances, each) in by_group.values().zip(join_all(calls).await) {
+        answers.extend(instances.iter().zip(each.unwrap_or_else(|failure| vec![Err(failure); instances.len()])));
+    }
+    Ok(wanted.iter().map(|(instance, _)| answers[instance].clone()).collect())
 }

@@ -217,6 +217,9 @@ async fn a_pod_that_its_budget_delays_is_held_if_its_place_is_gone_by_then() -> 
     sandbox.add_pod("newcomer", &neighbour[0]).cpus(SLOTS - 1).await?;
 
     wait_held(&sandbox, &workers[0], 1).await?;
+    // An eviction that was asked for before the hold may still be waiting for its turn.
+    let evictions = async || Ok(sandbox.journal.evicted().is_empty());
+    sandbox.consistently(A_WHILE * 3, "the budget refuses", evictions).await?;
     sandbox.remove_budget("web").await?;
     wait_evictions(&sandbox, 1).await?;
     sandbox.consistently(A_WHILE * 2, "the other stays", async || Ok(sandbox.journal.evicted().len() == 1)).await?;

@@ -24,7 +24,7 @@ const ANSWER_LIFE: Duration = Duration::from_secs(10);
 pub(super) struct RoomWait {
     /// An earlier process, or an earlier drain, was holding pods.
     resumed: bool,
-    /// The last decision kept a pod waiting.
+    /// By the last decision, a pod waits for room or for the answer.
     is_holding: bool,
     retry: Retry,
     first_needed: Option<Timestamp>,
@@ -62,10 +62,10 @@ impl RoomWait {
 
     /// Asks while pods are left, since a place can be gone by the time that a budget lets its pod go. Reports
     /// those that have no place and go all the same.
-    pub fn advance(&mut self, has_pods: bool, options: &DrainOptions<'_>, out: &mut Effects) {
+    pub fn advance(&mut self, running: &[&Arc<Pod>], options: &DrainOptions<'_>, out: &mut Effects) {
         self.is_holding = false;
         let Some(limit) = options.room_limit() else { return };
-        let end = options.began().plus(limit);
+        let (has_pods, end) = (!running.is_empty(), options.began().plus(limit));
         let is_over = limit.is_zero() || out.due(end);
         if has_pods && !is_over && self.answer.as_ref().is_some_and(|(time, _)| out.due(time.plus(ANSWER_LIFE))) {
             self.end("there is no news of the cluster's room");
@@ -83,6 +83,8 @@ impl RoomWait {
             None => "no capacity is coming for them".to_owned(),
         };
         let all_go = is_over || self.ended.is_some();
+        // That includes the pods of later tiers, which have yet to be asked about one by one.
+        self.is_holding = !all_go && running.iter().any(|pod| self.coming_for(pod).is_some());
         let unplaced = self.answer.iter().flat_map(|(_, pods)| pods);
         let going: Vec<_> =
             unplaced.filter(|(_, coming)| all_go || coming.is_none()).map(|(pod, _)| pod.clone()).collect();
@@ -104,15 +106,14 @@ impl RoomWait {
         {
             return false;
         }
-        let Some((_, pods)) = &self.answer else {
+        if self.answer.is_none() {
             let patience = if self.resumed { ANSWER_LIFE } else { FIRST_ANSWER };
             let waits = !out.due(self.first_needed.get_or_insert(out.now).plus(patience));
             self.is_holding |= waits;
             status.leaving.extend(waits.then(|| Arc::clone(pod)));
             return waits;
-        };
-        let Some(Some(coming)) = pods.get(&pod.to_string()) else { return false };
-        self.is_holding = true;
+        }
+        let Some(coming) = self.coming_for(pod) else { return false };
         status.found.awaiting_room = status.found.awaiting_room.saturating_add(1);
         status.block(format!("room for pod {pod}: {coming}"), true);
         true
@@ -123,6 +124,10 @@ impl RoomWait {
         let name =
             Some(pod.to_string()).filter(|name| self.answer.as_ref().is_some_and(|(_, pods)| pods.contains_key(name)));
         self.report(Vec::from_iter(name), "the deadline is near".to_owned(), out);
+    }
+
+    fn coming_for(&self, pod: &Pod) -> Option<&String> {
+        self.answer.as_ref()?.1.get(&pod.to_string())?.as_ref()
     }
 
     fn report(&mut self, mut pods: Vec<String>, why: String, out: &mut Effects) {

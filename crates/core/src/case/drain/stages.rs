@@ -76,8 +76,9 @@ impl Stages {
                     if options.leave_now && pods.own.is_some_and(|own| options.is_last_call(own, out)) {
                         self.evictions.room.end("the controller itself must leave the node");
                     }
-                    let mut moving = pods.tiers.range(..Tier::DaemonSet).flat_map(|(_, pods)| pods);
-                    self.evictions.room.advance(moving.any(|pod| pod.deletion.is_none()), options, out);
+                    let moving = pods.tiers.range(..Tier::DaemonSet).flat_map(|(_, pods)| pods);
+                    let running: Vec<_> = moving.copied().filter(|pod| pod.deletion.is_none()).collect();
+                    self.evictions.room.advance(&running, options, out);
                 }
                 DrainStage::Evict(tier) => self.evict(tier, pods, views, options, &mut status, out),
                 DrainStage::ReportRefused => pods.refused.iter().for_each(|why| status.block(why.clone(), true)),

@@ -65,8 +65,9 @@ pub fn uncovered(draft: &Draft<'_>, group: &GroupView<'_>) -> usize {
     };
     let covers = |launch: &&LaunchStatus| match launch.state() {
         _ if launch.request.purpose != LaunchPurpose::Fallback || launch.request.for_group != group.name => false,
+        _ if launch.is_late(view.terms.ready_timeout.0, view.now) => false,
         LaunchState::Requested | LaunchState::Launched => true,
-        LaunchState::Starting => !is_lost(launch) && !launch.is_late(view.terms.ready_timeout.0, view.now),
+        LaunchState::Starting => !is_lost(launch),
         // One from an earlier shortage may stand in for capacity that cluster-autoscaler has since cancelled.
         LaunchState::Ready => !is_lost(launch) && Some(launch.requested) >= draft.memory[group.at].short_since,
         LaunchState::Failed => false,

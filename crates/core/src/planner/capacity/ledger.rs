@@ -101,9 +101,11 @@ fn follow_instance(draft: &Draft<'_>, mut launch: LaunchStatus, removed: &mut us
     }
     launch.desired.get_or_insert(group.desired);
     match successor(draft, group, &launch) {
-        // Instances that never come up get no more time by following each other.
         Some(successor) => {
-            let since = if launch.ready.is_some() { view.now } else { launch.since };
+            // Instances that never come up get no more time by following each other, unless none could be launched.
+            let had_none =
+                group.remembered.short_since.is_some_and(|since| since.plus(view.fallback.after.0) <= view.now);
+            let since = if launch.ready.is_some() || had_none { view.now } else { launch.since };
             Some(LaunchStatus { instance: Some(successor), since, ready: None, ..launch })
         }
         None if group.is_short() || has_unanswered(view, group) => Some(launch),

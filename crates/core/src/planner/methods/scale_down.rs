@@ -19,13 +19,15 @@ use crate::{
         note::{Note, StatusReason},
     },
     policy::{
-        Disruption, Kept, LaunchStatus, PolicySpec,
+        Disruption, Kept, PolicySpec,
         spec::{self, When},
     },
 };
 
 /// The most nodes that are tried together.
 const LONGEST_LINEUP: usize = 100;
+/// How long room is kept for the pods of a fallback node that is due to go, and does not.
+const RETURN_LIMIT: Duration = Duration::from_hours(1);
 
 /// Removes the nodes that are spare for one reason.
 pub struct ScaleDown(pub DisruptionReason);
@@ -160,14 +162,10 @@ fn qualified<'a>(draft: &mut Draft<'a>, method: &ScaleDown) -> Vec<Spare<'a>> {
 
 /// Whether fallback nodes stand in for the group, and may yet go. Its own are empty until they do.
 fn awaits_return(view: &PolicyView<'_>, group: &GroupView<'_>) -> bool {
-    let is_kept = |member: &MemberView<'_>| {
-        let is_due =
-            member.ledger_entry.and_then(|it| return_time(it, view.policy, view.spec)).is_some_and(|it| it <= view.now);
-        let is_found_kept = matches!(view.input.occupancy.findings.get(&member.instance), Some(Finding::Kept(_)));
-        is_due && (is_found_kept || !member.covered || protection(member).is_some())
-    };
-    let stands_in = |launch: &LaunchStatus| launch.is_fallback_node() && launch.request.for_group == group.name;
-    view.members().any(|member| member.ledger_entry.is_some_and(stands_in) && !is_kept(member))
+    let mut launches =
+        view.policy.status.launches.iter().filter(|it| it.is_fallback_node() && it.request.for_group == group.name);
+    launches
+        .any(|launch| return_time(launch, view.policy, view.spec).is_none_or(|due| due.plus(RETURN_LIMIT) > view.now))
 }
 
 /// Picks up to `room` nodes, as early in `order` as can be, such that the groups can spare any first few of them.
