@@ -64,12 +64,28 @@ impl Sandbox {
             .await
     }
 
-    /// Waits until the Node is cordoned and has no [pods left](Sandbox::pods_left).
+    /// Waits until the Node is cordoned and has no [pods left](Sandbox::pods_left), or has gone in that state.
     pub async fn wait_drained(&self, worker: &Worker) -> Result<()> {
         self.wait(&format!("{} is drained", worker.name), || async {
+            // A live group's Node goes with its instance, which can be before the next poll.
+            if self.nodes().get_opt(&worker.name).await?.is_none() {
+                return Ok(self.was_drained_before_termination(worker));
+            }
             Ok(self.is_cordoned(worker).await? && self.pods_left(worker).await?.is_empty())
         })
         .await
+    }
+
+    fn was_drained_before_termination(&self, worker: &Worker) -> bool {
+        let cordoned = Event::NodeCordoned { node: worker.name.clone() };
+        let was_empty = |event: &Event| match event {
+            Event::HookCompleted { instance, pods_left: Some(pods), .. }
+            | Event::TerminationRequested { instance, pods_left: Some(pods), .. } => {
+                *instance == worker.instance && pods.is_empty()
+            }
+            _ => false,
+        };
+        self.journal.find(|event| *event == cordoned).is_some() && self.journal.find(was_empty).is_some()
     }
 
     /// Waits until the Node's record says that its drain waits for something with these words.

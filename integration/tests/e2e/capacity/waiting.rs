@@ -48,6 +48,8 @@ async fn a_hook_that_comes_before_the_replacement_is_ready_holds_the_pods_if_its
             assert_eq!(sandbox.journal.evicted().len(), 0);
             come_up(&sandbox, &new).await?;
         }
+        let is_gone = async || Ok(sandbox.nodes().get_opt(&workers[0].name).await?.is_none());
+        sandbox.eventually("the Node goes with its instance", is_gone).await?;
         sandbox.expect_vacated(&workers[0]).await?;
     }
     Ok(())
