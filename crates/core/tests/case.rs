@@ -4,8 +4,9 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use vacate_core::{
-    Cause, Config, Failure, FailureKind, Heartbeats, Hook, InstanceEvent, InstanceId, InstanceInfo, InstanceState,
-    Maintenance, Node, Notice, Outcome, Owner, Pod, Readiness, SpotAction, Stored, TEMPLATE_HASH_LABEL, TimeExt,
+    Cause, Config, Failure, FailureKind, Handling, Heartbeats, Hook, InstanceEvent, InstanceId, InstanceInfo,
+    InstanceState, Maintenance, Node, Notice, Outcome, Owner, Pod, Readiness, SpotAction, Stored, TEMPLATE_HASH_LABEL,
+    TimeExt,
     case::{
         Case, DrainInput, DrainRequest, Effect, Eviction, HookAnswer, HookRequest, HookTimeouts, Input, Report,
         SurgeAnswer, SurgeRequest, SurgeVerdict,
@@ -41,7 +42,7 @@ struct Rig {
     pods: Vec<Pod>,
     facts: Option<Arc<InstanceInfo>>,
     hook_timeouts: Option<HookTimeouts>,
-    /// Heartbeats are throttled, and `ReplicaSets` cannot be read.
+    /// Auto Scaling throttles all but completions, and `ReplicaSets` cannot be read.
     overloaded: bool,
     workers_busy: bool,
     effects: Vec<Effect>,
@@ -113,7 +114,7 @@ impl Rig {
             Effect::Hook(hook, request) => Input::Hook(
                 hook.clone(),
                 match request {
-                    HookRequest::Describe => HookAnswer::Described(Ok(self.hook_timeouts)),
+                    HookRequest::Describe => HookAnswer::Described(load.map(|()| self.hook_timeouts)),
                     HookRequest::Heartbeat(_) => HookAnswer::Heartbeat(load.map(|()| true)),
                     HookRequest::Complete(_) => HookAnswer::Completed(Ok(true)),
                 },
@@ -121,6 +122,10 @@ impl Rig {
             Effect::StartDrain(..) => Input::Drain(DrainInput::Listed(Ok((self.pods.clone(), 1)))),
             Effect::Drain(DrainRequest::Evict(pod, _), _) => {
                 Input::Drain(DrainInput::Evicted(Arc::clone(pod), Eviction::Budget("a budget".into())))
+            }
+            Effect::Drain(DrainRequest::Room(_), _) => {
+                let held = self.pods.iter().map(|pod| (pod.to_string(), Some("a node is starting".into())));
+                Input::Drain(DrainInput::Room(Ok(held.collect())))
             }
             Effect::Drain(DrainRequest::Surge(pod, SurgeRequest::Inspect), _) => {
                 let verdict = SurgeAnswer::Inspected(load.map(|()| SurgeVerdict::Wanted));
@@ -185,6 +190,22 @@ fn the_wait_for_a_replacement_is_short_if_the_deadline_or_the_wish_for_one_is_un
         assert!(!rig.tried_to_evict("web"));
         rig.run_until(limit + 1);
         assert!(rig.tried_to_evict("web"));
+    }
+}
+
+#[test]
+fn a_pod_is_held_for_a_slow_lookup_of_its_hooks_timeout_and_not_at_all_for_one_that_has_told_nothing() {
+    // The limit of 5 s counts from a millisecond after the notice.
+    for (overloaded, limit) in [(false, 0), (true, 6)] {
+        let mut rig = Rig::new(Config::default(), vec![pod("web")]);
+        rig.overloaded = overloaded;
+        rig.case.observe(Input::Handling(Handling { wait_for_room: Some(secs(300)), ..Handling::default() }), rig.now);
+        rig.tell(hook(), None);
+        let evicted = (0..10).find(|second| {
+            rig.run_until(*second);
+            rig.tried_to_evict("web")
+        });
+        assert_eq!(evicted, Some(limit));
     }
 }
 

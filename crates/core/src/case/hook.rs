@@ -19,6 +19,7 @@ pub(super) struct HookCalls {
     token: Option<String>,
     /// Made once: it stays in flight after its answer.
     describe: Retry,
+    is_described: bool,
     timeouts: Option<HookTimeouts>,
     heartbeat: Retry,
     heartbeats: HeartbeatState,
@@ -66,6 +67,11 @@ impl HookCalls {
 
     pub fn completion(&self) -> Completion {
         self.completion
+    }
+
+    /// Whether Auto Scaling has said that it will not tell the timeouts.
+    pub fn are_timeouts_withheld(&self) -> bool {
+        self.is_described && self.timeouts.is_none()
     }
 
     pub fn are_heartbeats_denied(&self) -> bool {
@@ -149,7 +155,7 @@ impl HookCalls {
     ) -> Option<Report> {
         match answer {
             HookAnswer::Described(Err(failure)) if !failure.is_refusal() => drop(self.describe.failed()),
-            HookAnswer::Described(timeouts) => self.timeouts = timeouts.ok().flatten(),
+            HookAnswer::Described(timeouts) => (self.is_described, self.timeouts) = (true, timeouts.ok().flatten()),
             HookAnswer::Heartbeat(Ok(waiting)) => {
                 self.heartbeat.succeeded();
                 self.last_heartbeat = Some(now);

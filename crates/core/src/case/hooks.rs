@@ -48,6 +48,12 @@ impl Hooks {
         reason.event.cause.terminate_hook().is_some_and(is_owed)
     }
 
+    /// Whether a reason has a hook whose deadline may yet be learnt.
+    pub fn may_tell_deadline(&self, reason: &Reason) -> bool {
+        let may_tell = |hook| !self.calls.get(&key(hook)).is_some_and(HookCalls::are_timeouts_withheld);
+        reason.event.cause.terminate_hook().is_some_and(may_tell)
+    }
+
     /// Tends the terminate hooks. Returns whether a deadline has moved.
     pub fn step(&mut self, state: &mut NodeState, is_finished: bool, out: &mut Effects) -> bool {
         let Config { completion_delay, heartbeats, .. } = *state.config();

@@ -80,6 +80,7 @@ pub(super) fn options<'a>(
         protection_limit: if voluntary { Some(Duration::MAX) } else { state.config().do_not_disrupt_timeout },
         is_going: doomed().next().is_some() || retiring.is_some(),
         awaits_drain: retiring.is_some() || open().any(|reason| hooks.owes(reason)),
+        awaits_deadline: open().any(|reason| hooks.may_tell_deadline(reason)),
         leave_now,
     }
 }

@@ -13,9 +13,10 @@ use crate::{
 pub(in crate::case) const MARGIN: Duration = Duration::from_secs(5);
 /// A pod that has not stopped this long after it should have is stuck.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
-/// The time for a hook's deadline to be looked up. No hook lasts less than 30 s.
-const HOOK_LOOKUP: Duration = Duration::from_secs(2);
+/// The time for a hook's deadline to be looked up. Even under the shortest hook, no pod's last call comes so soon.
+const HOOK_LOOKUP: Duration = Duration::from_secs(5);
 
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub(in crate::case) struct DrainOptions<'a> {
     pub state: &'a NodeState,
     pub priority: Priority,
@@ -35,6 +36,8 @@ pub(in crate::case) struct DrainOptions<'a> {
     pub is_going: bool,
     /// The instance is kept until the drain is finished, by a terminate hook or by vacate itself.
     pub awaits_drain: bool,
+    /// A terminate hook's timeout may yet be learnt.
+    pub awaits_deadline: bool,
     /// It is time for the controller's own pod to go.
     pub leave_now: bool,
 }
@@ -109,7 +112,7 @@ impl DrainOptions<'_> {
     /// How long pods may wait for room, if the policy has them do so. None do if the instance may go unannounced.
     pub(super) fn room_limit(&self) -> Option<Duration> {
         let limit = self.state.handling().given?.wait_for_room?;
-        if self.may_go_any_time() { self.awaits_drain.then(|| limit.min(HOOK_LOOKUP)) } else { Some(limit) }
+        if self.may_go_any_time() { self.awaits_deadline.then(|| limit.min(HOOK_LOOKUP)) } else { Some(limit) }
     }
 
     /// When the wait ends for a pod whose grace period lasts until `deletion`.
