@@ -206,6 +206,8 @@ fn a_pod_is_held_for_a_slow_lookup_of_its_hooks_timeout_and_not_at_all_for_one_t
             rig.tried_to_evict("web")
         });
         assert_eq!(evicted, Some(limit));
+        let says_why = |effect: &Effect| matches!(effect, Effect::Report(Report::NoRoom(_, why)) if why == "nothing tells when the instance goes");
+        assert_eq!(rig.count(says_why), 1);
     }
 }
 

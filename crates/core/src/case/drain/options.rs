@@ -13,7 +13,7 @@ use crate::{
 pub(in crate::case) const MARGIN: Duration = Duration::from_secs(5);
 /// A pod that has not stopped this long after it should have is stuck.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
-/// The time for a hook's deadline to be looked up. Even under the shortest hook, no pod's last call comes so soon.
+/// The time for a hook's deadline to be looked up. The shortest hook's first last call is 10 s after its start.
 const HOOK_LOOKUP: Duration = Duration::from_secs(5);
 
 #[expect(clippy::struct_excessive_bools, reason = "independent facts")]
@@ -112,7 +112,8 @@ impl DrainOptions<'_> {
     /// How long pods may wait for room, if the policy has them do so. None do if the instance may go unannounced.
     pub(super) fn room_limit(&self) -> Option<Duration> {
         let limit = self.state.handling().given?.wait_for_room?;
-        if self.may_go_any_time() { self.awaits_deadline.then(|| limit.min(HOOK_LOOKUP)) } else { Some(limit) }
+        let lookup = if self.awaits_deadline { HOOK_LOOKUP } else { Duration::ZERO };
+        Some(if self.may_go_any_time() { limit.min(lookup) } else { limit })
     }
 
     /// When the wait ends for a pod whose grace period lasts until `deletion`.

@@ -65,12 +65,11 @@ impl RoomWait {
     pub fn advance(&mut self, running: &[&Arc<Pod>], options: &DrainOptions<'_>, out: &mut Effects) {
         self.is_holding = false;
         let Some(limit) = options.room_limit() else { return };
-        let (has_pods, end) = (!running.is_empty(), options.began().plus(limit));
-        let is_over = limit.is_zero() || out.due(end);
+        let (has_pods, is_over) = (!running.is_empty(), has_run_out(limit, options, out));
         if has_pods && !is_over && self.answer.as_ref().is_some_and(|(time, _)| out.due(time.plus(ANSWER_LIFE))) {
             self.end("there is no news of the cluster's room");
         }
-        // A policy that only observes wants to know once.
+        // Where no pod can be held, one answer is still wanted for the report.
         let is_open = !is_over || (limit.is_zero() && self.answer.is_none());
         if has_pods && is_open && self.ended.is_none() && self.retry.start(out) {
             let nodes = options.state.nodes_to_drain().cloned().collect();
@@ -78,6 +77,7 @@ impl RoomWait {
         }
         let why = match &self.ended {
             Some(why) => why.clone(),
+            None if is_over && options.may_go_any_time() => "nothing tells when the instance goes".to_owned(),
             None if limit.is_zero() => "the policy would hold them while capacity is coming".to_owned(),
             None if is_over => "waitForRoom has run out".to_owned(),
             None => "no capacity is coming for them".to_owned(),
@@ -100,7 +100,7 @@ impl RoomWait {
         out: &mut Effects,
     ) -> bool {
         let is_unknown = self.resumed && options.state.handling().given.is_none();
-        let has_time = options.room_limit().is_some_and(|limit| !out.due(options.began().plus(limit)));
+        let has_time = options.room_limit().is_some_and(|limit| !has_run_out(limit, options, out));
         // A detached pod has had its replacement, and one on a node that is not Ready serves nobody.
         if !(has_time || is_unknown) || self.ended.is_some() || pod.detached.is_some() || !options.is_on_ready_node(pod)
         {
@@ -136,4 +136,9 @@ impl RoomWait {
             out.emit(Report::NoRoom(pods, why));
         }
     }
+}
+
+/// A limit of zero holds nothing, even if the drain's start is dated just ahead of the clock.
+fn has_run_out(limit: Duration, options: &DrainOptions<'_>, out: &mut Effects) -> bool {
+    limit.is_zero() || out.due(options.began().plus(limit))
 }
