@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use aws_sdk_autoscaling::types::{AutoScalingGroup, Filter, InstanceRefreshStatus, LaunchTemplateSpecification};
+use aws_sdk_autoscaling::types::{
+    AutoScalingGroup, Filter, InstanceRefreshStatus, LaunchTemplateSpecification, MixedInstancesPolicy,
+};
 use vacate_core::{CallResult, Group, InstanceId, Launch, Lifecycle, Member, TypeOverride, policy::GroupSelector};
 
 use crate::{Aws, instances::CLUSTER_TAG, session::TIMEOUT};
@@ -112,6 +114,7 @@ impl Aws {
             max: group.max_size.and_then(|max| max.try_into().ok()).unwrap_or_default(),
             zones: group.availability_zones().to_vec(),
             mixes_markets: mixes_markets(group),
+            spot: group.mixed_instances_policy().map(is_all_spot),
             weighted: mixed
                 .iter()
                 .flat_map(|it| it.overrides())
@@ -179,6 +182,12 @@ fn mixes_markets(group: &AutoScalingGroup) -> bool {
     group.mixed_instances_policy().and_then(|policy| policy.instances_distribution()).is_some_and(|shares| {
         let on_demand_share = shares.on_demand_percentage_above_base_capacity.unwrap_or(100);
         on_demand_share < 100 && (on_demand_share > 0 || shares.on_demand_base_capacity > Some(0))
+    })
+}
+
+fn is_all_spot(policy: &MixedInstancesPolicy) -> bool {
+    policy.instances_distribution().is_some_and(|shares| {
+        shares.on_demand_percentage_above_base_capacity == Some(0) && shares.on_demand_base_capacity <= Some(0)
     })
 }
 

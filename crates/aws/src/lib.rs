@@ -1,8 +1,9 @@
-//! Thin, typed adapters over SQS, EC2, Auto Scaling and Elastic Load Balancing.
+//! Thin, typed adapters over SQS, EC2, Auto Scaling, Elastic Load Balancing and the price list.
 //!
 //! Every call is made once, within a time limit. Retrying is the caller's business, since only it knows whether the
 //! answer is still needed.
 
+mod catalog;
 mod error;
 mod fleet;
 mod groups;

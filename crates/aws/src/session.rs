@@ -30,6 +30,7 @@ const BACKGROUND_BURST: u32 = 10;
 pub struct Aws {
     session: Arc<Session>,
     background: bool,
+    optional: bool,
 }
 
 struct Session {
@@ -48,12 +49,17 @@ pub(crate) struct Clients {
     pub sqs: aws_sdk_sqs::Client,
     pub ec2: aws_sdk_ec2::Client,
     pub autoscaling: aws_sdk_autoscaling::Client,
+    pub pricing: aws_sdk_pricing::Client,
     pub elb: aws_sdk_elasticloadbalancingv2::Client,
 }
 
 impl Clients {
     fn new(config: SdkConfig) -> Arc<Self> {
+        let region = config.region().and_then(|own| pricing_region(own.as_ref())).map(|it| Region::new(it.to_owned()));
         Arc::new(Self {
+            pricing: aws_sdk_pricing::Client::from_conf(
+                aws_sdk_pricing::config::Builder::from(&config).region(region).build(),
+            ),
             sqs: aws_sdk_sqs::Client::new(&config),
             ec2: aws_sdk_ec2::Client::new(&config),
             autoscaling: aws_sdk_autoscaling::Client::new(&config),
@@ -61,6 +67,21 @@ impl Clients {
             config,
         })
     }
+}
+
+/// The region that serves another's price list. Only a few do, and none in `GovCloud`.
+pub(crate) fn pricing_region(region: &str) -> Option<&str> {
+    Some(match region.split('-').take(2).collect::<Vec<_>>()[..] {
+        ["us", "gov"] => return None,
+        ["us", "iso"] => "us-iso-east-1",
+        ["us", "isob"] => "us-isob-east-1",
+        ["us", "isof"] => "us-isof-south-1",
+        ["eu", "isoe"] | ["eusc", _] => region,
+        ["cn", _] => "cn-northwest-1",
+        ["ap", _] => "ap-south-1",
+        ["eu" | "af" | "me" | "il", _] => "eu-central-1",
+        _ => "us-east-1",
+    })
 }
 
 async fn load_config(region: &str, endpoint: Option<&str>) -> SdkConfig {
@@ -88,7 +109,7 @@ impl Aws {
             paced_until: Mutex::new(Instant::now()),
             observer,
         });
-        Self { session, background: false }
+        Self { session, background: false, optional: false }
     }
 
     /// The same connection, for work that can wait. All of Auto Scaling's calls draw on one allowance, so these are
@@ -96,6 +117,17 @@ impl Aws {
     #[must_use]
     pub fn background(&self) -> Self {
         Self { background: true, ..self.clone() }
+    }
+
+    /// The same connection, for calls that nobody has asked for. Their failures are neither logged nor counted, so a
+    /// role or a network that does not allow them sets off no alert.
+    #[must_use]
+    pub fn optional(&self) -> Self {
+        Self { optional: true, ..self.clone() }
+    }
+
+    pub(crate) fn region(&self) -> &str {
+        &self.session.region
     }
 
     async fn keep_pace(&self) {
@@ -139,7 +171,7 @@ impl Aws {
                 Err(error::classify(action, &error))
             }
             Err(_elapsed) => {
-                if self.may_renew() {
+                if !self.optional && self.may_renew() {
                     // What hung one connection has likely hung the others in the pool.
                     let mut current = self.session.clients.lock();
                     *current = Clients::new(current.config.clone());
@@ -147,7 +179,9 @@ impl Aws {
                 Err(Failure::new(FailureKind::Unavailable, &format!("{action}: no answer in {} s", limit.as_secs())))
             }
         };
-        (self.session.observer)(action, answer.as_ref().err().filter(|failure| !error::is_an_answer(failure)));
+        if answer.is_ok() || !self.optional {
+            (self.session.observer)(action, answer.as_ref().err().filter(|failure| !error::is_an_answer(failure)));
+        }
         if answer.as_ref().is_err_and(|failure| failure.kind == FailureKind::Throttled) {
             tokio::time::sleep(THROTTLED_REST).await;
         }
@@ -161,5 +195,25 @@ impl Aws {
             *renewed = Instant::now();
         }
         due
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::pricing_region;
+
+    #[test]
+    fn prices_are_asked_within_the_regions_own_partition() {
+        for (region, expected) in [
+            ("us-west-2", Some("us-east-1")),
+            ("eu-west-3", Some("eu-central-1")),
+            ("ap-northeast-1", Some("ap-south-1")),
+            ("cn-north-1", Some("cn-northwest-1")),
+            ("us-iso-west-1", Some("us-iso-east-1")),
+            ("eusc-de-east-1", Some("eusc-de-east-1")),
+            ("us-gov-west-1", None),
+        ] {
+            assert_eq!(pricing_region(region), expected, "{region}");
+        }
     }
 }

@@ -126,9 +126,9 @@ impl Cluster {
         // The controller's role may list policies, but not get them.
         let named = list_path(COLLECTION, &ListParams::default().fields(&format!("metadata.name={}", policy.name)))?;
         let mut fields = json!(status);
-        // A merge patch keeps what it leaves out, and these lists are left out when they are empty.
-        for list in ["blocked", "launches", "wouldLaunch"] {
-            fields[list] = fields[list].take();
+        // A merge patch keeps what it leaves out, and these are left out when they are empty.
+        for field in ["blocked", "launches", "wouldLaunch", "moves", "cost"] {
+            fields[field] = fields[field].take();
         }
         for _ in 0..STATUS_ATTEMPTS {
             let list = self.call::<List<Object>>(priority, Call::get("list disruptionpolicies", &named)).await?.found();

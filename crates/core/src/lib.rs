@@ -21,6 +21,7 @@ pub use self::{
     model::{
         cache::Cache,
         call::{CallObserver, CallResult, Failure, FailureKind},
+        catalog::{Catalog, CatalogEntry, CatalogKey, InstanceType},
         cause::{Cause, Hook, Maintenance, SpotAction},
         config::{Config, Heartbeats, OwnPod},
         group::{Group, Image, Launch, Lifecycle, Member, TypeOverride},
@@ -31,6 +32,7 @@ pub use self::{
         node::{Node, NodeCondition, NodeDetails, Readiness, Stored},
         notice::{InstanceEvent, Notice},
         pod::{Detached, Owner, Pod, TEMPLATE_HASH_LABEL, VolumeClaim},
+        price::Price,
         reason::{Reason, Stage},
         record::{Outcome, RECORD_ANNOTATION, Record, RecordError},
         retirement::{DisruptionReason, Phase, Retirement},

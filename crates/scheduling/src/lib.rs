@@ -6,7 +6,7 @@
 //! of one size that is exact; otherwise it errs towards keeping a node.
 //!
 //! [`UnplacedPod::find`] asks the same of each pod of nodes that go in any case, and a [`Packing`] tries the pods that are
-//! left on nodes that do not exist yet.
+//! left on nodes that do not exist yet. A [`NewNode`] is one that is to take the place of others.
 //!
 //! ```text
 //! Snapshot ─┬─ NodeFilters: which nodes suit a pod ───── Contention: how much room the others can spoil
@@ -18,23 +18,27 @@ mod budgets;
 mod compat;
 mod filters;
 mod memo;
+mod new_node;
 mod pod_info;
 mod room;
 mod simulation;
 mod snapshot;
 mod successors;
+mod template;
 mod upcoming;
 
 pub use self::{
     api::{
         DisruptionBudget, Evictee, Identity, LabelSelector, Labels, NodeSelector, Placement, PodSelector, Protection,
-        Spread, Taint, Term, TimeExt, Toleration, parse_duration,
+        Spread, Taint, Term, TimeExt, Toleration, parse_duration, parse_quantity,
     },
     budgets::Budgets,
+    new_node::{MovingPods, NewNode},
     pod_info::{Amounts, Needs, PodInfo, Progress, Role},
     room::UnplacedPod,
     simulation::Simulation,
     snapshot::{AttachLimits, Claim, Load, NodeInfo, NodePods, Snapshot, Table, Volume},
     successors::Successors,
-    upcoming::{Choice, NodeTemplate, Packing, UpcomingNodes},
+    template::{NodeTemplate, Resize},
+    upcoming::{Choice, Packing, UpcomingNodes},
 };

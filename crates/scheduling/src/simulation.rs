@@ -58,8 +58,15 @@ pub(super) struct Pod<'a> {
     pub name: &'a str,
     pub node: &'a str,
     pub info: &'a PodInfo,
-    class: usize,
+    pub class: usize,
     pub demand: Demand,
+}
+
+/// The cluster once some nodes go.
+struct Change {
+    schedulable: NodeSet,
+    contention: Contention,
+    removal: Removal,
 }
 
 /// The numbers of the pods that have no node, or none that stays.
@@ -125,6 +132,14 @@ impl<'a> Simulation<'a> {
         &self.pods[number]
     }
 
+    pub(super) fn pods_on(&self, node: &str) -> &[Pod<'a>] {
+        self.filters.nodes.number(node).map_or(&[], |node| &self.pods[self.pods_by_node[node].clone()])
+    }
+
+    pub(super) fn filters(&self) -> &NodeFilters<'a> {
+        &self.filters
+    }
+
     /// Puts the pods that move anyway under way, and returns those that are owed a place.
     pub(super) fn set_moving(&mut self, Unplaced { pending, displaced }: Unplaced) -> Vec<usize> {
         let (mut owed, mut others) = (Vec::new(), Vec::new());
@@ -188,6 +203,21 @@ impl<'a> Simulation<'a> {
     /// Whether every pod is sure of a place if these nodes go too; if not, which pod is not, and why. They may be
     /// cordoned already. No answer depends on an earlier question.
     pub fn without(&mut self, nodes: &[&str]) -> Result<(), String> {
+        let (change, moving) = self.remove(nodes)?;
+        self.check_all(self.affected(moving, self.queue.as_ref()?, &change.contention, &change.removal), &change)
+    }
+
+    /// Whether the pods of these nodes are sure of a place if they go, and a template's node comes. The pods that move
+    /// anyway compete with them, but are not asked about.
+    pub fn replacing(&self, nodes: &[&str], template: Option<&str>) -> Result<(), String> {
+        let (mut change, moving) = self.remove(nodes)?;
+        change.removal.added = template.and_then(|name| self.filters.nodes.number(name));
+        change.schedulable.extend(change.removal.added);
+        self.check_all(moving, &change)
+    }
+
+    /// Also returns the pods that must move.
+    fn remove(&self, nodes: &[&str]) -> Result<(Change, Vec<usize>), String> {
         let (mut schedulable, mut contention) = (self.schedulable.clone(), self.contention.clone());
         let (mut removal, mut moving) = (Removal::default(), Vec::new());
         for name in nodes {
@@ -207,9 +237,12 @@ impl<'a> Simulation<'a> {
                 }
             }
         }
-        let affected = self.affected(moving, self.queue.as_ref()?, &contention, &removal);
-        self.distinct(affected).iter().map(|pod| &self.pods[*pod]).try_for_each(|pod| {
-            let outcome = self.check(pod, &schedulable, &contention, &removal, None);
+        Ok((Change { schedulable, contention, removal }, moving))
+    }
+
+    fn check_all(&self, pods: Vec<usize>, change: &Change) -> Result<(), String> {
+        self.distinct(pods).iter().map(|pod| &self.pods[*pod]).try_for_each(|pod| {
+            let outcome = self.check(pod, &change.schedulable, &change.contention, &change.removal, None);
             outcome.map_err(|why| format!("pod {} may find no node: {why}", pod.name))
         })
     }

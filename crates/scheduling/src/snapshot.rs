@@ -41,6 +41,8 @@ pub struct NodeInfo {
     pub allocatable: Amounts,
     /// It is Ready, and neither cordoned nor being deleted.
     pub takes_pods: bool,
+    /// It does not exist, and counts only in [`Simulation::replacing`](crate::Simulation::replacing).
+    pub is_template: bool,
 }
 
 /// A `PersistentVolumeClaim`.
@@ -81,7 +83,6 @@ impl Snapshot {
     /// What it would take to empty a node; none if there is no such node.
     pub fn load(&self, node: &str, budgets: &Budgets<'_>, now: Timestamp) -> Option<Load> {
         self.nodes.get(node)?;
-        let movable = || self.pods_on(node).map(|(_, pod)| pod).filter(|pod| pod.is_movable());
         let obstacle = self.pods_on(node).find_map(|(name, pod)| {
             if pod.is_terminating() {
                 return pod.slow_termination(name, now);
@@ -98,7 +99,17 @@ impl Snapshot {
             };
             evictee.obstacle(budgets.near(&pod.identity), now).or_else(|| self.why_unmovable(node, name, pod))
         });
-        Some(Load { movable: movable().count(), cost: 1.0 + movable().map(PodInfo::cost).sum::<f64>(), obstacle })
+        Some(Load { movable: self.movable(node).count(), cost: self.disruption_cost(node), obstacle })
+    }
+
+    /// The pods that a drain would move, by `namespace/name`.
+    pub fn movable(&self, node: &str) -> impl Iterator<Item = (&str, &PodInfo)> + use<'_> {
+        self.pods_on(node).filter(|(_, pod)| pod.is_movable())
+    }
+
+    /// See [`Load::cost`].
+    pub fn disruption_cost(&self, node: &str) -> f64 {
+        1.0 + self.movable(node).map(|(_, pod)| pod.cost()).sum::<f64>()
     }
 
     pub(super) fn pods_on(&self, node: &str) -> impl Iterator<Item = (&str, &PodInfo)> + use<'_> {

@@ -3,41 +3,13 @@
 //! This is an estimate, and errs towards a fit: it packs the pods itself, and of the rules about other pods it knows only
 //! that some replicas avoid each other.
 
-use std::{collections::BTreeMap, sync::Arc};
-
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Labels, NodeInfo, PodInfo, Role, Snapshot, Table, Taint, UnplacedPod,
+    NodeTemplate, PodInfo, Snapshot, Table, UnplacedPod,
     filters::{node::NodeFilters, node_resources::Demand, topology::NodeSet},
+    template::{HOSTNAME, ZONE, label},
 };
-
-const HOSTNAME: &str = "kubernetes.io/hostname";
-const ZONE: &str = "topology.kubernetes.io/zone";
-const EBS_ZONE: &str = "topology.ebs.csi.aws.com/zone";
-const ZONE_ID: &str = "topology.k8s.aws/zone-id";
-/// The beginnings of the taints that tell of a node's state, and not of its kind.
-const TRANSIENT_TAINTS: [&str; 6] = [
-    "node.kubernetes.io/",
-    "node.cloudprovider.kubernetes.io/",
-    "vacate.dev/",
-    "aws-node-termination-handler/",
-    "ToBeDeletedByClusterAutoscaler",
-    "DeletionCandidateOfClusterAutoscaler",
-];
-
-/// What a new node will be like.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct NodeTemplate {
-    /// A node with its size, labels, taints and `DaemonSet` pods. Without one, it is good for one pending pod.
-    pub like: Option<String>,
-    /// Its zone.
-    pub zone: String,
-    /// Labels that it has on top.
-    pub labels: Labels,
-    /// Taints that it has on top.
-    pub taints: Vec<Taint>,
-}
 
 /// Nodes that are coming, or could be had.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -84,14 +56,11 @@ impl Packing {
                     .extend(choices.iter().enumerate().map(|(at, template)| (Choice { source, list, at }, template)));
             }
         }
-        let imagined = imagine(snapshot, templates.iter().map(|(_, template)| *template));
-        let mut filters = NodeFilters::new(&imagined);
-        for (number, (_, template)) in templates.iter().enumerate() {
-            let pods = template.like.iter().flat_map(|node| snapshot.pods_on(node));
-            for (_, pod) in pods.filter(|(_, pod)| pod.role == Role::Fixture && !pod.is_terminating()) {
-                filters.resources.add_pod(pod, Some(number));
-            }
+        let mut imagined = Snapshot { nodes: Table::default(), pods: Table::default(), ..snapshot.clone() };
+        for (_, template) in &templates {
+            template.add_to(&mut imagined, snapshot);
         }
+        let mut filters = NodeFilters::new(&imagined);
         let unknown = filters.nodes.filter(|node| filters.nodes.all[node].1.allocatable.is_empty());
 
         // Those with volumes first, or others could fill their zones' nodes. Then node by node, since the pods of one are
@@ -156,36 +125,4 @@ fn suitable<'a>(filters: &NodeFilters<'a>, unknown: &NodeSet, pod: &UnplacedPod<
         suitable.union_with(&known.fold(unknown.clone(), |all, nodes| &all & &nodes));
     }
     suitable
-}
-
-/// The cluster's volumes, with only these nodes, in this order.
-fn imagine<'a>(snapshot: &Snapshot, templates: impl Iterator<Item = &'a NodeTemplate>) -> Snapshot {
-    let (mut nodes, mut attach_limits) = (BTreeMap::new(), BTreeMap::new());
-    for (number, template) in templates.enumerate() {
-        let (name, like) =
-            (Arc::<str>::from(format!("upcoming-{number:09}")), template.like.as_deref().unwrap_or_default());
-        attach_limits.extend(snapshot.attach_limits.get(like).map(|limits| (Arc::clone(&name), Arc::clone(limits))));
-        let like = snapshot.nodes.get(like).map(|node| NodeInfo::clone(node)).unwrap_or_default();
-        nodes.insert(Arc::clone(&name), Arc::new(new_node(name, like, template)));
-    }
-    Snapshot { nodes: nodes.into(), attach_limits: attach_limits.into(), pods: Table::default(), ..snapshot.clone() }
-}
-
-fn new_node(name: Arc<str>, mut like: NodeInfo, template: &NodeTemplate) -> NodeInfo {
-    let (old_zone, zone) = (label(&like, ZONE).map(Arc::<str>::from), Arc::<str>::from(template.zone.as_str()));
-    let mut labels: BTreeMap<_, _> = like.labels.into_iter().collect();
-    if old_zone.as_ref() != Some(&zone) {
-        labels.remove(ZONE_ID);
-        // Every storage driver has a key of its own for it.
-        labels.values_mut().filter(|value| old_zone.as_ref() == Some(value)).for_each(|value| value.clone_from(&zone));
-    }
-    labels.extend(template.labels.iter().map(|(key, value)| (key.as_str().into(), value.as_str().into())));
-    labels.extend([(HOSTNAME.into(), name), (ZONE.into(), Arc::clone(&zone)), (EBS_ZONE.into(), zone)]);
-    like.taints.retain(|taint| !TRANSIENT_TAINTS.iter().any(|start| taint.key.starts_with(start)));
-    like.taints.extend_from_slice(&template.taints);
-    NodeInfo { labels: labels.into_iter().collect(), takes_pods: true, ..like }
-}
-
-fn label<'a>(node: &'a NodeInfo, key: &str) -> Option<&'a str> {
-    node.labels.iter().find(|(it, _)| **it == *key).map(|(_, value)| &**value)
 }

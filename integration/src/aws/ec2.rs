@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use super::{
     ACCOUNT, Aws, Fleet, Instance, Launch,
     error::{Error, Result},
+    instance_types,
     query::{Filter, Params, element, optional, text},
     spot::SpotRequest,
     templates::template_id,
@@ -17,10 +18,12 @@ use crate::{messages::is_instance_id, uuid};
 pub(super) const VERSION: &str = "2016-11-15";
 pub(super) const ACTIONS: &[&str] = &[
     "DescribeInstanceStatus",
+    "DescribeInstanceTypes",
     "DescribeInstances",
     "DescribeLaunchTemplateVersions",
     "DescribeLaunchTemplates",
     "DescribeSpotInstanceRequests",
+    "DescribeSpotPriceHistory",
 ];
 
 /// What a filter's name selects from an instance, or `None` if the action has no such filter.
@@ -35,6 +38,8 @@ pub(super) async fn perform(aws: &Aws, action: &str, params: &Params) -> Result<
         "DescribeLaunchTemplates" => return describe_templates(&aws.0.fleet.lock(), params),
         "DescribeLaunchTemplateVersions" => return describe_version(&aws.0.fleet.lock(), params),
         "DescribeSpotInstanceRequests" => return describe_spot_requests(&aws.0.fleet.lock(), params),
+        "DescribeInstanceTypes" => return instance_types::describe(params),
+        "DescribeSpotPriceHistory" => return instance_types::describe_spot_prices(&aws.0.fleet.lock(), params),
         _ => aws.reach_zones(&params.list("InstanceId")).await?,
     }
     let fleet = aws.0.fleet.lock();
@@ -97,8 +102,11 @@ fn describe_version(fleet: &Fleet, params: &Params) -> Result<String> {
             && (group.spot && group.overrides.is_empty() && group.on_demand_base == 0)
     });
     let market = if is_spot { element("instanceMarketOptions", [text("marketType", "spot")]) } else { String::new() };
-    let data =
-        element("launchTemplateData", [text("imageId", if hidden { "resolve:ssm:/ami" } else { &image.id }), market]);
+    let kind = text("instanceType", image.kind.unwrap_or(Instance::DEFAULT_TYPE));
+    let data = element(
+        "launchTemplateData",
+        [text("imageId", if hidden { "resolve:ssm:/ami" } else { &image.id }), kind, market],
+    );
     let versions = element("launchTemplateVersionSet", [element("item", [data])]);
     Ok(element("DescribeLaunchTemplateVersionsResponse", [text("requestId", uuid()), versions]))
 }

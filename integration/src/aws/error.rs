@@ -33,7 +33,11 @@ impl Error {
     }
 
     pub fn denied(action: Action) -> Self {
-        let code = if action.service == Service::Ec2 { "UnauthorizedOperation" } else { "AccessDenied" };
+        let code = match action.service {
+            Service::Ec2 => "UnauthorizedOperation",
+            Service::Pricing => "AccessDeniedException",
+            _ => "AccessDenied",
+        };
         let (user, action) = (format!("arn:aws:sts::{ACCOUNT}:assumed-role/vacate/sandbox"), action.permission());
         let message = format!("User: {user} is not authorized to perform: {action}");
         Self::new(code, message).with_status(StatusCode::FORBIDDEN)
@@ -52,6 +56,7 @@ impl Error {
             Service::Sqs => Self::new("RequestThrottled", "Request is throttled."),
             Service::Ec2 => Self::new("RequestLimitExceeded", "Request limit exceeded.")
                 .with_status(StatusCode::SERVICE_UNAVAILABLE),
+            Service::Pricing => Self::new("ThrottlingException", "Rate exceeded"),
             Service::AutoScaling | Service::Elb => Self::new("Throttling", "Rate exceeded"),
         }
     }
@@ -77,6 +82,11 @@ impl Error {
                 ];
                 let body = json!({"__type": sqs_type(self.code), "message": self.message});
                 return (self.status, headers, body.to_string()).into_response();
+            }
+            Service::Pricing => {
+                let body = json!({"__type": self.code, "Message": self.message});
+                return (self.status, [("content-type", "application/x-amz-json-1.1")], body.to_string())
+                    .into_response();
             }
             Service::Ec2 => {
                 element("Response", [element("Errors", [element("Error", [detail])]), text("RequestID", uuid())])

@@ -9,7 +9,7 @@ use std::{
 use super::{
     Aws, autoscaling, ec2, elb,
     error::{Error, Result},
-    sqs,
+    pricing, sqs,
 };
 
 /// The IAM policy that aws-node-termination-handler documents.
@@ -47,10 +47,11 @@ pub(super) enum Service {
     Ec2,
     AutoScaling,
     Elb,
+    Pricing,
 }
 
 impl Service {
-    const ALL: [Self; 4] = [Self::Sqs, Self::Ec2, Self::AutoScaling, Self::Elb];
+    const ALL: [Self; 5] = [Self::Sqs, Self::Ec2, Self::AutoScaling, Self::Elb, Self::Pricing];
 
     fn prefix(self) -> &'static str {
         match self {
@@ -58,6 +59,7 @@ impl Service {
             Self::Ec2 => "ec2",
             Self::AutoScaling => "autoscaling",
             Self::Elb => "elasticloadbalancing",
+            Self::Pricing => "pricing",
         }
     }
 
@@ -67,6 +69,7 @@ impl Service {
             Self::Ec2 => ec2::ACTIONS,
             Self::AutoScaling => autoscaling::ACTIONS,
             Self::Elb => elb::ACTIONS,
+            Self::Pricing => pricing::ACTIONS,
         };
         names.iter().map(move |name| Action { service: self, name })
     }
@@ -174,7 +177,7 @@ impl Rules {
     }
 }
 
-/// A `scope` is `*`, a service (`sqs`, `ec2`, `autoscaling`, `elasticloadbalancing`) or an action
+/// A `scope` is `*`, a service (`sqs`, `ec2`, `autoscaling`, `elasticloadbalancing`, `pricing`) or an action
 /// (`sqs:DeleteMessage`, which includes its batch form).
 impl Aws {
     /// Makes calls go wrong until [`Aws::recover`]. Long polls that are already waiting fail too.

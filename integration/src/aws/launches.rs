@@ -41,11 +41,13 @@ impl Fleet {
     pub(super) fn launch_in(&mut self, name: &str, group: &Group, zone: &str) -> &Activity {
         let of_type = |kind: &str| self.counted(name).filter(|it| it.kind == kind).count();
         let choice = group.overrides.iter().min_by_key(|choice| of_type(&choice.kind));
-        let kind = choice.map_or(Instance::DEFAULT_TYPE, |choice| &choice.kind).to_owned();
         let spot = group.spot && self.counted(name).filter(|it| !it.spot).count() >= group.on_demand_base;
         let source = choice.and_then(|it| it.launch.as_ref()).or(group.launch.as_ref());
+        let source = source.and_then(|launch| self.resolve(launch));
+        let own_kind = source.as_ref().and_then(|(_, image)| image.kind).unwrap_or(Instance::DEFAULT_TYPE);
+        let kind = choice.map_or(own_kind, |choice| &choice.kind).to_owned();
 
-        let outcome = match source.and_then(|launch| self.resolve(launch)) {
+        let outcome = match source {
             None => Err(Failure {
                 code: "InvalidLaunchTemplateId.NotFound",
                 message: "The specified launch template does not exist.".to_owned(),

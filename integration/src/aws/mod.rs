@@ -1,4 +1,4 @@
-//! A stateful stand-in for SQS, EC2, Auto Scaling and Elastic Load Balancing, which real SDKs reach over HTTP.
+//! A stateful stand-in for SQS, EC2, Auto Scaling, Elastic Load Balancing and prices, which real SDKs reach over HTTP.
 //!
 //! `queue`, `instances`, `groups` and `target_groups` hold the state and what a test can do to it. `sqs`, `ec2`,
 //! `autoscaling` and `elb` speak the wire protocols. Every call passes `gate`, which counts it and applies IAM and
@@ -13,10 +13,12 @@ mod elb;
 mod error;
 mod gate;
 mod groups;
+mod instance_types;
 mod instances;
 mod launch_instances;
 mod launches;
 mod pools;
+mod pricing;
 mod query;
 mod queue;
 mod server;
@@ -38,6 +40,7 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use tokio::{net::TcpListener, sync::watch, time::Instant};
 
+pub(crate) use self::instance_types::InstanceType;
 pub use self::{
     capacity::Capacity,
     gate::{Fault, NTH_ACTIONS},
@@ -104,6 +107,8 @@ struct Fleet {
     /// See [`Unverified::launch_keeps_desired`].
     beyond_desired: BTreeSet<String>,
     launch_tokens: BTreeMap<String, launch_instances::Answered>,
+    /// By instance type and zone.
+    spot_prices: BTreeMap<(String, String), f64>,
     unverified: Unverified,
     page_size: usize,
     journal: Journal,
@@ -134,6 +139,7 @@ impl Aws {
                 at_risk: BTreeSet::new(),
                 beyond_desired: BTreeSet::new(),
                 launch_tokens: BTreeMap::new(),
+                spot_prices: BTreeMap::new(),
                 unverified: Unverified::default(),
                 page_size: usize::MAX,
                 journal: journal.clone(),

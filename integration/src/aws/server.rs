@@ -14,6 +14,7 @@ use super::{
     Aws, autoscaling, ec2, elb,
     error::{Error, Result},
     gate::{Call, Service},
+    pricing,
     query::Params,
     sqs,
 };
@@ -27,15 +28,16 @@ pub(super) async fn serve(listener: TcpListener, aws: Aws) -> std::io::Result<()
 
 async fn handle(State(aws): State<Aws>, headers: HeaderMap, body: Bytes) -> Response {
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
-    let target = header("x-amz-target").and_then(|target| target.strip_prefix("AmazonSQS."));
+    let target = header("x-amz-target").and_then(|target| target.split_once('.'));
     let params = if target.is_some() { Params::default() } else { Params::parse(&body) };
     let (service, name, content_type) = match (target, params.get("Version")) {
-        (Some(name), _) => (Service::Sqs, Some(name), "application/x-amz-json-1.0"),
+        (Some(("AmazonSQS", name)), _) => (Service::Sqs, Some(name), "application/x-amz-json-1.0"),
+        (Some(("AWSPriceListService", name)), _) => (Service::Pricing, Some(name), "application/x-amz-json-1.1"),
         (None, Some(ec2::VERSION)) => (Service::Ec2, params.get("Action"), "text/xml"),
         (None, Some(autoscaling::VERSION)) => (Service::AutoScaling, params.get("Action"), "text/xml"),
         (None, Some(elb::VERSION)) => (Service::Elb, params.get("Action"), "text/xml"),
         _ => {
-            let message = "The sandbox serves only SQS (in JSON), EC2, Auto Scaling and ELBv2.";
+            let message = "The sandbox serves only SQS (in JSON), EC2, Auto Scaling, ELBv2 and prices.";
             return Error::new("InvalidAction", message).render(Service::AutoScaling);
         }
     };
@@ -48,6 +50,7 @@ async fn handle(State(aws): State<Aws>, headers: HeaderMap, body: Bytes) -> Resp
                 Service::Ec2 => ec2::perform(&aws, name, &params).await,
                 Service::AutoScaling => autoscaling::perform(&aws, name, &params).await,
                 Service::Elb => elb::perform(&aws, name, &params),
+                Service::Pricing => pricing::perform(&body),
             }
         })
         .await

@@ -41,6 +41,8 @@ pub struct Image {
     pub labels: BTreeMap<String, String>,
     /// The time from its launch until it joins.
     pub boots_in: Duration,
+    /// Its template's instance type. With one, its Nodes have their own type's size less a reserve, and not `cpus`.
+    pub kind: Option<&'static str>,
     /// Its Node's CPUs, 16 at first.
     pub cpus: usize,
     /// Its Node's memory in GiB, 64 at first.
@@ -61,6 +63,7 @@ impl Default for Image {
             health: Some(Health::Ready),
             labels: BTreeMap::new(),
             boots_in: Duration::ZERO,
+            kind: None,
             cpus: 16,
             memory_gib: 64,
             csi_after: None,
@@ -70,6 +73,11 @@ impl Default for Image {
 }
 
 impl Image {
+    /// One for this instance type.
+    pub fn of_type(kind: &'static str) -> Self {
+        Self { kind: Some(kind), ..Self::default() }
+    }
+
     /// One whose instances never join.
     pub fn never_joins() -> Self {
         Self { health: None, ..Self::default() }

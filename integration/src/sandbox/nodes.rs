@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::Sandbox;
 use crate::{
     Health,
-    aws::{Image, Instance, MANAGED_TAG, REGION},
+    aws::{Image, Instance, InstanceType, MANAGED_TAG, REGION},
     uuid,
 };
 
@@ -182,7 +182,16 @@ pub(super) fn manifest(
     health: Health,
 ) -> Result<Node> {
     let Instance { id, zone, kind, private_ip, private_dns_name, .. } = instance;
-    let Image { cpus, memory_gib, .. } = instance.image.clone().unwrap_or_default();
+    let Image { cpus, memory_gib, kind: sized, .. } = instance.image.clone().unwrap_or_default();
+    let sized = sized.and(InstanceType::named(kind));
+    let capacity = match sized {
+        // About what EKS leaves of it.
+        Some(it) => {
+            let (cpu, memory) = (it.cpus * 1000 - 70 - it.cpus * 2, it.memory_gib * 950 - 255 - 11 * it.max_pods());
+            json!({"cpu": format!("{cpu}m"), "memory": format!("{memory}Mi"), "pods": it.max_pods().to_string()})
+        }
+        None => json!({"cpu": cpus.to_string(), "memory": format!("{memory_gib}Gi"), "pods": "250"}),
+    };
     let mut labels = json!({
         "kubernetes.io/hostname": name,
         "kubernetes.io/os": "linux",
@@ -190,6 +199,9 @@ pub(super) fn manifest(
         "topology.kubernetes.io/region": REGION,
         "topology.kubernetes.io/zone": zone,
     });
+    if let Some(it) = sized {
+        labels["kubernetes.io/arch"] = if it.is_arm() { "arm64" } else { "amd64" }.into();
+    }
     for (key, value) in more_labels {
         labels[key] = value.into();
     }
@@ -197,7 +209,7 @@ pub(super) fn manifest(
         "metadata": {"name": name, "labels": labels},
         "spec": {"providerID": format!("aws:///{zone}/{id}")},
         "status": {
-            "capacity": {"cpu": cpus.to_string(), "memory": format!("{memory_gib}Gi"), "pods": "250"},
+            "capacity": capacity,
             "conditions": [health.condition()],
             "addresses": [
                 {"type": "InternalIP", "address": private_ip},

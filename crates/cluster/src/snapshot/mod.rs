@@ -2,7 +2,6 @@
 
 mod objects;
 mod pod;
-mod quantity;
 mod store;
 
 use std::{fmt::Debug, sync::Arc, time::Instant};

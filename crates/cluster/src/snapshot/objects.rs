@@ -2,9 +2,8 @@
 
 use k8s_openapi::api::{core::v1, storage};
 use serde::{Deserialize, de::IgnoredAny};
-use vacate_scheduling::{AttachLimits, Claim, Labels, NodeInfo, NodeSelector, Volume};
+use vacate_scheduling::{AttachLimits, Claim, Labels, NodeInfo, NodeSelector, Volume, parse_quantity};
 
-use super::quantity::amount;
 use crate::wire::{
     Object, has_condition,
     node::{NodeSpec, NodeStatus},
@@ -30,12 +29,13 @@ resource!(Named<Labels>, v1::Namespace, namespace);
 fn node_info(Object { metadata, spec, status }: Object<NodeSpec, NodeStatus>) -> Named<NodeInfo> {
     let is_ready = has_condition(&status.conditions, "Ready", "True");
     let allocatable =
-        status.allocatable.into_iter().filter_map(|(name, text)| amount(&name, &text).map(|it| (name, it)));
+        status.allocatable.into_iter().filter_map(|(name, text)| parse_quantity(&name, &text).map(|it| (name, it)));
     let value = NodeInfo {
         labels: metadata.labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),
         taints: spec.taints,
         allocatable: allocatable.collect(),
         takes_pods: is_ready && !spec.unschedulable && metadata.deletion_timestamp.is_none(),
+        is_template: false,
     };
     Named { name: metadata.name, value }
 }

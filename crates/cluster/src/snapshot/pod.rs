@@ -8,18 +8,18 @@ use serde::{Deserialize, de::IgnoredAny};
 use vacate_core::{Owner, policy::LabelSelector};
 use vacate_scheduling::{
     Amounts, Identity, Labels, Needs, NodeSelector, Placement, PodInfo, PodSelector, Progress, Role, Spread, Term,
-    Toleration,
+    Toleration, parse_quantity,
 };
 
-use super::{
-    objects::EBS_DRIVER,
-    quantity::{Quantities, amount},
-};
+use super::objects::EBS_DRIVER;
 use crate::wire::{
     Condition, MIRROR_ANNOTATION, ManagedFields, Metadata, Object, has_condition,
     pod::{ContainerState, Volume, is_waiting},
     resource,
 };
+
+/// Resources by name, as the API writes them.
+type Quantities = BTreeMap<String, String>;
 
 const DELETION_COST_ANNOTATION: &str = "controller.kubernetes.io/pod-deletion-cost";
 const SAFE_TO_EVICT_ANNOTATION: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
@@ -253,7 +253,8 @@ fn requests(spec: &Spec, status: &Status) -> Amounts {
     let containers = spec.containers.iter().chain(&spec.init_containers).chain(statuses());
     let lists = containers.map(|it| &it.resources.requests).chain([&spec.resources.requests, &spec.overhead]);
     for resource in lists.flat_map(Quantities::keys) {
-        let read = |list: &Quantities| list.get(resource).map_or(0, |text| amount(resource, text).unwrap_or(u64::MAX));
+        let read =
+            |list: &Quantities| list.get(resource).map_or(0, |text| parse_quantity(resource, text).unwrap_or(u64::MAX));
         // While a container is being resized, the larger size counts.
         let request = |container: &Container| {
             let actual = statuses().filter(|status| status.name == container.name);

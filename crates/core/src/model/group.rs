@@ -26,6 +26,8 @@ pub struct Group {
     pub zones: Vec<String>,
     /// It has both spot and on-demand instances.
     pub mixes_markets: bool,
+    /// Whether its mixed instances policy launches only spot instances. Without one, its template says.
+    pub spot: Option<bool>,
     /// Its instance types have weights.
     pub weighted: bool,
     /// Why its last launch failed, if it did and that was asked.

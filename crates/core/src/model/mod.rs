@@ -2,6 +2,7 @@
 
 pub mod cache;
 pub mod call;
+pub mod catalog;
 pub mod cause;
 pub mod config;
 pub mod group;
@@ -12,6 +13,7 @@ pub mod marks;
 pub mod node;
 pub mod notice;
 pub mod pod;
+pub mod price;
 pub mod reason;
 pub mod record;
 pub mod retirement;

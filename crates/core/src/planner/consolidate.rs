@@ -11,7 +11,10 @@ use std::{
 use jiff::Timestamp;
 use vacate_scheduling::{Budgets, DisruptionBudget, Simulation, Snapshot};
 
-use super::Check;
+use super::{
+    Check,
+    cheaper::{MoveRequest, MoveResult},
+};
 use crate::{DisruptionReason, InstanceId, Node, Record};
 
 /// What a planning pass wants to know.
@@ -19,12 +22,14 @@ use crate::{DisruptionReason, InstanceId, Node, Record};
 pub struct ConsolidationRequest {
     /// Could each of these go, if it alone did?
     pub candidates: Vec<Candidate>,
-    /// By policy: how many of these could go together, from the first on?
+    /// By policy, or by policy and purpose: how many of these could go together, from the first on?
     pub lineups: BTreeMap<String, Vec<Candidate>>,
     /// These are tainted. Can they still all go?
     pub rechecks: Vec<Candidate>,
     /// The other nodes whose pods need room.
     pub leaving: Vec<String>,
+    /// By policy: which of the candidates could a cheaper node replace?
+    pub moves: BTreeMap<String, MoveRequest>,
 }
 
 impl ConsolidationRequest {
@@ -61,6 +66,12 @@ pub struct ConsolidationResult {
     pub together: BTreeMap<String, Vec<InstanceId>>,
     /// For each recheck.
     pub rechecks: HashMap<InstanceId, Check>,
+    /// By policy.
+    pub moves: BTreeMap<String, MoveResult>,
+    /// The pods that would restart, for each node that is in `together` or `moves`.
+    pub pods: HashMap<InstanceId, Vec<String>>,
+    /// How much the pods of each of the cluster's nodes would suffer.
+    pub disruption_costs: HashMap<Arc<str>, f64>,
 }
 
 /// Whether the cluster can do without a node.
@@ -103,7 +114,9 @@ pub fn consolidate(
         }
     };
     let mut leaving: Vec<_> = request.leaving.iter().map(String::as_str).collect();
-    let mut result = ConsolidationResult { time, ..ConsolidationResult::default() };
+    let disruption_costs =
+        snapshot.nodes.keys().map(|node| (Arc::clone(node), snapshot.disruption_cost(node))).collect();
+    let mut result = ConsolidationResult { time, disruption_costs, ..ConsolidationResult::default() };
 
     if !request.rechecks.is_empty() {
         let misfit = Simulation::new(snapshot, &leaving).without(&names(&request.rechecks)).err();
@@ -118,7 +131,9 @@ pub fn consolidate(
         leaving.extend(names(&request.rechecks));
     }
 
-    let mut simulation = Simulation::new(snapshot, &leaving);
+    let mut imagined = snapshot.clone();
+    let templates: Vec<_> = request.moves.values().map(|moves| moves.add_templates(&mut imagined, snapshot)).collect();
+    let mut simulation = Simulation::new(&imagined, &leaving);
     for candidate in &request.candidates {
         // Even an empty node may be the room that pending pods, or those of leaving nodes, are about to need.
         let finding = match assess(candidate) {
@@ -138,7 +153,30 @@ pub fn consolidate(
         let going = &lineup[..longest_that_fits(&mut simulation, &lineup)];
         result.together.insert(policy.clone(), going.iter().map(|candidate| candidate.instance.clone()).collect());
     }
+    // While pods lack room as it is, no move would pass its second look.
+    let has_room = !request.moves.is_empty() && simulation.without(&[]).is_ok();
+    for ((policy, moves), templates) in request.moves.iter().zip(&templates).filter(|_| has_room) {
+        let is_spare = |instance: &InstanceId| match result.findings.get(instance)? {
+            Finding::Spare { why: DisruptionReason::Underutilized, .. } => Some(true),
+            _ => result.needed.contains(instance).then_some(false),
+        };
+        let found = moves.answer((snapshot, &simulation, templates), is_spare, before.moves.get(policy), time);
+        result.moves.insert(policy.clone(), found);
+    }
+    result.pods = restarted_pods(snapshot, request, &result);
     result
+}
+
+fn restarted_pods(
+    snapshot: &Snapshot,
+    request: &ConsolidationRequest,
+    result: &ConsolidationResult,
+) -> HashMap<InstanceId, Vec<String>> {
+    let moved = result.moves.values().flat_map(|found| &found.moves).flat_map(|it| &it.instances);
+    let going: HashSet<_> = result.together.values().flatten().chain(moved).collect();
+    let pods = |node| snapshot.movable(node).map(|(name, _)| name.to_owned()).collect();
+    let candidates = request.candidates.iter().filter(|candidate| going.contains(&candidate.instance));
+    candidates.map(|candidate| (candidate.instance.clone(), pods(&candidate.node))).collect()
 }
 
 /// How many nodes, from the first on, can go together. The first can go alone.

@@ -1,13 +1,13 @@
 //! One policy's part in a pass, as its stages put it together.
 
 use super::{
-    assess::PolicyView,
-    note::{Note, Notes, StatusReason},
+    assess::{MemberView, PolicyView},
+    note::{KeptFor, Note, Notes, StatusReason},
 };
 use crate::{
     Group, InstanceId, Member,
     policy::{
-        Disruption, LaunchRequest, LaunchStatus,
+        Disruption, Kept, LaunchRequest, LaunchStatus,
         status::{Blocked, GroupStatus},
     },
 };
@@ -64,6 +64,15 @@ impl<'a> Draft<'a> {
 
     pub fn wait(&mut self, note: Note) {
         self.notes.waits.push(note);
+    }
+
+    pub fn keep(&mut self, member: &MemberView<'_>, (kind, reason): (KeptFor, String)) {
+        self.notes.kept.push((kind, Kept { node: member.name().to_owned(), reason }));
+    }
+
+    /// Whether a roll is moving, which would move the pods of an underused node again.
+    pub fn is_rolling(&self) -> bool {
+        self.disruptions.iter().any(|it| it.reason.is_roll()) || self.is_between_batches()
     }
 
     pub fn is_between_batches(&self) -> bool {

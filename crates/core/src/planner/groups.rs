@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::arrivals::Arrivals;
 use crate::{
     Cache, CallResult, Group, InstanceId, InstanceInfo, InstanceState, Lifecycle, Member,
-    policy::{GroupSelector, Policy},
+    policy::{GroupSelector, LaunchPurpose, Policy},
 };
 
 /// What to read of which groups.
@@ -26,11 +26,14 @@ pub struct GroupQuery {
 impl GroupQuery {
     pub(super) fn of(policies: &[Policy]) -> Self {
         let specs = || policies.iter().filter_map(|policy| policy.spec.as_ref().ok());
-        let falls_back =
-            specs().any(|spec| spec.fallback().is_some()) || policies.iter().any(|it| !it.status.launches.is_empty());
+        let launches = || policies.iter().flat_map(|policy| &policy.status.launches);
+        let falls_back = specs().any(|spec| spec.fallback().is_some())
+            || launches().any(|launch| launch.request.purpose != LaunchPurpose::Consolidation);
         Self {
             selectors: policies.iter().map(|policy| policy.groups.clone()).collect(),
-            scaling_policies: falls_back || specs().any(|spec| spec.scale_down.is_some()),
+            scaling_policies: falls_back
+                || launches().next().is_some()
+                || specs().any(|spec| spec.scale_down.is_some()),
             launch_failures: falls_back,
             images: specs().any(|spec| spec.replacement.as_ref().is_some_and(|terms| terms.on_image_drift)),
         }

@@ -9,7 +9,7 @@ use std::{
 use jiff::Timestamp;
 
 use super::{Check, ConsolidationResult, RoomResult};
-use crate::{CallResult, Group, InstanceId, Node, StartupTaints, policy::Policy};
+use crate::{CallResult, Catalog, Group, InstanceId, Node, StartupTaints, policy::Policy};
 
 /// All that a pass goes by.
 pub struct PlanInput<'a> {
@@ -27,6 +27,8 @@ pub struct PlanInput<'a> {
     pub checks: &'a HashMap<InstanceId, Check>,
     /// The latest answer to the passes' consolidation requests.
     pub occupancy: &'a ConsolidationResult,
+    /// What is known of prices, instance types and launch templates.
+    pub catalog: &'a Catalog,
     /// The latest answer on the pods that lack room, while a policy wants to know.
     pub room: Option<&'a CallResult<RoomResult>>,
     /// By token, the last answer to each launch that the ledger shows as unanswered.

@@ -1,6 +1,11 @@
 //! What a pass finds that people should know.
 
-use crate::{model::text::summary, policy::Kept};
+use strum::{IntoStaticStr, VariantArray};
+
+use crate::{
+    model::text::summary,
+    policy::{Cost, Kept, Move},
+};
 
 /// The reasons of a policy's conditions, under the names that its status gives them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -31,6 +36,7 @@ pub(super) enum StatusReason {
     MaxExtraNodes,
     MaxNodes,
     MaxParallelRolls,
+    Moving,
     NoConflict,
     NoGroups,
     NoNodes,
@@ -61,6 +67,21 @@ pub(super) enum StatusReason {
     ZoneImpaired,
 }
 
+/// The kinds of reasons for which a node is kept, as a metric names them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray)]
+pub(super) enum KeptFor {
+    /// An annotation, a cordon or scale-in protection.
+    Protected,
+    /// One of its pods cannot be moved.
+    Pod,
+    NoRoom,
+    /// Its group's size or zones, or another scaler.
+    Group,
+    UnknownPrice,
+    LowScore,
+    New,
+}
+
 /// A reason in one word, and in a sentence.
 pub(super) type Note = (StatusReason, String);
 
@@ -76,7 +97,9 @@ pub(super) struct Notes {
     /// The conditions of a policy with a `capacity` section: the type, whether it holds, and why.
     pub capacity: Vec<(&'static str, bool, Note)>,
     pub unhealthy: usize,
-    pub kept: Vec<Kept>,
+    pub kept: Vec<(KeptFor, Kept)>,
+    pub cost: Option<Cost>,
+    pub moves: Vec<Move>,
     /// The budget, for the reason with the most room.
     pub limit: usize,
 }

@@ -5,9 +5,11 @@ use std::{
     sync::Arc,
 };
 
+use jiff::Timestamp;
+
 use super::{ConsolidationRequest, UpcomingCapacity};
 use crate::{
-    Handling, InstanceId, Node, Notice,
+    CatalogKey, DisruptionReason, Handling, InstanceId, Node, Notice, Price,
     policy::{Directive, GateCall, LaunchStatus, PolicyStatus},
 };
 
@@ -48,4 +50,36 @@ pub struct Plan {
     pub gates_given_up: Vec<GateCall>,
     /// The groups that policies cover.
     pub groups: BTreeSet<String>,
+    /// What to look up, and whether any policy goes by it.
+    pub catalog: (BTreeSet<CatalogKey>, bool),
+    /// The removals and moves that this pass has found done, each with its policy's name.
+    pub savings: Vec<(String, Saving)>,
+    /// What the metrics show beside the statuses, by policy.
+    pub figures: BTreeMap<String, PolicyFigures>,
+}
+
+/// Nodes that scale-down has removed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Saving {
+    /// Their names.
+    pub nodes: Vec<String>,
+    /// The group of the node that took their place, if one did.
+    pub group: Option<String>,
+    /// How much less an hour costs now.
+    pub hourly: Price,
+}
+
+/// Counts over all of a policy's nodes, where its status lists only some.
+#[derive(Clone, Debug, Default)]
+pub struct PolicyFigures {
+    /// The nodes that there are grounds to retire, by the reason.
+    pub eligible: Vec<(DisruptionReason, usize)>,
+    /// Those that scale-down keeps, by the kind of reason.
+    pub kept: Vec<(&'static str, usize)>,
+    /// Those whose price is not known.
+    pub unpriced: usize,
+    /// The scores of its removals and moves, whether or not they suffice.
+    pub scores: Vec<f64>,
+    /// The time of the search that they are from.
+    pub searched: Timestamp,
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::{
     Plan, PlanInput, UpcomingCapacity,
     assess::{PolicyView, zones},
-    capacity,
+    capacity::{self, ledger},
     cordon::lately_blocked,
     direct::{direct, handle},
     draft::Draft,
@@ -14,7 +14,9 @@ use super::{
         METHODS, Usage,
         scale_down::{name_leavers, request_findings},
     },
+    moves,
     note::StatusReason,
+    outlook,
     report::{report, suspended},
     track::track,
 };
@@ -32,7 +34,9 @@ pub fn plan(input: &PlanInput<'_>) -> Plan {
     // All are tracked before any admits, since the limits are the cluster's.
     let mut drafts: Vec<_> = views.iter().map(|view| Draft::new(view, lately_blocked(view))).collect();
     for draft in &mut drafts {
+        ledger::follow(draft, &mut plan);
         if draft.view.mode != Mode::Observe {
+            usage.moving |= moves::is_under_way(draft);
             track(draft, &mut plan);
             draft.disruptions.iter().for_each(|disruption| usage.add(disruption));
             // Or a bad image would take a batch from one group after another.
@@ -48,7 +52,9 @@ pub fn plan(input: &PlanInput<'_>) -> Plan {
         for method in METHODS {
             method.admit(&mut draft, usage, &mut plan);
         }
+        moves::advance(&mut draft, usage, &mut plan);
         capacity::provide(&mut draft, &mut plan);
+        outlook::note(&mut draft, &mut plan);
         handle(&draft, &mut plan);
         if acts {
             name_leavers(&draft, &mut plan);

@@ -9,10 +9,10 @@ use jiff::Timestamp;
 
 use super::{
     Check, ConsolidationRequest, ConsolidationResult, GroupQuery, GroupReading, HandlingTable, Limits, Plan, PlanInput,
-    RoomResult, UpcomingCapacity, plan,
+    PolicyFigures, RoomResult, Saving, UpcomingCapacity, plan,
 };
 use crate::{
-    CallResult, Group, InstanceId, Node, Notice, StartupTaints,
+    CallResult, Catalog, CatalogEntry, CatalogKey, Group, InstanceId, Node, Notice, StartupTaints,
     policy::{Condition, Directive, GateCall, LaunchStatus, Policy, PolicyStatus},
 };
 
@@ -35,6 +35,8 @@ pub enum PlannerInput {
     Room(CallResult<RoomResult>),
     /// Answers [`PlannerEffect::Launch`], by its token.
     Launched(String, CallResult<InstanceId>),
+    /// Answers [`PlannerEffect::LookUp`]; none if AWS has no such entry.
+    LookedUp(CatalogKey, CallResult<Option<CatalogEntry>>),
     /// Answers [`PlannerEffect::AskGates`].
     GatesAnswered(Vec<(GateCall, CallResult<()>)>),
     /// Answers [`PlannerEffect::WriteStatuses`].
@@ -73,12 +75,21 @@ pub enum PlannerEffect {
     FindRoom,
     /// Launch this instance. With the same token, the call launches only once.
     Launch(Box<LaunchStatus>),
+    /// Ask AWS for an entry of the catalog.
+    LookUp {
+        /// Which.
+        key: CatalogKey,
+        /// Otherwise it is only to be reported, and a failure is nobody's concern.
+        is_needed: bool,
+    },
     /// Ask the gates of instances that are gone, and so have no case to do it.
     AskGates(Vec<GateCall>),
     /// Write these policies' statuses.
     WriteStatuses(Vec<Policy>),
     /// These are all the statuses, by their policies' names.
     Statuses(BTreeMap<String, PolicyStatus>),
+    /// These are the figures of the policies that the last pass followed.
+    Figures(BTreeMap<String, PolicyFigures>),
     /// Tell people about a policy.
     Report(Box<Policy>, PolicyReport),
 }
@@ -92,6 +103,8 @@ pub enum PolicyReport {
     CalledOff(String),
     /// A launch has got its instance, or has failed.
     Launched(Box<LaunchStatus>),
+    /// A removal or a move is done.
+    Saved(Saving),
     /// A gate has not agreed, for the first time in a row.
     GateFailed(GateCall, String),
     /// A gate is no longer waited for.
@@ -108,6 +121,7 @@ pub struct Pass {
     pub(super) stale: Option<String>,
     pub(super) checks: HashMap<InstanceId, Check>,
     pub(super) consolidation: Arc<ConsolidationResult>,
+    pub(super) catalog: Arc<Catalog>,
     pub(super) room: Option<Arc<CallResult<RoomResult>>>,
     pub(super) launched: HashMap<String, CallResult<InstanceId>>,
     pub(super) gates_passed: HashSet<InstanceId>,
@@ -134,6 +148,7 @@ impl Pass {
             stale,
             checks,
             occupancy,
+            catalog: &self.catalog,
             room: self.room.as_deref(),
             launched: &self.launched,
             gates_passed,

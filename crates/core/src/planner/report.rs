@@ -12,7 +12,7 @@ use super::{
 use crate::{
     Lifecycle, TimeExt,
     model::text::summary,
-    policy::{Condition, Disruption, Mode, Policy, PolicyStatus, status::GroupStatus},
+    policy::{Condition, Disruption, LaunchStatus, Mode, Policy, PolicyStatus, status::GroupStatus},
 };
 
 const MAX_KEPT: usize = 100;
@@ -27,7 +27,8 @@ pub(super) fn suspended(policy: &Policy, note: &Note, now: Timestamp) -> PolicyS
         condition(policy, "Valid", valid, if valid { (StatusReason::Valid, String::new()) } else { note.clone() }, now),
         condition(policy, "Progressing", false, note.clone(), now),
     ];
-    PolicyStatus { observed_generation: policy.generation, conditions, allowed_disruptions: 0, ..policy.status.clone() }
+    let (observed_generation, moves) = (policy.generation, Vec::new());
+    PolicyStatus { observed_generation, conditions, allowed_disruptions: 0, moves, ..policy.status.clone() }
 }
 
 fn condition(policy: &Policy, r#type: &str, holds: bool, (reason, message): Note, now: Timestamp) -> Condition {
@@ -50,7 +51,8 @@ pub(super) fn report(mut draft: Draft<'_>) -> PolicyStatus {
     let halt = gather(&draft.notes.halts);
     let conflict = Some((StatusReason::GroupTaken, summary(&view.conflicts))).filter(|_| !view.conflicts.is_empty());
     let (stopped, stranded) = (draft.notes.repair_stopped.clone(), gather(&draft.notes.stranded));
-    let moving = !observing && !draft.disruptions.is_empty() && halt.is_none();
+    let is_replacing = draft.launches.iter().any(LaunchStatus::is_moving);
+    let moving = !observing && (is_replacing || !draft.disruptions.is_empty()) && halt.is_none();
     let conditions = [
         ("Valid", true, fine(StatusReason::Valid)),
         ("Progressing", moving, halt.clone().unwrap_or_else(|| activity(&draft, stopped.as_ref(), conflict.as_ref()))),
@@ -74,13 +76,16 @@ pub(super) fn report(mut draft: Draft<'_>) -> PolicyStatus {
     };
     let would_disrupt = draft.disruptions.extract_if(.., |_| observing).map(as_before).collect();
     let disrupted = draft.disrupted();
-    draft.notes.kept.sort();
-    draft.notes.kept.truncate(MAX_KEPT);
+    let mut kept: Vec<_> = draft.notes.kept.into_iter().map(|(_, kept)| kept).collect();
+    kept.sort();
+    kept.truncate(MAX_KEPT);
     // What is only imagined is not remembered, and a roll that was under way is not forgotten.
     let mut groups = draft.memory;
     for (group, memory) in view.groups.iter().zip(&mut groups).filter(|_| observing) {
-        let GroupStatus { short_since, restored_since, .. } = *memory;
-        *memory = GroupStatus { short_since, restored_since, ..stored_status(policy, group) };
+        let GroupStatus { short_since, restored_since, passed_over, passed_over_until, failed_moves, .. } =
+            memory.clone();
+        let stored = stored_status(policy, group);
+        *memory = GroupStatus { short_since, restored_since, passed_over, passed_over_until, failed_moves, ..stored };
     }
     // Without this, a typo in the selector would lose a group that a bad image has left without a Node.
     let is_interrupted = |known: &&GroupStatus| {
@@ -105,7 +110,9 @@ pub(super) fn report(mut draft: Draft<'_>) -> PolicyStatus {
         allowed_disruptions: draft.notes.limit.saturating_sub(disrupted),
         in_progress: draft.disruptions,
         would_disrupt,
-        kept: draft.notes.kept,
+        kept,
+        cost: draft.notes.cost,
+        moves: draft.notes.moves,
         blocked: draft.blocked,
         launches: draft.launches,
         would_launch: draft.would_launch,

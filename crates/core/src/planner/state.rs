@@ -10,8 +10,8 @@ use std::{
 use jiff::Timestamp;
 
 use super::{
-    GroupQuery, HandlingTable, Limits, Pass, Plan, PlannerEffect, PlannerInput, PolicyReport, groups::Groups,
-    launches::Launches, pass::suspend, statuses::Statuses,
+    GroupQuery, HandlingTable, Limits, Pass, Plan, PlannerEffect, PlannerInput, PolicyReport, catalog::CatalogReader,
+    groups::Groups, launches::Launches, pass::suspend, statuses::Statuses,
 };
 use crate::{
     Cache, CallResult, Cause, Failure, InstanceEvent, InstanceId, Notice, Reason, StartupTaints, TimeExt,
@@ -40,6 +40,7 @@ pub struct Planner {
     next_pass: Timestamp,
     gates: (Vec<GateCall>, Retry),
     launches: Launches,
+    catalog: CatalogReader,
     /// Whether any policy wants to know of it.
     room: (bool, Retry),
     watchdog: Watchdog,
@@ -69,7 +70,10 @@ impl Planner {
     /// Takes note of something.
     pub fn observe(&mut self, input: PlannerInput, cache: &impl Cache, now: Timestamp) {
         let calls_for_pass = match &input {
-            PlannerInput::Planned(_) | PlannerInput::Written(_) | PlannerInput::PoliciesFound(_) => false,
+            PlannerInput::Planned(_)
+            | PlannerInput::Written(_)
+            | PlannerInput::PoliciesFound(_)
+            | PlannerInput::LookedUp(..) => false,
             PlannerInput::Room(result) => result.as_ref().is_ok_and(|result| !result.launches.is_empty()),
             _ => true,
         };
@@ -103,6 +107,7 @@ impl Planner {
                 let answer = self.launches.answered(&token, answer);
                 self.known.launched.insert(token, answer);
             }
+            PlannerInput::LookedUp(key, answer) => self.catalog.answered(key, answer, now),
             PlannerInput::GatesAnswered(answers) => self.gates_answered(answers, now),
             PlannerInput::Written(answers) => self.statuses.written(answers, now),
             PlannerInput::Planned(plan) => {
@@ -140,6 +145,7 @@ impl Planner {
             out.emit(PlannerEffect::FindRoom);
         }
         self.launches.call(self.policies.as_deref().unwrap_or_default(), &self.known.launched, &mut out);
+        self.catalog.read(&mut out);
         out.finish()
     }
 
@@ -153,7 +159,8 @@ impl Planner {
                 .or_else(|| (!cache.is_current()).then(|| "the Node index is not current".to_owned()))
                 .or_else(|| self.statuses.failure.clone());
             (self.planning, self.next_pass) = (Some(policies.clone()), Timestamp::MAX);
-            let pass = Pass { policies, groups, nodes: cache.nodes(), stale, now, ..self.known.clone() };
+            let catalog = Arc::clone(&self.catalog.catalog);
+            let pass = Pass { policies, groups, nodes: cache.nodes(), stale, catalog, now, ..self.known.clone() };
             self.effects.push(PlannerEffect::Plan(Box::new(pass)));
         } else if failure.is_some() {
             let statuses = self.suspend(policies.clone(), failure, cache, now);
@@ -169,6 +176,8 @@ impl Planner {
         for (policy, launch) in plan.launch_outcomes {
             self.report(&policy, PolicyReport::Launched(Box::new(launch)));
         }
+        plan.savings.into_iter().for_each(|(policy, saving)| self.report(&policy, PolicyReport::Saved(saving)));
+        self.catalog.want(plan.catalog.0, plan.catalog.1);
         self.room.0 = plan.needs_room;
         self.known.room.take_if(|_| !self.room.0);
         self.effects.extend(plan.upcoming.map(PlannerEffect::Expect));
@@ -182,6 +191,7 @@ impl Planner {
             PlannerEffect::Cover(self.covered.clone()),
             PlannerEffect::Handle(HandlingTable { instances: plan.handling, groups: plan.group_handling }),
             PlannerEffect::Consolidate(plan.inquiry),
+            PlannerEffect::Figures(plan.figures),
         ]);
         if self.gates.0.is_empty() {
             (self.known.gates_passed, self.known.gate_failures) = Default::default();

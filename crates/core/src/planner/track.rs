@@ -4,7 +4,7 @@
 //! admitted, and instances whose Node is gone or never came.
 
 use super::{
-    Plan,
+    Plan, Saving,
     assess::{GroupView, MemberView, PolicyView},
     draft::Draft,
     methods::method_for,
@@ -21,6 +21,9 @@ pub(super) fn track(draft: &mut Draft<'_>, plan: &mut Plan) {
         let Some(group) = view.group_of(&disruption) else { continue };
         let member = group.find(&disruption);
         let replacing = disruption.reason.is_replacement();
+        let saving = disruption.saving.filter(|_| member.is_none_or(|member| member.lifecycle.is_leaving()));
+        let saved =
+            saving.map(|hourly| Saving { nodes: disruption.node.iter().cloned().collect(), hourly, group: None });
         let kept = if let Some(member) = member {
             let followed = follow(view, disruption, member);
             let objection = followed.as_ref().and_then(|it| method_for(it.reason).objection(draft, it));
@@ -38,6 +41,8 @@ pub(super) fn track(draft: &mut Draft<'_>, plan: &mut Plan) {
             draft.disruptions.push(disruption);
         } else if replacing && member.is_none() {
             draft.memory[group.at].last_replacement = Some(view.now);
+        } else {
+            plan.savings.extend(saved.map(|saving| (view.policy.name.clone(), saving)));
         }
     }
 }

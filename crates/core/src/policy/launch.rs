@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::unknown::Item;
-use crate::{InstanceId, TimeExt};
+use crate::{InstanceId, Price, TimeExt};
 
 /// One instance to launch.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -19,9 +19,10 @@ pub struct LaunchRequest {
     pub group: String,
     /// Its zone.
     pub zone: String,
-    /// Fallback, for a group that cannot launch; or Return, to take the pods of a fallback node.
+    /// Fallback, for a group that cannot launch; Return, to take the pods of a fallback node; or Consolidation, to take
+    /// the place of dearer nodes.
     pub purpose: LaunchPurpose,
-    /// The group that was short of capacity.
+    /// The group that was short of capacity, or that has the first of the dearer nodes.
     pub for_group: String,
 }
 
@@ -31,6 +32,7 @@ pub struct LaunchRequest {
 pub enum LaunchPurpose {
     Fallback,
     Return,
+    Consolidation,
 }
 
 /// A launch. It is stored before the call is made.
@@ -66,12 +68,46 @@ pub struct LaunchStatus {
     /// Why it failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
+    /// For a Consolidation, how far the move has got.
+    #[serde(flatten)]
+    pub progress: MoveProgress,
+}
+
+/// The nodes whose place a launch takes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MoveProgress {
+    /// For a Consolidation, the nodes that it replaces.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<String>,
+    /// What they cost for an hour.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hourly_cost: Option<Price>,
+    /// Those of their instances that have yet to be removed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub remaining: Vec<InstanceId>,
+    /// When the last of them went, or the rest were left.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub ended: Option<Timestamp>,
 }
 
 impl LaunchStatus {
     /// Whether it is a fallback node, or may become one.
     pub fn is_fallback_node(&self) -> bool {
         self.request.purpose == LaunchPurpose::Fallback && self.failure.is_none()
+    }
+
+    /// Whether its node is to take the place of others, and has neither done so nor failed.
+    pub(crate) fn is_moving(&self) -> bool {
+        self.request.purpose == LaunchPurpose::Consolidation && self.failure.is_none() && self.progress.ended.is_none()
+    }
+
+    /// Whether its group has to stay the policy's, because its instance may have to be removed.
+    pub(crate) fn holds_group(&self) -> bool {
+        self.is_fallback_node()
+            || (self.request.purpose == LaunchPurpose::Consolidation && self.progress.ended.is_none())
     }
 
     pub(crate) fn state(&self) -> LaunchState {

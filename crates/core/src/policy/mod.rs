@@ -2,6 +2,7 @@
 
 mod amount;
 pub(crate) mod budget;
+mod cost;
 mod directive;
 pub(crate) mod launch;
 mod schedule;
@@ -16,8 +17,9 @@ pub use vacate_scheduling::{DisruptionBudget, LabelSelector};
 
 use self::spec::{Maintenance, Rebalance};
 pub use self::{
+    cost::{Cost, Move},
     directive::{Directive, GateCall, GateStage, RetirementSpec},
-    launch::{LaunchPurpose, LaunchRequest, LaunchStatus},
+    launch::{LaunchPurpose, LaunchRequest, LaunchStatus, MoveProgress},
     spec::{Gate, GroupSelector, Mode, PolicySpec},
     status::{Condition, Disruption, Kept, PolicyStatus},
 };
@@ -93,7 +95,7 @@ impl Policy {
 fn read_groups(spec: &Value, status: &PolicyStatus) -> GroupSelector {
     let mut groups = GroupSelector::deserialize(&spec["groups"]).unwrap_or_default();
     let listed = Vec::<String>::deserialize(&spec["capacity"]["fallback"]["groups"]).unwrap_or_default();
-    let in_use = status.launches.iter().filter(|it| it.is_fallback_node()).map(|it| it.request.group.clone());
+    let in_use = status.launches.iter().filter(|it| it.holds_group()).map(|it| it.request.group.clone());
     for name in listed.into_iter().chain(in_use) {
         if !groups.names.contains(&name) {
             groups.names.push(name);

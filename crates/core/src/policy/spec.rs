@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{LabelSelector, amount::Amount, budget::Budget};
-use crate::{Action, Group, model::span::Span};
+use crate::{Action, Group, Price, model::span::Span};
 
 /// What Kubernetes' own conditions say on a healthy node.
 const HEALTHY: [(&str, &str); 5] = [
@@ -48,6 +48,10 @@ pub struct PolicySpec {
     pub scale_down: Option<ScaleDown>,
     /// Finds the pods of a lost node somewhere to go.
     pub capacity: Option<Capacity>,
+    /// What an on-demand instance costs for an hour, by instance type. For other types, AWS's price list is asked.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 2000))]
+    pub prices: BTreeMap<String, Price>,
 }
 
 /// Groups that have one of the names, or all of the tags. With neither, none.
@@ -180,7 +184,11 @@ pub struct Gates {
 #[serde(default, rename_all = "camelCase")]
 pub struct ScaleDown {
     /// Empty removes nodes with no pods to move. Underutilized also removes those whose pods fit on the others.
+    /// Balanced does so only if the share of the cost saved is at least half the share of the disruption.
     pub when: When,
+    /// Also launch a cheaper node in another of the groups, to take the place of one or several.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub replace_with_cheaper: bool,
     /// How long a node must have been so.
     pub after: Span,
     /// The time from tainting a node to checking it again, for pods that are being bound to it to land.
@@ -196,6 +204,7 @@ pub enum When {
     #[default]
     Empty,
     Underutilized,
+    Balanced,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -285,6 +294,7 @@ impl Default for ScaleDown {
     fn default() -> Self {
         Self {
             when: When::Empty,
+            replace_with_cheaper: false,
             after: Span::minutes(10),
             settle_time: Span(std::time::Duration::from_secs(15)),
             drain_timeout: Span::minutes(10),
@@ -328,6 +338,16 @@ impl PolicySpec {
         self.capacity.as_ref()?.fallback.as_ref()
     }
 
+    /// Its `scaleDown` section, if that has `replaceWithCheaper`.
+    pub fn replacing_with_cheaper(&self) -> Option<&ScaleDown> {
+        self.scale_down.as_ref().filter(|terms| terms.replace_with_cheaper)
+    }
+
+    /// Whether it goes by prices, and does not only report them.
+    pub fn needs_prices(&self) -> bool {
+        self.scale_down.as_ref().is_some_and(|terms| terms.when == When::Balanced || terms.replace_with_cheaper)
+    }
+
     pub(crate) fn launches_on_warning(&self) -> bool {
         self.capacity.as_ref().is_some_and(|capacity| capacity.launch_on_warning)
     }
@@ -361,6 +381,14 @@ impl PolicySpec {
         }
         if self.fallback().is_some_and(|fallback| fallback.groups.is_empty()) {
             return Err("spec.capacity.fallback.groups must name a group".into());
+        }
+        if self.replacing_with_cheaper().is_some_and(|terms| terms.when == When::Empty) {
+            return Err(
+                "spec.scaleDown.replaceWithCheaper moves pods, so when must be Balanced or Underutilized".into()
+            );
+        }
+        if let Some((name, _)) = self.prices.iter().find(|(_, price)| **price == Price::default()) {
+            return Err(format!("spec.prices: {name} must cost more than 0"));
         }
         let mut rules = self.repair.iter().flat_map(|repair| repair.conditions.iter().enumerate());
         if let Some((at, rule)) = rules.find(|(_, rule)| HEALTHY.contains(&(&rule.r#type, &rule.status))) {

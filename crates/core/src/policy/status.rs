@@ -8,10 +8,11 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, ser::Error};
 use serde_json::Value;
 
 use super::{
+    cost::{Cost, Move},
     launch::{LaunchRequest, LaunchStatus},
     unknown::{Item, Unknown},
 };
-use crate::{DisruptionReason, InstanceId, Phase};
+use crate::{DisruptionReason, InstanceId, Phase, Price};
 
 /// What vacate sees and does under a policy.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
@@ -52,6 +53,12 @@ pub struct PolicyStatus {
     /// In Observe mode, those that it would launch.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub would_launch: Vec<LaunchRequest>,
+    /// What its nodes cost.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<Cost>,
+    /// What scale-down could do and has not begun; at most 100.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub moves: Vec<Move>,
     /// The groups that it covers.
     pub groups: Vec<GroupStatus>,
     /// What a later release has stored, to be written back with the rest.
@@ -99,6 +106,9 @@ pub struct Disruption {
     /// When it was admitted.
     #[schemars(with = "String")]
     pub admitted: Timestamp,
+    /// What its removal saves in an hour, if it needs no new node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub saving: Option<Price>,
 }
 
 /// A node that is not removed.
@@ -155,6 +165,16 @@ pub struct GroupStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub restored_since: Option<Timestamp>,
+    /// Why no cheaper node is launched in it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub passed_over: Option<String>,
+    /// Until when that is so because it was short of capacity, or a move into it failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub passed_over_until: Option<Timestamp>,
+    /// How many moves into it have failed in a row.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_moves: Option<u32>,
 }
 
 impl Item for Condition {
@@ -215,6 +235,8 @@ impl PolicyStatus {
             blocked: rest.take_list("blocked"),
             launches: rest.take_list("launches"),
             would_launch: rest.take_list("wouldLaunch"),
+            cost: rest.take("cost"),
+            moves: rest.take_list("moves"),
             groups: rest.take_list("groups"),
             unknown: rest,
         }

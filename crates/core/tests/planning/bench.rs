@@ -9,7 +9,7 @@ use std::{
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use vacate_core::{
-    Group, InstanceId, InstanceInfo, Launch, Lifecycle, Member, Node, NodeCondition, NodeDetails, Readiness,
+    Catalog, Group, InstanceId, InstanceInfo, Launch, Lifecycle, Member, Node, NodeCondition, NodeDetails, Readiness,
     StartupTaints, Stored, TimeExt,
     planner::{Check, ConsolidationResult, Limits, Plan, PlanInput, plan},
     policy::{Policy, PolicyStatus},
@@ -30,6 +30,7 @@ pub struct Bench {
     pub blocked: Vec<&'static str>,
     pub gates_passed: HashSet<InstanceId>,
     pub now: Timestamp,
+    pub catalog: Catalog,
     pub occupancy: ConsolidationResult,
     checks: HashMap<InstanceId, Check>,
     launched: usize,
@@ -159,6 +160,7 @@ impl Bench {
         let (startup_taints, gate_failures) = (&StartupTaints(vec!["cold".into()]), &HashMap::new());
         let plan = plan(&PlanInput {
             room: None,
+            catalog: &self.catalog,
             launched: &HashMap::new(),
             policies,
             groups,

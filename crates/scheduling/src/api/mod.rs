@@ -3,6 +3,7 @@
 mod budget;
 mod constraints;
 mod protection;
+mod quantity;
 mod selector;
 mod taint;
 mod time;
@@ -12,6 +13,7 @@ pub use self::{
     budget::{DisruptionBudget, Evictee},
     constraints::{Identity, Labels, NodeSelector, Placement, PodSelector, Spread, Term, Toleration},
     protection::Protection,
+    quantity::parse_quantity,
     selector::LabelSelector,
     taint::Taint,
     time::{TimeExt, parse_duration},

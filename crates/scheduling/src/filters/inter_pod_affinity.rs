@@ -18,6 +18,8 @@ use crate::{PodInfo, memo::Memo};
 #[derive(Default)]
 pub struct Removal {
     pub nodes: Vec<usize>,
+    /// The template whose node comes in their place.
+    pub added: Option<usize>,
     /// By set, the node of each member that goes with them, and whether it is terminating.
     removed: FxHashMap<usize, Vec<(usize, bool)>>,
     /// By set, how many of those may turn up anywhere.
@@ -106,7 +108,7 @@ impl<'a> InterPodFilters<'a> {
             let key = TopologyKey::Label(&spread.term.topology_key);
             let counted = Counted::On(Rc::as_ptr(&eligible).addr());
             let counts = self.count_by_domain(&filters.nodes, (set, key, counted), Some(&eligible.nodes), removal);
-            let (floor, domains) = eligible.floor(&counts, needs, spread, &removal.nodes);
+            let (floor, domains) = eligible.floor(&counts, needs, spread, &removal.nodes, removal.added);
             Skew { counts, reach: spread.max_skew + usize::from(!is_in(set)), floor, arrivals: others(set), domains }
         });
         PreFilterState { avoided: avoided.collect(), joined: joined.collect(), skews: skews.collect(), loss: None }

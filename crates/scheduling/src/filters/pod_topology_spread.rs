@@ -60,7 +60,7 @@ impl<'a> PodTopologySpread<'a> {
                 sets.iter().all(|set| set.contains(node)) && topologies.iter().all(|it| it.domain_of[node].is_some())
             });
             let topology = filters.nodes.topology(TopologyKey::Label(&spread.term.topology_key));
-            let domain = |node: usize| topology.domain_of[node];
+            let domain = |node: usize| topology.domain_of[node].filter(|_| !filters.nodes.all[node].1.is_template);
             let staying = count(nodes.difference(&self.leaving).filter_map(domain));
             let has_vanishing_domain = nodes.ones().filter_map(domain).any(|domain| !staying.contains_key(&domain));
             EligibleNodes { nodes, staying, has_vanishing_domain }
@@ -70,25 +70,28 @@ impl<'a> PodTopologySpread<'a> {
 
 impl EligibleNodes {
     /// The least that the emptiest domain has, from when the `removed` nodes are cordoned until after they are gone,
-    /// and the domains for [`Skew::domains`].
+    /// and the domains for [`Skew::domains`]. The `added` node is there all that time.
     pub fn floor(
         &self,
         counts: &DomainCounts<'_>,
         needs: &Needs,
         spread: &Spread,
         removed: &[usize],
+        added: Option<usize>,
     ) -> (usize, Vec<usize>) {
         let removed = removed.iter().filter(|node| self.nodes.contains(**node));
         let removed = count(removed.filter_map(|node| counts.topology.domain_of[*node]));
-        let vanishes = |domain: &usize| removed.get(domain) == self.staying.get(domain);
+        let added = added.filter(|node| self.nodes.contains(*node)).and_then(|node| counts.topology.domain_of[node]);
+        let new_domain = added.filter(|domain| !self.staying.contains_key(domain));
+        let vanishes = |domain: &usize| added != Some(*domain) && removed.get(domain) == self.staying.get(domain);
         let vanishing = removed.keys().filter(|domain| vanishes(domain)).count();
-        let remaining = self.staying.len() - vanishing;
+        let remaining = self.staying.len() + usize::from(new_domain.is_some()) - vanishing;
         // A drained node still makes an empty domain, unless its cordon takes it out of the count.
         let counts_cordoned = !spread.honors_taints || needs.placement.tolerates_cordon();
         if (counts_cordoned && (self.has_vanishing_domain || vanishing > 0)) || remaining < spread.min_domains {
             return (0, Vec::new());
         }
-        let domains = self.staying.keys().copied().filter(|domain| !vanishes(domain));
+        let domains = self.staying.keys().copied().filter(|domain| !vanishes(domain)).chain(new_domain);
         let has_empty_domain = counts.before.len() < remaining;
         let floor = if has_empty_domain { None } else { domains.clone().map(|domain| counts.in_domain(domain)).min() };
         (floor.unwrap_or_default(), if remaining <= FEW_DOMAINS { domains.collect() } else { Vec::new() })

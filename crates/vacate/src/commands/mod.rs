@@ -5,6 +5,7 @@ mod decode;
 mod drill;
 mod drill_notice;
 mod output;
+mod policy_tables;
 mod progress;
 mod restore;
 mod roll;

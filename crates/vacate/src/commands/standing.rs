@@ -1,7 +1,9 @@
 //! How a policy stands, as its status tells.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
-use vacate_core::policy::{Disruption, Kept, LaunchStatus, Policy};
+use vacate_core::policy::{Cost, Disruption, Kept, LaunchStatus, Move, Policy};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -21,6 +23,11 @@ pub struct Standing {
     pub kept: Vec<Kept>,
     /// The instances that vacate has launched, and the launches that have lately failed.
     pub launches: Vec<LaunchStatus>,
+    pub cost: Option<Cost>,
+    /// What scale-down could do, and has not begun.
+    pub moves: Vec<Move>,
+    /// By group, why no cheaper node is launched in it.
+    pub passed_over: BTreeMap<String, String>,
     /// What someone should look at.
     pub troubles: Vec<String>,
 }
@@ -46,6 +53,13 @@ impl Standing {
             in_progress: status.in_progress.clone(),
             kept: status.kept.clone(),
             launches: status.launches.clone(),
+            cost: status.cost.clone(),
+            moves: status.moves.clone(),
+            passed_over: status
+                .groups
+                .iter()
+                .filter_map(|it| Some((it.name.clone(), it.passed_over.clone()?)))
+                .collect(),
             troubles: troubles.collect(),
         }
     }

@@ -13,14 +13,12 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::json;
 use vacate_cluster::{Cluster, NodeChange, NodeIndex};
-use vacate_core::{
-    CallResult, FailureKind, Manager, Node, OPT_IN_TAG, Stored, TimeExt,
-    policy::{LaunchRequest, LaunchStatus},
-};
+use vacate_core::{CallResult, FailureKind, Manager, Node, OPT_IN_TAG, Stored, TimeExt};
 
 use super::{
     Exit, connect_cluster,
     output::{Output, brief, table},
+    policy_tables,
     progress::Progress,
     retried,
     standing::Standing,
@@ -115,7 +113,7 @@ impl Status {
             table(header, nodes.iter().map(|row| cells(row, now)))
         };
         match policies {
-            Ok(policies) => lines.extend(policy_lines(policies, now)),
+            Ok(policies) => lines.extend(policy_tables::lines(policies, now)),
             Err(why) => lines.push(format!("The policies cannot be read: {why}")),
         }
         for (manager, count) in managers {
@@ -162,57 +160,6 @@ async fn overview(cluster: &Cluster, rows: Vec<Progress>, managers: BTreeMap<Man
         Ok(policies) => Ok(policies.iter().flatten().map(Standing::of).collect()),
     };
     Overview { nodes, policies, managers }
-}
-
-fn policy_lines(policies: &[Standing], now: Timestamp) -> Vec<String> {
-    if policies.is_empty() {
-        return Vec::new();
-    }
-    let rows = policies.iter().map(|policy| {
-        let counts = [policy.nodes, policy.unhealthy, policy.outdated, policy.allowed_disruptions];
-        let [nodes, unhealthy, outdated, allowed] = counts.map(|count| count.to_string());
-        [policy.name.clone(), nodes, unhealthy, outdated, allowed, policy.state.clone(), policy.message.clone()]
-    });
-    let mut lines = vec![String::new()];
-    lines.extend(table(["POLICY", "NODES", "UNHEALTHY", "OUTDATED", "ALLOWED", "STATE", "DETAIL"], rows));
-    let kept: Vec<_> = (policies.iter())
-        .flat_map(|policy| policy.kept.iter().map(|kept| [kept.node.clone(), policy.name.clone(), kept.reason.clone()]))
-        .collect();
-    if !kept.is_empty() {
-        lines.push(String::new());
-        lines.extend(table(["NODE", "POLICY", "NOT SCALED DOWN BECAUSE"], kept));
-    }
-    let launches: Vec<_> = policies
-        .iter()
-        .flat_map(|policy| policy.launches.iter().map(|it| launch_cells(&policy.name, it, now)))
-        .collect();
-    if !launches.is_empty() {
-        lines.push(String::new());
-        lines.extend(table(["LAUNCH", "POLICY", "PURPOSE", "GROUP", "ZONE", "AGE", "STATE"], launches));
-    }
-    for Standing { name, troubles, .. } in policies {
-        lines.extend(troubles.iter().map(|trouble| format!("Policy {name} needs attention: {trouble}")));
-    }
-    lines
-}
-
-fn launch_cells(policy: &str, launch: &LaunchStatus, now: Timestamp) -> [String; 7] {
-    let LaunchRequest { group, zone, purpose, for_group } = &launch.request;
-    let state = match launch {
-        LaunchStatus { failure: Some(why), .. } => format!("failed: {why}"),
-        LaunchStatus { ready: Some(_), .. } => "ready".to_owned(),
-        LaunchStatus { instance: Some(_), .. } => "starting".to_owned(),
-        _ => "requested".to_owned(),
-    };
-    [
-        launch.instance.as_ref().map_or_else(|| "-".to_owned(), ToString::to_string),
-        policy.to_owned(),
-        format!("{purpose:?} for {for_group}"),
-        group.clone(),
-        zone.clone(),
-        brief(now.elapsed_since(launch.requested)),
-        state,
-    ]
 }
 
 fn cells(row: &Progress, now: Timestamp) -> [String; 6] {

@@ -11,13 +11,17 @@ use tokio::{
 };
 use vacate_core::planner::{ConsolidationRequest, ConsolidationResult, PlannerInput, consolidate};
 
-use crate::{lookups::Lookups, telemetry::health::Health};
+use crate::{
+    lookups::Lookups,
+    telemetry::{health::Health, policies::Timer},
+};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 
 pub async fn read(
     lookups: &Lookups,
     health: &Health,
+    timer: Timer,
     interval: Duration,
     mut wanted: watch::Receiver<Option<ConsolidationRequest>>,
     tell: impl Fn(PlannerInput),
@@ -28,7 +32,7 @@ pub async fn read(
             let mut last = Arc::default();
             loop {
                 let (started, request) = (Instant::now(), requests.borrow_and_update().clone());
-                let answer = answer(lookups, health, request.unwrap_or_default(), last).await;
+                let answer = answer(lookups, health, timer.clone(), request.unwrap_or_default(), last).await;
                 let answered = answer.is_some();
                 // Without a view of the cluster, nothing is known to have stayed spare.
                 last = Arc::new(answer.unwrap_or_default());
@@ -51,6 +55,7 @@ pub async fn read(
 async fn answer(
     lookups: &Lookups,
     health: &Health,
+    timer: Timer,
     mut request: ConsolidationRequest,
     last: Arc<ConsolidationResult>,
 ) -> Option<ConsolidationResult> {
@@ -60,5 +65,5 @@ async fn answer(
         if rechecked.is_empty() { cache.snapshot()? } else { cache.fresh(cluster, &rechecked).await.ok()?? };
     let budgets = cluster.disruption_budgets().await.ok()?;
     request.add_leaving(&lookups.inventory.index.recorded());
-    health.compute(move || consolidate(&snapshot, &budgets, &request, &last, time)).await
+    health.compute(move || timer.time(|| consolidate(&snapshot, &budgets, &request, &last, time))).await
 }

@@ -21,7 +21,7 @@ use tokio::{
 };
 use vacate_cluster::Cluster;
 use vacate_core::{
-    TimeExt,
+    CatalogKey, TimeExt,
     planner::{Planner, PlannerEffect as Effect, PlannerInput as Input},
     policy::{GateCall, LaunchStatus, Policy},
 };
@@ -50,7 +50,13 @@ pub async fn run(settings: &Settings, lookups: &Lookups, cases: &Cases, sinks: &
             for effect in effects {
                 match effect {
                     Effect::Plan(pass) => {
-                        calls.push(health.compute(move || Box::new(pass.run())).map(Input::Planned).boxed_local());
+                        let timer = sinks.metrics.policies.timer("plan");
+                        calls.push(
+                            health
+                                .compute(move || timer.time(|| Box::new(pass.run())))
+                                .map(Input::Planned)
+                                .boxed_local(),
+                        );
                     }
                     Effect::Notify(notice) => cases.notify(notice, None),
                     Effect::Direct(instance, directive) => cases.tell(&instance, Mail::Directive(directive)),
@@ -74,11 +80,13 @@ pub async fn run(settings: &Settings, lookups: &Lookups, cases: &Cases, sinks: &
                         calls.push(found.map(|result| Input::Room(result.map(Arc::unwrap_or_clone))).boxed_local());
                     }
                     Effect::Launch(wanted) => calls.push(launch(lookups, wanted).boxed_local()),
+                    Effect::LookUp { key, is_needed } => calls.push(look_up(lookups, key, is_needed).boxed_local()),
                     Effect::AskGates(gates) => calls.push(ask_gates(gates).boxed_local()),
                     Effect::WriteStatuses(policies) => {
                         calls.push(write_statuses(&lookups.cluster, policies).boxed_local());
                     }
                     Effect::Statuses(statuses) => sinks.metrics.policies.show(&statuses),
+                    Effect::Figures(figures) => sinks.metrics.policies.show_figures(figures),
                     Effect::Report(policy, report) => sinks.report_policy(&policy, report),
                 }
             }
@@ -97,7 +105,7 @@ pub async fn run(settings: &Settings, lookups: &Lookups, cases: &Cases, sinks: &
         () = groups::read(lookups, settings.cluster_name.as_deref(), interval, query.subscribe(), busy.subscribe(), tell) => {}
         () = checks::read(lookups, settings.case.surge_timeout.is_some(), to_check.subscribe(), tell) => {}
         () = watch_pods(lookups, needs_pods.subscribe()) => {}
-        () = consolidation::read(lookups, health, interval, request.subscribe(), tell) => {}
+        () = consolidation::read(lookups, health, sinks.metrics.policies.timer("scale-down"), interval, request.subscribe(), tell) => {}
     }
 }
 
@@ -119,6 +127,12 @@ async fn watch_pods(lookups: &Lookups, mut is_needed: watch::Receiver<bool>) {
 async fn launch(lookups: &Lookups, launch: Box<LaunchStatus>) -> Input {
     let answer = lookups.aws.background().launch(&launch).await;
     Input::Launched(launch.token, answer)
+}
+
+async fn look_up(lookups: &Lookups, key: CatalogKey, is_needed: bool) -> Input {
+    let aws = if is_needed { lookups.aws.background() } else { lookups.aws.background().optional() };
+    let answer = aws.look_up(&key).await;
+    Input::LookedUp(key, answer)
 }
 
 async fn ask_gates(gates: Vec<GateCall>) -> Input {

@@ -6,7 +6,7 @@ use tracing::{info, warn};
 use vacate_cluster::Cluster;
 use vacate_core::{
     InstanceId,
-    planner::PolicyReport,
+    planner::{PolicyReport, Saving},
     policy::{Condition, GateCall, LaunchPurpose, LaunchRequest, LaunchStatus, Policy},
 };
 use vacate_webhook::Webhook;
@@ -62,6 +62,7 @@ impl Sinks {
             PolicyReport::GateFailed(call, why) => ("GateFailed", gate(call, &format!("has not agreed: {why}"))),
             PolicyReport::GateGivenUp(call) => ("WaitTimedOut", gate(call, "is no longer waited for")),
             PolicyReport::Launched(launch) => return self.report_launch(policy, &launch),
+            PolicyReport::Saved(saving) => return self.report_saving(policy, &saving),
             PolicyReport::CalledOff(why) => {
                 info!(policy = policy.name, why, "Called off a removal");
                 ("RemovalCalledOff", why)
@@ -81,12 +82,24 @@ impl Sinks {
         self.events.about_policy(policy, true, reason, message);
     }
 
+    fn report_saving(&self, policy: &Policy, saving: &Saving) {
+        self.metrics.policies.saved(&policy.name, saving);
+        let (nodes, hourly) = (saving.nodes.join(", "), saving.hourly);
+        let message = match &saving.group {
+            Some(group) => format!("Replaced {nodes} with a node of group {group}, which saves {hourly} an hour"),
+            None => format!("Removed {nodes}, which saves {hourly} an hour"),
+        };
+        info!(policy = policy.name, "{message}");
+        self.events.about_policy(policy, false, "Consolidated", message);
+    }
+
     /// A failure is logged as a warning only by the condition that it changes, since each zone may fail in turn.
     fn report_launch(&self, policy: &Policy, launch: &LaunchStatus) {
         let LaunchRequest { group, zone, purpose, for_group } = &launch.request;
         let purpose = match purpose {
             LaunchPurpose::Fallback => "fallback",
             LaunchPurpose::Return => "return",
+            LaunchPurpose::Consolidation => "consolidation",
         };
         self.metrics.launch(purpose, launch.failure.is_none());
         let instance = launch.instance.as_ref().map(InstanceId::as_str);

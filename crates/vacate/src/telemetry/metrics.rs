@@ -135,7 +135,7 @@ impl Metrics {
         ] {
             drop(metrics.outcomes.get_or_create(&vec![("outcome", outcome.name())]));
         }
-        for purpose in ["replacement", "fallback", "return"] {
+        for purpose in ["replacement", "fallback", "return", "consolidation"] {
             for outcome in ["launched", "failed"] {
                 drop(metrics.launches.get_or_create(&vec![("purpose", purpose), ("outcome", outcome)]));
             }

@@ -5,6 +5,6 @@ pub mod health;
 pub mod log_limit;
 pub mod logging;
 pub mod metrics;
-mod policies;
+pub mod policies;
 pub mod registry;
 pub mod server;

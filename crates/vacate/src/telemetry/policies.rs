@@ -1,21 +1,61 @@
 //! Metrics about policies. Their series come and go with the policies themselves.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::atomic::AtomicU64, time::Instant};
 
+use jiff::Timestamp;
+use parking_lot::Mutex;
 use prometheus_client::{
-    metrics::{family::Family, gauge::Gauge},
+    metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
     registry::Registry,
 };
-use vacate_core::policy::PolicyStatus;
+use vacate_core::{
+    planner::{PolicyFigures, Saving},
+    policy::PolicyStatus,
+};
 
-use super::registry::{plain, set};
+use super::registry::{plain, register, set};
 
-type Gauges = Family<Vec<(&'static str, String)>, Gauge>;
+type Labels = Vec<(&'static str, String)>;
+type Gauges = Family<Labels, Gauge>;
+type Amounts = Family<Labels, Gauge<f64, AtomicU64>>;
+type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
+
+const SAVING_KINDS: [&str; 2] = ["removal", "replacement"];
 
 pub struct PolicyMetrics {
     nodes: Gauges,
     allowed_disruptions: Gauges,
     conditions: Gauges,
+    hourly_cost: Amounts,
+    open_savings: Amounts,
+    savings: Family<Labels, Counter<f64, AtomicU64>>,
+    unpriced: Gauges,
+    eligible: Gauges,
+    kept: Gauges,
+    scores: Histograms,
+    /// By policy, the search whose scores were last counted.
+    scored: Mutex<BTreeMap<String, Timestamp>>,
+    evaluations: Histograms,
+}
+
+/// Times one kind of evaluation, on any thread.
+#[derive(Clone)]
+pub struct Timer(Histogram);
+
+impl Timer {
+    pub fn time<T>(&self, work: impl FnOnce() -> T) -> T {
+        let (started, result) = (Instant::now(), work());
+        self.0.observe(started.elapsed().as_secs_f64());
+        result
+    }
+}
+
+fn of(policy: &str) -> Labels {
+    vec![("policy", policy.to_owned())]
+}
+
+fn with(policy: &str, key: &'static str, value: &str) -> Labels {
+    vec![("policy", policy.to_owned()), (key, value.to_owned())]
 }
 
 impl PolicyMetrics {
@@ -32,13 +72,50 @@ impl PolicyMetrics {
                 "How many more nodes its budgets allow to go",
             ),
             conditions: plain(registry, "policy_condition", "1 for each of its conditions that is True"),
+            hourly_cost: plain(
+                registry,
+                "policy_hourly_cost",
+                "What its nodes cost for an hour, as far as that is known",
+            ),
+            open_savings: plain(registry, "policy_open_savings", "The hourly cost that its listed moves would save"),
+            savings: plain(registry, "policy_savings", "The hourly cost that its removals and replacements have saved"),
+            unpriced: plain(registry, "policy_unpriced_nodes", "Its nodes whose price is not known"),
+            eligible: plain(registry, "policy_eligible_nodes", "Its nodes that are due to be retired, by reason"),
+            kept: plain(registry, "policy_kept_nodes", "Its nodes that scale-down keeps, by reason"),
+            scores: register(
+                registry,
+                "policy_move_score",
+                "The scores of the removals and replacements that each search finds; Balanced needs 0.5",
+                // A bucket includes its bound, and 0.5 itself is enough.
+                Family::new_with_constructor(|| Histogram::new([0.1, 0.25, 0.499, 1.0, 2.0, 5.0, 10.0])),
+            ),
+            scored: Mutex::default(),
+            evaluations: register(
+                registry,
+                "policy_evaluation_duration_seconds",
+                "The time that a planning pass or scale-down's search takes",
+                Family::new_with_constructor(|| {
+                    Histogram::new([0.001, 0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.0, 5.0, 10.0])
+                }),
+            ),
         }
     }
 
     pub fn show(&self, statuses: &BTreeMap<String, PolicyStatus>) {
         [&self.nodes, &self.allowed_disruptions, &self.conditions].into_iter().for_each(Family::clear);
+        [&self.hourly_cost, &self.open_savings].into_iter().for_each(Family::clear);
+        for (name, _) in self.scored.lock().extract_if(.., |name, _| !statuses.contains_key(name)) {
+            self.scores.remove(&of(&name));
+            for kind in SAVING_KINDS {
+                self.savings.remove(&with(&name, "kind", kind));
+            }
+        }
         for (name, status) in statuses {
-            let labels = |key, value: &str| vec![("policy", name.clone()), (key, value.to_owned())];
+            let labels = |key, value: &str| with(name, key, value);
+            if let Some(cost) = &status.cost {
+                self.hourly_cost.get_or_create(&of(name)).set(cost.hourly.into());
+                self.open_savings.get_or_create(&of(name)).set(cost.open_savings.into());
+            }
             let PolicyStatus { nodes, unhealthy, outdated, disrupted, in_progress, .. } = status;
             let counts = [
                 ("covered", *nodes),
@@ -51,10 +128,42 @@ impl PolicyMetrics {
             for (state, count) in counts {
                 set(&self.nodes.get_or_create(&labels("state", state)), count);
             }
-            set(&self.allowed_disruptions.get_or_create(&vec![("policy", name.clone())]), status.allowed_disruptions);
+            set(&self.allowed_disruptions.get_or_create(&of(name)), status.allowed_disruptions);
             for condition in &status.conditions {
                 set(&self.conditions.get_or_create(&labels("type", &condition.r#type)), condition.is_true().into());
             }
         }
+    }
+
+    pub fn show_figures(&self, figures: BTreeMap<String, PolicyFigures>) {
+        [&self.unpriced, &self.eligible, &self.kept].into_iter().for_each(Family::clear);
+        for (name, PolicyFigures { eligible, kept, unpriced, scores, searched }) in figures {
+            set(&self.unpriced.get_or_create(&of(&name)), unpriced);
+            for (reason, count) in eligible {
+                set(&self.eligible.get_or_create(&with(&name, "reason", &format!("{reason:?}"))), count);
+            }
+            for (reason, count) in kept {
+                set(&self.kept.get_or_create(&with(&name, "reason", reason)), count);
+            }
+            // A series that starts above zero hides its first increase.
+            for kind in SAVING_KINDS {
+                drop(self.savings.get_or_create(&with(&name, "kind", kind)));
+            }
+            let histogram = self.scores.get_or_create_owned(&of(&name));
+            if self.scored.lock().insert(name, searched) != Some(searched) {
+                for score in scores {
+                    histogram.observe(score);
+                }
+            }
+        }
+    }
+
+    pub fn saved(&self, policy: &str, saving: &Saving) {
+        let kind = SAVING_KINDS[usize::from(saving.group.is_some())];
+        self.savings.get_or_create(&with(policy, "kind", kind)).inc_by(saving.hourly.into());
+    }
+
+    pub fn timer(&self, kind: &str) -> Timer {
+        Timer(self.evaluations.get_or_create_owned(&vec![("kind", kind.to_owned())]))
     }
 }

@@ -234,6 +234,15 @@ spec:
                     description: Labels that must have these values.
                     type: object
                 type: object
+              prices:
+                additionalProperties:
+                  minimum: 0.0
+                  type: number
+                description: >-
+                  What an on-demand instance costs for an hour, by instance type. For other
+                  types, AWS's price list is asked.
+                maxProperties: 2000
+                type: object
               rebalance:
                 description: What to do on a rebalance recommendation.
                 nullable: true
@@ -543,6 +552,11 @@ spec:
                     default: false
                     description: Also shrink groups that cluster-autoscaler or a scaling policy manages.
                     type: boolean
+                  replaceWithCheaper:
+                    description: >-
+                      Also launch a cheaper node in another of the groups, to take the place of one
+                      or several.
+                    type: boolean
                   settleTime:
                     default: 15s
                     description: >-
@@ -554,12 +568,13 @@ spec:
                     type: string
                   when:
                     default: Empty
-                    description: >-
-                      Empty removes nodes with no pods to move. Underutilized also removes those
-                      whose pods fit on the others.
+                    description: |-
+                      Empty removes nodes with no pods to move. Underutilized also removes those whose pods fit on the others.
+                      Balanced does so only if the share of the cost saved is at least half the share of the disruption.
                     enum:
                     - Empty
                     - Underutilized
+                    - Balanced
                     type: string
                 type: object
             type: object
@@ -617,6 +632,28 @@ spec:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
+              cost:
+                description: What its nodes cost.
+                nullable: true
+                properties:
+                  hourly:
+                    default: 0.0
+                    description: For an hour, as far as their prices are known.
+                    minimum: 0.0
+                    type: number
+                  openSavings:
+                    default: 0.0
+                    description: What the listed moves would save in an hour.
+                    minimum: 0.0
+                    type: number
+                  unpricedNodes:
+                    default: 0
+                    description: Those whose price is not.
+                    format: uint
+                    minimum: 0.0
+                    type: integer
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               disrupted:
                 default: 0
                 description: "What counts against the budget: nodes that are not Ready, leaving or missing."
@@ -628,6 +665,12 @@ spec:
                 description: The groups that it covers.
                 items:
                   properties:
+                    failedMoves:
+                      description: How many moves into it have failed in a row.
+                      format: uint32
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
                     lastRebalance:
                       description: When a replacement for a rebalance recommendation last began.
                       nullable: true
@@ -646,6 +689,16 @@ spec:
                       type: string
                     outdatedArrival:
                       description: The replacement that came from the warm pool outdated, and halts the roll.
+                      nullable: true
+                      type: string
+                    passedOver:
+                      description: Why no cheaper node is launched in it.
+                      nullable: true
+                      type: string
+                    passedOverUntil:
+                      description: >-
+                        Until when that is so because it was short of capacity, or a move into it
+                        failed.
                       nullable: true
                       type: string
                     repeatedRebalances:
@@ -705,6 +758,11 @@ spec:
                     reason:
                       description: Why it goes.
                       type: string
+                    saving:
+                      description: What its removal saves in an hour, if it needs no new node.
+                      minimum: 0.0
+                      nullable: true
+                      type: number
                     since:
                       description: When it got there.
                       type: string
@@ -741,29 +799,48 @@ spec:
                       minimum: 0.0
                       nullable: true
                       type: integer
+                    ended:
+                      description: When the last of them went, or the rest were left.
+                      nullable: true
+                      type: string
                     failure:
                       description: Why it failed.
                       nullable: true
                       type: string
                     forGroup:
-                      description: The group that was short of capacity.
+                      description: The group that was short of capacity, or that has the first of the dearer nodes.
                       type: string
                     group:
                       description: The group to launch it in.
                       type: string
+                    hourlyCost:
+                      description: What they cost for an hour.
+                      minimum: 0.0
+                      nullable: true
+                      type: number
                     instance:
                       description: The instance, or the one that its group has put in its place.
                       nullable: true
                       type: string
+                    nodes:
+                      description: For a Consolidation, the nodes that it replaces.
+                      items:
+                        type: string
+                      type: array
                     purpose:
-                      description: >-
-                        Fallback, for a group that cannot launch; or Return, to take the pods of a
-                        fallback node.
+                      description: |-
+                        Fallback, for a group that cannot launch; Return, to take the pods of a fallback node; or Consolidation, to take
+                        the place of dearer nodes.
                       type: string
                     ready:
                       description: When its Node was first seen Ready.
                       nullable: true
                       type: string
+                    remaining:
+                      description: Those of their instances that have yet to be removed.
+                      items:
+                        type: string
+                      type: array
                     replaces:
                       description: For a Return, the fallback instance whose pods it is to take.
                       nullable: true
@@ -781,6 +858,44 @@ spec:
                       type: string
                     zone:
                       description: Its zone.
+                      type: string
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              moves:
+                description: What scale-down could do and has not begun; at most 100.
+                items:
+                  description: >-
+                    Nodes that could go, and the cheaper one that would take their place if they
+                    need one.
+                  properties:
+                    group:
+                      description: The new node's group.
+                      nullable: true
+                      type: string
+                    monthlySaving:
+                      description: What that saves in 730 hours, if the prices are known.
+                      minimum: 0.0
+                      nullable: true
+                      type: number
+                    nodes:
+                      description: Their names.
+                      items:
+                        type: string
+                      type: array
+                    pods:
+                      description: The first ten of them.
+                      items:
+                        type: string
+                      type: array
+                    restarts:
+                      description: How many pods it restarts.
+                      format: uint
+                      minimum: 0.0
+                      type: integer
+                    zone:
+                      description: Its zone.
+                      nullable: true
                       type: string
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
@@ -842,6 +957,11 @@ spec:
                     reason:
                       description: Why it goes.
                       type: string
+                    saving:
+                      description: What its removal saves in an hour, if it needs no new node.
+                      minimum: 0.0
+                      nullable: true
+                      type: number
                     since:
                       description: When it got there.
                       type: string
@@ -854,15 +974,15 @@ spec:
                   description: One instance to launch.
                   properties:
                     forGroup:
-                      description: The group that was short of capacity.
+                      description: The group that was short of capacity, or that has the first of the dearer nodes.
                       type: string
                     group:
                       description: The group to launch it in.
                       type: string
                     purpose:
-                      description: >-
-                        Fallback, for a group that cannot launch; or Return, to take the pods of a
-                        fallback node.
+                      description: |-
+                        Fallback, for a group that cannot launch; Return, to take the pods of a fallback node; or Consolidation, to take
+                        the place of dearer nodes.
                       type: string
                     zone:
                       description: Its zone.

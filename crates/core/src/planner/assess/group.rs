@@ -27,6 +27,8 @@ pub struct GroupView<'a> {
     pub members: Vec<MemberView<'a>>,
     /// The policy falls back to it, or has.
     pub is_fallback: bool,
+    /// vacate launches in it, so its tags may be there to tell vacate what its nodes are like.
+    takes_launches: bool,
     /// One of its zones is impaired.
     pub outage: Option<Note>,
 }
@@ -87,7 +89,10 @@ impl<'a> GroupView<'a> {
         });
         let is_fallback = spec.fallback().is_some_and(|fallback| fallback.groups.contains(&group.name))
             || policy.status.launches.iter().any(|it| it.is_fallback_node() && it.request.group == group.name);
-        Self { group, at, members: members.collect(), remembered: memory, is_fallback, outage }
+        let takes_launches = is_fallback
+            || spec.replacing_with_cheaper().is_some()
+            || policy.status.launches.iter().any(|it| it.holds_group() && it.request.group == group.name);
+        Self { group, at, members: members.collect(), remembered: memory, is_fallback, takes_launches, outage }
     }
 
     pub fn find(&self, disruption: &Disruption) -> Option<&MemberView<'a>> {
@@ -145,8 +150,7 @@ impl<'a> GroupView<'a> {
 
     pub fn is_autoscaled(&self) -> bool {
         let mut tags = self.tags.keys().filter(|key| key.starts_with(AUTOSCALER_TAGS));
-        // A fallback group has these to tell vacate what its nodes are like.
-        tags.any(|key| !(self.is_fallback && key.starts_with(TEMPLATE_TAGS)))
+        tags.any(|key| !(self.takes_launches && key.starts_with(TEMPLATE_TAGS)))
     }
 
     /// What else sets its size. Two scalers would each undo the other's work.

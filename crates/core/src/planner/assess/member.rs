@@ -4,9 +4,10 @@ use std::{ops::Deref, time::Duration};
 
 use jiff::Timestamp;
 
+use super::prices::{self, Prices};
 use crate::{
-    Cause, DisruptionReason, Group, Lifecycle, Member, Node, NodeDetails, Phase, Readiness, Reason, Retirement, Stage,
-    TimeExt,
+    Cause, DisruptionReason, Group, Lifecycle, Member, Node, NodeDetails, Phase, Price, Readiness, Reason, Retirement,
+    Stage, TimeExt,
     planner::{PlanInput, note::Note},
     policy::{
         Disruption, LaunchStatus, Policy, PolicySpec,
@@ -17,6 +18,8 @@ use crate::{
 const CONTROL_PLANE_LABELS: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
 /// How long a Ready Node may take to register its storage drivers.
 const REGISTRATION: Duration = Duration::from_secs(10);
+/// How long a new node keeps its pods, so that none is moved twice in that time.
+pub const NEW_NODE_AGE: Duration = Duration::from_hours(1);
 const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
 const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 
@@ -52,10 +55,16 @@ pub struct MemberView<'a> {
     pub deferred: Option<Note>,
     /// It is a spot instance that EC2 is reclaiming.
     pub warned: bool,
+    /// What it costs for an hour.
+    pub price: Option<Price>,
     /// Its entry in the ledger, if vacate launched it.
     pub ledger_entry: Option<&'a LaunchStatus>,
+    /// It is a fallback node, or one that did not suit its move, so its removal saves nothing that was paid before.
+    pub is_stand_in: bool,
     /// The terms on which it may be removed.
     pub scale_down: Option<ScaleDown>,
+    /// Until when its pods stay, because they have just been moved there.
+    pub settles_until: Option<Timestamp>,
     /// What its record says of a retirement, ended or not.
     pub retirement: Option<(&'a Reason, &'a Retirement)>,
 }
@@ -66,7 +75,7 @@ fn is_dead_in_standby(member: &Member) -> bool {
 }
 
 fn is_spot(member: &Member) -> bool {
-    member.facts.as_ref().is_some_and(|info| info.lifecycle == "spot")
+    prices::is_spot(member) == Some(true)
 }
 
 impl Deref for MemberView<'_> {
@@ -130,7 +139,10 @@ impl<'a> MemberView<'a> {
             at_risk: None,
             deferred: None,
             warned: is_spot(member) && node.is_some_and(Node::has_spot_warning),
+            price: Prices { spec, catalog: input.catalog }.of(member),
             ledger_entry: None,
+            settles_until: None,
+            is_stand_in: false,
             scale_down: spec.scale_down.clone(),
             retirement: reasons().find_map(|reason| Some((reason, reason.event.cause.retirement()?))),
         }
@@ -204,6 +216,11 @@ impl<'a> MemberView<'a> {
         self.facts.as_ref().is_some_and(|info| info.state.is_off() || info.state.is_final())
     }
 
+    /// Whether it is too young to be replaced with a cheaper one.
+    pub fn is_new(&self, now: Timestamp) -> bool {
+        self.born.plus(NEW_NODE_AGE) > now || self.settles_until.is_some()
+    }
+
     pub fn is_spot(&self) -> bool {
         is_spot(self.member)
     }
@@ -221,7 +238,8 @@ impl<'a> MemberView<'a> {
     pub fn disruption(&self, reason: DisruptionReason, launch_first: bool, admitted: Timestamp) -> Disruption {
         let (instance, node, group) =
             (self.instance.clone(), self.node.map(|it| it.name.clone()), self.group.name.clone());
-        Disruption { instance, node, group, reason, launch_first, phase: Phase::Admitted, since: admitted, admitted }
+        let (phase, since) = (Phase::Admitted, admitted);
+        Disruption { instance, node, group, reason, launch_first, phase, since, admitted, saving: None }
     }
 
     /// The reasons for which a roll would replace it. A person's request comes first.

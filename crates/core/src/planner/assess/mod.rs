@@ -3,22 +3,24 @@
 mod group;
 pub(super) mod ledger;
 mod member;
+pub(super) mod prices;
 pub(super) mod risk;
 pub(super) mod zones;
 
 use jiff::Timestamp;
 
-use self::zones::ImpairedZones;
 pub(super) use self::{
     group::{GroupView, TEMPLATE_TAGS, stored_status},
-    member::MemberView,
+    member::{MemberView, NEW_NODE_AGE},
 };
+use self::{prices::Prices, zones::ImpairedZones};
 use super::{
     PlanInput,
     note::{Note, StatusReason},
+    score::Totals,
 };
 use crate::{
-    DisruptionReason, Group, Phase,
+    DisruptionReason, Group, InstanceId, Phase,
     policy::{
         Disruption, Mode, Policy, PolicySpec, budget,
         spec::{Fallback, Replacement},
@@ -37,6 +39,8 @@ pub(super) struct PolicyView<'a> {
     pub mode: Mode,
     pub impaired_zones: Vec<String>,
     pub groups: Vec<GroupView<'a>>,
+    /// What scores are shares of.
+    pub totals: Totals,
     /// The groups that it selects and an older policy has, in words.
     pub conflicts: Vec<String>,
 }
@@ -53,7 +57,7 @@ impl<'a> PolicyView<'a> {
         let mode = if input.limits.dry_run { Mode::Observe } else { spec.mode };
         let groups =
             groups.iter().enumerate().map(|group| GroupView::new(input, policy, spec, &terms, group, impaired));
-        Self {
+        let mut view = Self {
             input,
             now: input.now,
             policy,
@@ -63,12 +67,29 @@ impl<'a> PolicyView<'a> {
             terms,
             fallback: spec.fallback().cloned().unwrap_or_default(),
             impaired_zones: impaired.keys().map(ToString::to_string).collect(),
+            totals: Totals::default(),
             conflicts: Vec::new(),
-        }
+        };
+        let disruption = |node| input.occupancy.disruption_costs.get(node).copied().unwrap_or(1.0);
+        view.totals = Totals::of(view.paid().filter_map(|member| Some((member.price?, disruption(member.name())))));
+        view
     }
 
     pub fn members(&self) -> impl Iterator<Item = &MemberView<'a>> + Clone {
         self.groups.iter().flat_map(|group| &group.members)
+    }
+
+    pub fn prices(&self) -> Prices<'a> {
+        Prices { spec: self.spec, catalog: self.input.catalog }
+    }
+
+    /// The instances that it covers, as long as they cost money.
+    pub fn paid(&self) -> impl Iterator<Item = &MemberView<'a>> + Clone {
+        self.members().filter(|member| member.covered && !member.lifecycle.is_leaving() && !member.is_off())
+    }
+
+    pub fn member(&self, instance: &InstanceId) -> Option<&MemberView<'a>> {
+        self.members().find(|member| member.instance == *instance)
     }
 
     pub fn group(&self, name: &str) -> Option<&GroupView<'a>> {

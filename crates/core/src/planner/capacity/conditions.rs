@@ -69,7 +69,9 @@ fn fallback_obstacle(draft: &Draft<'_>) -> Option<Note> {
     if fallback::headroom(draft) == 0 {
         notes.push((StatusReason::MaxNodes, format!("maxNodes is {}", view.fallback.max_nodes)));
     }
-    for launch in draft.launches.iter().filter(|launch| view.fallback.groups.contains(&launch.request.group)) {
+    for launch in
+        draft.launches.iter().filter(|it| it.ready.is_none() && view.fallback.groups.contains(&it.request.group))
+    {
         let (group, zone) = (&launch.request.group, &launch.request.zone);
         let why = trouble(view, launch);
         notes.extend(why.map(|why| (StatusReason::LaunchFailed, format!("group {group} in {zone}: {why}"))));

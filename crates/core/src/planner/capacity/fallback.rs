@@ -33,7 +33,8 @@ pub fn choices<'a>(draft: &Draft<'a>) -> Vec<(&'a GroupView<'a>, Vec<&'a String>
         usable.filter_map(|name| view.group(name)).filter(|group| !is_overdue(draft, group)).filter_map(|group| {
             let own = || draft.launches.iter().filter(|launch| launch.request.group == group.name);
             let has_failed = |launch: &LaunchStatus| {
-                launch.failure.is_some() || launch.is_late(view.terms.ready_timeout.0, view.now)
+                (launch.failure.is_some() && launch.ready.is_none())
+                    || launch.is_late(view.terms.ready_timeout.0, view.now)
             };
             let is_avoided = |zone: &String| {
                 view.impaired_zones.contains(zone) || own().any(|it| has_failed(it) && it.request.zone == *zone)
@@ -87,10 +88,10 @@ pub fn admit(draft: &mut Draft<'_>) {
         let is_open =
             choices(draft).iter().any(|(group, zones)| group.name == request.group && zones.contains(&&request.zone));
         if is_needed && is_open && headroom(draft) > 0 {
-            ledger::add(draft, request.clone(), None);
+            ledger::add(draft, request.clone());
         }
     }
     if view.mode == Mode::Observe {
-        draft.would_launch = draft.launches.drain(known..).map(|launch| launch.request).collect();
+        draft.would_launch.extend(draft.launches.drain(known..).map(|launch| launch.request));
     }
 }

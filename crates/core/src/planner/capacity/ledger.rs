@@ -6,7 +6,7 @@ use crate::{
     InstanceId, Phase, TimeExt,
     planner::{
         Plan,
-        assess::{GroupView, MemberView, PolicyView},
+        assess::{GroupView, MemberView, NEW_NODE_AGE, PolicyView},
         draft::Draft,
     },
     policy::{Disruption, LaunchPurpose, LaunchRequest, LaunchStatus, launch::LaunchState},
@@ -15,25 +15,18 @@ use crate::{
 /// After eight hours, a call with the same token launches anew.
 const TOKEN_LIFE: Duration = Duration::from_hours(7);
 /// How long a group and zone are avoided after a failure, as Karpenter does with offerings.
-const AVOIDANCE: Duration = Duration::from_mins(3);
+pub const AVOIDANCE: Duration = Duration::from_mins(3);
 /// How long a group may take to list an instance that it has launched.
 const LISTING_LAG: Duration = Duration::from_mins(1);
 
-pub fn add(draft: &mut Draft<'_>, request: LaunchRequest, replaces: Option<InstanceId>) {
+pub fn add<'d>(draft: &'d mut Draft<'_>, request: LaunchRequest) -> &'d mut LaunchStatus {
     let now = draft.view.now;
     let token = format!("vacate-{}-{}-{}", draft.view.policy.uid, now.as_millisecond(), draft.launches.len());
-    let (instance, desired, ready, failure) = Default::default();
-    draft.launches.push(LaunchStatus {
-        token,
-        request,
-        replaces,
-        requested: now,
-        since: now,
-        instance,
-        desired,
-        ready,
-        failure,
-    });
+    let (replaces, instance, desired, ready, failure, progress) = Default::default();
+    let (requested, since) = (now, now);
+    let launch =
+        LaunchStatus { token, request, replaces, requested, since, instance, desired, ready, failure, progress };
+    draft.launches.push_mut(launch)
 }
 
 /// The launch's instance, while its group has it.
@@ -66,7 +59,7 @@ pub fn follow(draft: &mut Draft<'_>, plan: &mut Plan) {
     }
 }
 
-fn failed(view: &PolicyView<'_>, launch: LaunchStatus, why: &str) -> LaunchStatus {
+pub fn failed(view: &PolicyView<'_>, launch: LaunchStatus, why: &str) -> LaunchStatus {
     LaunchStatus { failure: Some(why.to_owned()), since: view.now, ..launch }
 }
 
@@ -96,7 +89,8 @@ fn follow_instance(draft: &Draft<'_>, mut launch: LaunchStatus, removed: &mut us
     }
     let was_removed = launch.desired.is_some_and(|desired| group.desired < desired);
     *removed += usize::from(was_removed);
-    if was_removed || !launch.is_fallback_node() {
+    let is_awaited = launch.is_moving() && launch.ready.is_none();
+    if was_removed || !(launch.is_fallback_node() || is_awaited) {
         return gone(view, launch);
     }
     launch.desired.get_or_insert(group.desired);
@@ -117,6 +111,7 @@ fn follow_instance(draft: &Draft<'_>, mut launch: LaunchStatus, removed: &mut us
 fn gone(view: &PolicyView<'_>, launch: LaunchStatus) -> Option<LaunchStatus> {
     match launch.ready {
         None => Some(failed(view, launch, "its instance went before it was Ready")),
+        Some(_) if launch.is_moving() => Some(failed(view, launch, "its instance went before it had taken the pods")),
         Some(_) => (launch.request.purpose == LaunchPurpose::Return).then_some(launch),
     }
 }
@@ -141,6 +136,12 @@ fn has_unanswered(view: &PolicyView<'_>, group: &GroupView<'_>) -> bool {
 fn matters(view: &PolicyView<'_>, launch: &LaunchStatus) -> bool {
     match launch.request.purpose {
         LaunchPurpose::Fallback => launch.failure.is_none() || launch.since.plus(AVOIDANCE) > view.now,
+        LaunchPurpose::Consolidation => match launch.progress.ended {
+            Some(ended) => ended.plus(NEW_NODE_AGE) > view.now,
+            // One that does not suit and cannot be removed either is a node like any other in the end.
+            None if member(view, launch).is_some() => launch.is_moving() || launch.since.plus(NEW_NODE_AGE) > view.now,
+            None => launch.is_moving() || launch.since.plus(AVOIDANCE) > view.now,
+        },
         LaunchPurpose::Return => {
             let replaced =
                 || view.policy.status.launches.iter().any(|it| it.instance.is_some() && it.instance == launch.replaces);

@@ -2,27 +2,27 @@
 
 mod conditions;
 mod fallback;
-mod ledger;
+pub(super) mod ledger;
 mod returns;
 mod shortfall;
-mod templates;
+pub(super) mod templates;
 mod upcoming;
 
 use super::{Plan, draft::Draft};
-use crate::policy::{Mode, launch::LaunchState};
+use crate::policy::{LaunchPurpose, Mode, launch::LaunchState};
 
 /// Runs after the methods, since an instance that they put in Standby is one more that its group lacks.
 pub(super) fn provide(draft: &mut Draft<'_>, plan: &mut Plan) {
     let view = draft.view;
-    let is_on = view.spec.capacity.is_some() || !view.policy.status.launches.is_empty();
-    ledger::follow(draft, plan);
+    let is_on = view.spec.capacity.is_some()
+        || view.policy.status.launches.iter().any(|launch| launch.request.purpose != LaunchPurpose::Consolidation);
     shortfall::track(draft, is_on);
     if is_on {
         fallback::admit(draft);
         returns::admit(draft);
         conditions::note(draft);
     }
-    let is_starting = draft.launches.iter().any(|launch| launch.state() < LaunchState::Ready);
+    let is_starting = draft.launches.iter().any(|launch| launch.state() < LaunchState::Ready || launch.is_moving());
     plan.awaits_capacity |= is_starting || draft.memory.iter().any(|group| group.short_since.is_some());
     if view.mode == Mode::Act {
         plan.launches.extend(draft.launches.iter().filter(|launch| launch.is_unanswered()).cloned());

@@ -7,8 +7,8 @@
 use super::ledger;
 use crate::{
     TimeExt,
-    planner::{assess::ledger::return_time, draft::Draft},
-    policy::{Kept, LaunchPurpose, LaunchRequest, Mode, launch::LaunchState},
+    planner::{assess::ledger::return_time, draft::Draft, note::KeptFor, spare::NOT_COVERED},
+    policy::{LaunchPurpose, LaunchRequest, Mode, launch::LaunchState},
 };
 
 pub fn admit(draft: &mut Draft<'_>) {
@@ -16,9 +16,8 @@ pub fn admit(draft: &mut Draft<'_>) {
     for member in view.members() {
         let is_due = |launch: &_| return_time(launch, view.policy, view.spec).is_some_and(|time| time <= view.now);
         let Some(launch) = member.ledger_entry.filter(|launch| is_due(launch)) else { continue };
-        let kept = |reason| Kept { node: member.name().to_owned(), reason };
         if !member.covered && member.facts.is_some() {
-            draft.notes.kept.push(kept("it lacks the managed tag, or does not match nodeSelector".to_owned()));
+            draft.keep(member, (KeptFor::Protected, NOT_COVERED.to_owned()));
         }
         let is_needed = view.input.occupancy.needed.contains(&member.instance);
         let Some(group) = view.group(&launch.request.for_group).filter(|it| is_needed && it.is_autoscaled()) else {
@@ -26,10 +25,8 @@ pub fn admit(draft: &mut Draft<'_>) {
         };
         if let Some(why) = group.launch_obstacle().or((group.desired >= group.max).then_some("is at its maximum size"))
         {
-            draft
-                .notes
-                .kept
-                .push(kept(format!("nothing can be launched for its pods, since group {} {why}", group.name)));
+            let why = format!("nothing can be launched for its pods, since group {} {why}", group.name);
+            draft.keep(member, (KeptFor::NoRoom, why));
             continue;
         }
         let mut returns = draft
@@ -49,7 +46,7 @@ pub fn admit(draft: &mut Draft<'_>) {
         {
             let (name, purpose) = (group.name.clone(), LaunchPurpose::Return);
             let request = LaunchRequest { group: name.clone(), zone: zone.clone(), purpose, for_group: name };
-            ledger::add(draft, request, Some(member.instance.clone()));
+            ledger::add(draft, request).replaces = Some(member.instance.clone());
         }
     }
 }

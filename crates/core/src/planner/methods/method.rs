@@ -39,6 +39,8 @@ pub struct Usage {
     pub rolling: BTreeSet<String>,
     pub extra_nodes: usize,
     pub removing: bool,
+    /// A node has been launched to take the place of others, so its room is theirs.
+    pub moving: bool,
 }
 
 impl Usage {

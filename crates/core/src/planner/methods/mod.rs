@@ -1,7 +1,6 @@
 //! The ways in which nodes are admitted for retirement.
 
 mod failed_launch;
-mod group_size;
 pub(super) mod interruption;
 mod method;
 mod repair;

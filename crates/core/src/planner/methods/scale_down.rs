@@ -6,38 +6,26 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{
-    Method, Usage,
-    group_size::{AT_MINIMUM, GroupSize, UNBALANCED},
-};
+use super::{Method, Usage};
 use crate::{
     DisruptionReason, Lifecycle, Phase, TimeExt,
     planner::{
         Candidate, Check, Finding, Plan,
-        assess::{GroupView, MemberView, PolicyView, ledger::return_time},
+        assess::{GroupView, MemberView, PolicyView},
         draft::Draft,
-        note::{Note, StatusReason},
+        group_size::{AT_MINIMUM, GroupSize, UNBALANCED},
+        note::{KeptFor, StatusReason},
+        spare::{self, LONGEST_LINEUP, Placed, candidate, line_up, other_scaler, protection},
     },
-    policy::{
-        Disruption, Kept, PolicySpec,
-        spec::{self, When},
-    },
+    policy::{Disruption, PolicySpec, spec::When},
 };
-
-/// The most nodes that are tried together.
-const LONGEST_LINEUP: usize = 100;
-/// How long room is kept for the pods of a fallback node that is due to go, and does not.
-const RETURN_LIMIT: Duration = Duration::from_hours(1);
 
 /// Removes the nodes that are spare for one reason.
 pub struct ScaleDown(pub DisruptionReason);
 
 impl Method for ScaleDown {
     fn is_enabled(&self, _: &PolicySpec, member: &MemberView<'_>, _: DisruptionReason) -> bool {
-        member
-            .scale_down
-            .as_ref()
-            .is_some_and(|terms| self.0 == DisruptionReason::Empty || terms.when == When::Underutilized)
+        member.scale_down.as_ref().is_some_and(|terms| self.0 == DisruptionReason::Empty || terms.when != When::Empty)
     }
 
     fn has_grounds(&self, member: &MemberView<'_>, _: DisruptionReason, _: Timestamp) -> bool {
@@ -66,6 +54,9 @@ impl Method for ScaleDown {
                 Some("it has made no progress".to_owned())
             }
             Phase::Terminating => return None,
+            _ if has_lost_replacement(view, member) => {
+                Some("the node that was to take its place is not available".to_owned())
+            }
             _ if group.is_scaling_in() => Some("its group is scaling in by itself".to_owned()),
             _ if would_unbalance(view, group, member) => Some(UNBALANCED.to_owned()),
             Phase::Admitted | Phase::Settling if overdrawn() => Some("the budget allows no more disruption".to_owned()),
@@ -82,20 +73,20 @@ impl Method for ScaleDown {
     /// Lines up the spare nodes, and admits those that were found to fit together.
     fn admit(&self, draft: &mut Draft<'_>, usage: &mut Usage, plan: &mut Plan) {
         let (view, why) = (draft.view, self.0);
-        let is_rolling = draft.disruptions.iter().any(|it| it.reason.is_roll()) || draft.is_between_batches();
-        let must_wait = why == DisruptionReason::Underutilized && (draft.lined_up > 0 || is_rolling);
+        let must_wait = why == DisruptionReason::Underutilized && (draft.lined_up > 0 || draft.is_rolling());
         if must_wait || !view.scales_down() {
             return;
         }
         let limit = view.budget(why);
         draft.notes.limit = draft.notes.limit.max(limit);
-        let qualified = qualified(draft, self);
+        let qualified = qualified(draft, why);
         let room = limit.saturating_sub(draft.disrupted()).min(LONGEST_LINEUP);
         let obstacle = match view.standstill().or_else(|| view.outage()) {
             _ if qualified.is_empty() => return,
             None if usage.removing => {
                 Some((StatusReason::AwaitingRemovals, "other nodes are being removed".to_owned()))
             }
+            None if usage.moving => Some((StatusReason::AwaitingRemovals, "other nodes are being replaced".to_owned())),
             None if room == 0 => Some((StatusReason::Budget, "the budget allows no more disruption".to_owned())),
             standstill => standstill,
         };
@@ -104,12 +95,15 @@ impl Method for ScaleDown {
         }
 
         let (lineup, left_out) = line_up(view, qualified.clone(), room);
-        draft.notes.kept.extend(left_out);
+        for (member, why) in left_out {
+            draft.keep(member, (KeptFor::Group, why.to_owned()));
+        }
         let together = view.input.occupancy.together.get(&view.policy.name).into_iter().flatten();
         let fitting = together.filter_map(|instance| qualified.iter().find(|(_, it)| it.instance == *instance));
         // What was found is from an earlier pass, and must still be allowed.
         for member in line_up(view, fitting.copied().collect(), room).0 {
-            usage.add(draft.disruptions.push_mut(member.disruption(why, false, view.now)));
+            let saving = member.price.filter(|_| !member.is_stand_in);
+            usage.add(draft.disruptions.push_mut(Disruption { saving, ..member.disruption(why, false, view.now) }));
         }
         draft.lined_up = if usage.removing { 0 } else { lineup.len() };
         if !lineup.is_empty() {
@@ -120,71 +114,27 @@ impl Method for ScaleDown {
     }
 }
 
-/// A member, with its group's place.
-type Spare<'a> = (usize, &'a MemberView<'a>);
-
-/// The nodes that have been spare for long enough, cheapest first.
-fn qualified<'a>(draft: &mut Draft<'a>, method: &ScaleDown) -> Vec<Spare<'a>> {
-    let (view, why, mut qualified) = (draft.view, method.0, Vec::new());
-    for group in &view.groups {
-        let awaits_return = awaits_return(view, group);
-        // A node that was launched to take another's pods is empty until it gets them.
-        let replacing = draft.in_group(group).any(|disruption| disruption.launch_first);
-        for member in group.members.iter().filter(|it| it.covered && it.is_available() && protection(it).is_none()) {
-            let terms = member.scale_down.as_ref().filter(|_| method.is_enabled(view.spec, member, why));
-            let Some(terms) = terms.filter(|terms| other_scaler(group, terms).is_none()) else { continue };
-            let (cost, from) = match view.input.occupancy.findings.get(&member.instance) {
-                Some(Finding::Spare { why: found, cost, since }) if *found == why && !draft.is_retiring(member) => {
-                    (*cost, since.plus(terms.after.0))
-                }
-                _ => continue,
-            };
-            match group.obstacle() {
-                Some(note) => draft.wait(note),
-                None if from > view.input.occupancy.time => {
-                    draft.wait((StatusReason::Qualifying, format!("{} can go from {from:.0}", member.name())));
-                }
-                None if group.is_scaling_in() => {
-                    draft.wait((StatusReason::AwaitingRemovals, format!("group {} is scaling in", group.name)));
-                }
-                None if awaits_return => {
-                    let message = format!("group {} keeps its nodes for the pods of fallback nodes", group.name);
-                    draft.wait((StatusReason::AwaitingReturn, message));
-                }
-                None if replacing || group.awaited() > 0 => draft.wait(group.lacks_replacements()),
-                None => qualified.push((cost, member.born, (group.at, member))),
-            }
+/// The nodes that have been spare for long enough, in order.
+fn qualified<'a>(draft: &mut Draft<'a>, why: DisruptionReason) -> Vec<Placed<'a>> {
+    let (view, mut qualified) = (draft.view, Vec::new());
+    let waits: Vec<_> = view.groups.iter().map(|group| spare::group_wait(draft, group)).collect();
+    for spare in spare::find(draft).into_iter().filter(|it| it.why == why && it.objection.is_none()) {
+        let (member, from) = (spare.member, spare.from);
+        if from > view.input.occupancy.time && spare.group.obstacle().is_none() {
+            draft.wait((StatusReason::Qualifying, format!("{} can go from {from:.0}", member.name())));
+        } else if let Some(note) = &waits[spare.group.at] {
+            draft.wait(note.clone());
+        } else {
+            qualified.push((spare.group.at, member));
         }
     }
-    qualified.sort_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
-    qualified.into_iter().map(|(_, _, spare)| spare).collect()
+    qualified
 }
 
-/// Whether fallback nodes stand in for the group, and may yet go. Its own are empty until they do.
-fn awaits_return(view: &PolicyView<'_>, group: &GroupView<'_>) -> bool {
-    let mut launches =
-        view.policy.status.launches.iter().filter(|it| it.is_fallback_node() && it.request.for_group == group.name);
-    launches
-        .any(|launch| return_time(launch, view.policy, view.spec).is_none_or(|due| due.plus(RETURN_LIMIT) > view.now))
-}
-
-/// Picks up to `room` nodes, as early in `order` as can be, such that the groups can spare any first few of them.
-/// Also returns those that their groups cannot spare.
-fn line_up<'a>(view: &PolicyView<'_>, mut order: Vec<Spare<'a>>, room: usize) -> (Vec<&'a MemberView<'a>>, Vec<Kept>) {
-    let mut sizes: Vec<_> = view.groups.iter().map(GroupSize::of).collect();
-    let mut lineup = Vec::new();
-    while lineup.len() < room
-        && let Some(next) = order.iter().position(|(group, member)| sizes[*group].objection(member).is_none())
-    {
-        let (group, member) = order.remove(next);
-        sizes[group].remove(member);
-        lineup.push(member);
-    }
-    let kept = order.into_iter().filter(|_| lineup.is_empty()).filter_map(|(group, member)| {
-        Some(Kept { node: member.name().to_owned(), reason: sizes[group].objection(member)?.to_owned() })
-    });
-    let kept = kept.collect();
-    (lineup, kept)
+fn has_lost_replacement(view: &PolicyView<'_>, member: &MemberView<'_>) -> bool {
+    let launches = view.policy.status.launches.iter();
+    let mut own = launches.filter(|it| it.is_moving() && it.progress.remaining.contains(&member.instance));
+    own.any(|launch| !launch.instance.as_ref().and_then(|it| view.member(it)).is_some_and(MemberView::takes_pods))
 }
 
 /// Whether the removals under way leave this one's zone short, as when another of its batch was called off.
@@ -192,8 +142,8 @@ fn would_unbalance(view: &PolicyView<'_>, group: &GroupView<'_>, member: &Member
     let mut size = GroupSize::of(group);
     let removals = view.policy.status.in_progress.iter().filter(|other| other.reason.is_removal());
     let others = removals.filter_map(|other| group.find(other)).filter(|other| other.instance != member.instance);
-    others.filter(|other| other.lifecycle == Lifecycle::InService).for_each(|other| size.remove(other));
-    size.has_fuller_zone(member)
+    others.filter(|other| other.lifecycle == Lifecycle::InService).for_each(|other| size.remove(size.share(other)));
+    size.has_fuller_zone(size.share(member))
 }
 
 /// The second look at a tainted node, once bindings that were under way have had time to land.
@@ -217,6 +167,7 @@ pub fn request_findings(draft: &mut Draft<'_>, plan: &mut Plan) {
     if view.input.occupancy.time == Timestamp::default() {
         draft.wait((StatusReason::Stale, "the cluster's pods and budgets are not known".to_owned()));
     }
+    let reserved = spare::reserved(view);
     for group in &view.groups {
         let terms =
             view.spec.scale_down.as_ref().or_else(|| group.members.iter().find_map(|it| it.scale_down.as_ref()));
@@ -227,20 +178,35 @@ pub fn request_findings(draft: &mut Draft<'_>, plan: &mut Plan) {
         for member in group.members.iter().filter(|member| member.covered && member.is_available()) {
             let removable = member.node.zip(member.scale_down.as_ref());
             let Some((node, terms)) = removable.filter(|_| !draft.is_retiring(member)) else { continue };
-            let found = match view.input.occupancy.findings.get(&member.instance) {
-                Some(Finding::Kept(why)) => Some(why.clone()),
-                _ => None,
-            };
-            let protection = protection(member).or(node.unschedulable.then_some("it is cordoned"));
-            request
-                .candidates
-                .extend(protection.is_none().then(|| candidate(member, terms.when == When::Underutilized)));
-            draft
-                .notes
-                .kept
-                .extend(protection.map(str::to_owned).or(found).map(|reason| Kept { node: node.name.clone(), reason }));
+            if let Some(why) = protection(member).or(node.unschedulable.then_some("it is cordoned")) {
+                draft.keep(member, (KeptFor::Protected, why.to_owned()));
+                continue;
+            }
+            request.candidates.push(candidate(member, terms.when != When::Empty));
+            match view.input.occupancy.findings.get(&member.instance) {
+                Some(Finding::Kept(why)) if !view.input.occupancy.needed.contains(&member.instance) => {
+                    draft.keep(member, (KeptFor::Pod, why.clone()));
+                }
+                Some(Finding::Kept(why)) if !reserved.contains(&member.instance) => {
+                    draft.keep(member, why_needed(view, member, why));
+                }
+                _ => {}
+            }
         }
     }
+}
+
+/// What keeps a node whose pods have no room elsewhere.
+fn why_needed(view: &PolicyView<'_>, member: &MemberView<'_>, misfit: &str) -> (KeptFor, String) {
+    let searched = view.input.occupancy.moves.get(&view.policy.name);
+    let (kind, why) = match searched.and_then(|found| found.low_scores.get(&member.instance)) {
+        _ if view.spec.replacing_with_cheaper().is_none() => return (KeptFor::NoRoom, misfit.to_owned()),
+        _ if member.price.is_none() => (KeptFor::UnknownPrice, view.prices().lack(member)),
+        _ if member.is_new(view.now) => (KeptFor::New, "a node is not replaced in its first hour".to_owned()),
+        Some(score) => spare::low_score("a cheaper node", *score),
+        None => (KeptFor::NoRoom, "no cheaper node is known to hold all its pods".to_owned()),
+    };
+    (kind, format!("{why}; and {misfit}"))
 }
 
 /// Says whose pods need room, and asks for the second looks that are due.
@@ -262,23 +228,4 @@ pub fn name_leavers(draft: &Draft<'_>, plan: &mut Plan) {
             request.leaving.push(node);
         }
     }
-}
-
-fn candidate(member: &MemberView<'_>, may_move_pods: bool) -> Candidate {
-    Candidate { instance: member.instance.clone(), node: member.name().to_owned(), may_move_pods }
-}
-
-fn protection(member: &MemberView<'_>) -> Option<&'static str> {
-    if member.protected {
-        Some("its instance is protected from scale-in")
-    } else if member.node.is_some_and(|node| node.scale_down_disabled) {
-        Some("it is annotated scale-down-disabled")
-    } else {
-        member.details().is_some_and(|details| details.protected).then_some("it is annotated do-not-disrupt")
-    }
-}
-
-fn other_scaler(group: &GroupView<'_>, terms: &spec::ScaleDown) -> Option<Note> {
-    let scaler = group.other_scaler().filter(|_| !terms.ignore_other_scalers)?;
-    Some((StatusReason::OtherScaler, format!("group {} is not scaled down: {scaler}", group.name)))
 }

@@ -104,6 +104,7 @@ impl Capacity {
         let mut snapshot = Snapshot::default();
         for (machine, node) in self.machines.iter().filter_map(|it| Some((it, it.node.as_ref()?))) {
             let info = NodeInfo {
+                is_template: false,
                 labels: vec![(ZONE_LABEL.into(), machine.zone.into())],
                 taints: node.taints.clone(),
                 allocatable: vec![("cpu".into(), NODE_CPU * 1000), ("pods".into(), 110)],

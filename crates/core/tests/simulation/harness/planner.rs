@@ -159,7 +159,12 @@ impl<M: Planned> World<M> {
             PlannerEffect::Report(_, PolicyReport::CalledOff(_)) => self.reach("a removal was called off"),
             PlannerEffect::Check(_) => unreachable!("no policy replaces nodes"),
             PlannerEffect::Launch(_) => unreachable!("no policy has a fallback"),
-            PlannerEffect::Cover(_) | PlannerEffect::Busy(_) | PlannerEffect::Report(..) => {}
+            // The stories that go by prices answer for themselves.
+            PlannerEffect::LookUp { .. }
+            | PlannerEffect::Figures(_)
+            | PlannerEffect::Cover(_)
+            | PlannerEffect::Busy(_)
+            | PlannerEffect::Report(..) => {}
         }
     }
 

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use vacate_aws::Aws;
 use vacate_cluster::Cluster;
 use vacate_core::{
-    Group, InstanceInfo, Node, OPT_IN_TAG,
+    Catalog, Group, InstanceInfo, Node, OPT_IN_TAG,
     planner::{ConsolidationResult, Limits, Plan, PlanInput, plan},
     policy::{Policy, PolicyStatus},
 };
@@ -86,6 +86,7 @@ pub async fn check_groups(
     // The controller's own rules say whose each group is.
     let plan = plan(&PlanInput {
         room: None,
+        catalog: &Catalog::default(),
         launched: &HashMap::new(),
         occupancy: &ConsolidationResult::default(),
         policies,
