@@ -12,6 +12,8 @@ locals {
     load_balancers      = var.wait_for_load_balancers
     maintenance_polling = var.poll_maintenance
     policies            = var.enable_policies
+    prices = var.enable_policies
+    replace_with_cheaper = var.allow_replace_with_cheaper != null
     scale_down          = var.allow_scale_down
     spot_polling        = var.spot_poll_interval != null
   }
@@ -23,7 +25,7 @@ locals {
   any_group_arn    = "${local.group_arn_prefix}/*"
   given_group_arns = [for name in values(var.autoscaling_groups) : "${local.group_arn_prefix}/${name}"]
   # A policy holds 6,144 characters, so a long list does not fit.
-  room_for_groups   = 4000 - (var.allow_fallback == null ? 0 : length(jsonencode(local.launch_scopes)))
+  room_for_groups   = 4000 - (length(local.launch_template_arns) == 0 ? 0 : length(jsonencode(local.launch_scopes)))
   listed_group_arns = [for arn in local.given_group_arns : arn if length(jsonencode(local.given_group_arns)) <= local.room_for_groups]
   # Hooks made elsewhere can be on any group.
   hooks_anywhere = (
@@ -38,7 +40,7 @@ locals {
     { pattern = "^kms:", statement = { Sid = "Key", Resource = [var.kms_key_arn] } },
     { pattern = "^ssm:", statement = { Sid = "Images", Resource = try(var.allow_image_drift.parameter_arns, []) } },
     # IAM cannot limit these to resources.
-    { pattern = ":Describe", statement = { Sid = "Describe", Resource = ["*"] } },
+    { pattern = ":Describe|^pricing:", statement = { Sid = "Describe", Resource = ["*"] } },
     { pattern = "LifecycleAction", statement = { Sid = "AnyGroup", Resource = local.hooks_anywhere ? [local.any_group_arn] : [] } },
     { pattern = local.own_groups_only, statement = { Sid = "Groups", Resource = local.listed_group_arns } },
     # The cluster's other groups, such as managed node groups, where vacate also looks for hooks whose message was lost.

@@ -287,6 +287,34 @@ variable "allow_fallback" {
   }
 }
 
+variable "allow_replace_with_cheaper" {
+  description = "Let a disruption policy's scaleDown.replaceWithCheaper launch instances from these launch templates, and pass them these roles."
+  type = object({
+    launch_template_arns = list(string)
+    node_role_arns       = optional(list(string), [])
+  })
+  default = null
+
+  validation {
+    condition     = var.allow_scale_down || var.allow_replace_with_cheaper == null
+    error_message = "allow_replace_with_cheaper needs allow_scale_down."
+  }
+
+  validation {
+    condition = var.allow_replace_with_cheaper == null ? true : length(var.allow_replace_with_cheaper.launch_template_arns) > 0 && alltrue([
+      for arn in var.allow_replace_with_cheaper.launch_template_arns : can(regex("^arn:[a-z-]+:ec2:[0-9a-z-]+:[0-9]{12}:launch-template/lt-[0-9a-z]+$", arn))
+    ])
+    error_message = "allow_replace_with_cheaper.launch_template_arns must hold the ARNs of the groups' launch templates, with no wildcard."
+  }
+
+  validation {
+    condition = var.allow_replace_with_cheaper == null ? true : alltrue([
+      for arn in var.allow_replace_with_cheaper.node_role_arns : can(regex("^arn:[a-z-]+:iam::[0-9]{12}:role/[^*?]+$", arn))
+    ])
+    error_message = "allow_replace_with_cheaper.node_role_arns must hold the ARNs of roles, not of instance profiles, with no wildcard."
+  }
+}
+
 variable "allow_drill" {
   description = "Let the policy send to the queue, as `vacate drill` does. Whoever can send can have any node drained."
   type        = bool

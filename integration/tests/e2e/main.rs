@@ -4,6 +4,7 @@ mod capacity;
 mod chaos;
 mod commands;
 mod compatibility;
+mod cost;
 mod fit;
 mod helm;
 mod maintenance;

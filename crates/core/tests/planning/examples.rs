@@ -6,6 +6,7 @@ use vacate_core::policy::{Policy, PolicySpec, PolicyStatus};
 const PAGES: &str = concat!(
     include_str!("../../../../docs/policies.md"),
     include_str!("../../../../docs/capacity.md"),
+    include_str!("../../../../docs/cost.md"),
     include_str!("../../../../docs/scale-down.md")
 );
 

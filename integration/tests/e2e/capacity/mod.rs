@@ -3,5 +3,5 @@
 mod fallback;
 mod launching;
 mod returning;
-mod support;
+pub mod support;
 mod waiting;

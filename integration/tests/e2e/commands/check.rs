@@ -422,3 +422,27 @@ async fn what_the_controller_reports_of_capacity_is_shown() -> Result<()> {
     Report::of(command, 0).await?.expect("warn", "policy-capacity", "group workers lacks 1");
     Ok(())
 }
+
+#[tokio::test]
+async fn prices_are_needed_only_by_a_policy_that_goes_by_them() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    sandbox.add_group(GROUP, 1, |_| {}).await?;
+    sandbox.install_policies().await?;
+    sandbox.grant("", "pods", &["delete"]).await?;
+    sandbox.grant_pod_cache().await?;
+    for action in ["pricing:GetProducts", "ec2:DescribeSpotPriceHistory", "ec2:DescribeInstanceTypes"] {
+        sandbox.aws.deny(action);
+    }
+    let command = check(&sandbox).args(["--enable-policies"]);
+    apply(&sandbox, json!({"scaleDown": {"when": "Underutilized"}})).await?;
+    Report::of(command.clone(), 0).await?;
+
+    apply(&sandbox, json!({"scaleDown": {"when": "Balanced", "replaceWithCheaper": true}})).await?;
+    let report = Report::of(command.clone(), 3).await?;
+    report.expect("fail", "iam", "pricing:GetProducts is denied");
+    report.expect("fail", "iam", "ec2:DescribeInstanceTypes is denied, needed for a policy's replaceWithCheaper");
+
+    apply(&sandbox, json!({"scaleDown": {"when": "Balanced"}, "prices": {"m5.large": 0.096}})).await?;
+    Report::of(command, 0).await?.expect("warn", "iam", "ec2:DescribeSpotPriceHistory is denied");
+    Ok(())
+}

@@ -42,6 +42,7 @@ module "full" {
     launch_template_arns = [aws_launch_template.workers.arn]
     node_role_arns       = ["arn:aws:iam::123456789012:role/node"]
   }
+  allow_replace_with_cheaper = { launch_template_arns = [aws_launch_template.workers.arn] }
 }
 
 module "quiet" {

@@ -135,7 +135,12 @@ fn policies_grow_only_with_features(account: &Account) -> Result<()> {
 
     for (cluster, features, hooked_groups, own_groups) in [
         (quiet, vec!["base"], vec![group("*")], vec![]),
-        (plain, vec!["base", "maintenance_polling", "policies", "fallback"], vec![group("*")], vec![tagged(plain)]),
+        (
+            plain,
+            vec!["base", "maintenance_polling", "policies", "prices", "fallback"],
+            vec![group("*")],
+            vec![tagged(plain)],
+        ),
         (full, every_feature, named.clone(), named),
     ] {
         let mut expected = BTreeSet::new();

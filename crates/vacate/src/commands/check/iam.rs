@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, slice, time::Duration};
 
 use futures::future::join_all;
 use vacate_aws::Aws;
-use vacate_core::{CallResult, Failure, FailureKind, Hook, InstanceId, policy::GroupSelector};
+use vacate_core::{CallResult, CatalogKey, Failure, FailureKind, Hook, InstanceId, policy::GroupSelector};
 
 use super::{
     finding::{Finding, Topic},
@@ -25,6 +25,7 @@ const IAM: Topic = Topic("iam");
 
 /// As a receipt handle, a hook's name, a cluster's name.
 const MADE_UP: &str = "vacate-check";
+const ANY_TYPE: &str = "m5.large";
 const NO_INSTANCE: &str = "i-00000000000000000";
 const NO_TOKEN: &str = "00000000-0000-0000-0000-000000000000";
 
@@ -42,10 +43,13 @@ impl Action {
             Self::DescribeInstances
             | Self::DescribeInstanceStatus
             | Self::DescribeSpotInstanceRequests
+            | Self::DescribeSpotPriceHistory
+            | Self::DescribeInstanceTypes
             | Self::CreateFleet
             | Self::DescribeLaunchTemplates
             | Self::DescribeLaunchTemplateVersions => "ec2",
             Self::DescribeTargetGroups | Self::DescribeTargetHealth => "elasticloadbalancing",
+            Self::GetProducts => "pricing",
             _ => "autoscaling",
         }
     }
@@ -79,6 +83,9 @@ impl Action {
             Self::DescribeInstances => aws.probe_instances().await,
             Self::DescribeInstanceStatus => instances.scheduled_events().await.map(drop),
             Self::DescribeSpotInstanceRequests => aws.interrupted_spot_requests().await.map(drop),
+            Self::DescribeSpotPriceHistory => aws.look_up(&CatalogKey::Spot(ANY_TYPE.to_owned())).await.map(drop),
+            Self::DescribeInstanceTypes => aws.look_up(&CatalogKey::InstanceType(ANY_TYPE.to_owned())).await.map(drop),
+            Self::GetProducts => aws.look_up(&CatalogKey::OnDemand(ANY_TYPE.to_owned())).await.map(drop),
             Self::DescribeAutoScalingInstances => aws.group_members(ids).await.map(drop),
             Self::DescribeTags => aws.group_is_tagged_for(group, MADE_UP).await.map(drop),
             Self::DescribeLifecycleHooks => aws.terminate_hooks(group).await.map(drop),

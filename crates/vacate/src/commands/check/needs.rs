@@ -27,6 +27,9 @@ pub enum Action {
     DescribeInstances,
     DescribeInstanceStatus,
     DescribeSpotInstanceRequests,
+    DescribeSpotPriceHistory,
+    DescribeInstanceTypes,
+    GetProducts,
     DescribeAutoScalingInstances,
     DescribeTags,
     DescribeLifecycleHooks,
@@ -81,6 +84,8 @@ pub fn needs(settings: &Settings, policies: &[Policy]) -> Vec<Need> {
     let capacity = || policies.iter().filter_map(|policy| policy.spec.as_ref().ok()?.capacity.as_ref());
     let waits_for_room = capacity().any(|it| it.wait_for_room.is_some());
     let falls_back = capacity().any(|it| it.fallback.is_some());
+    let priced = || policies.iter().filter_map(|policy| policy.spec.as_ref().ok()).filter(|spec| spec.needs_prices());
+    let replaces = priced().any(|spec| spec.replacing_with_cheaper().is_some());
     let required_if = |on| if on { Required } else { Off };
     let optional_if = |on| if on { Optional } else { Off };
     #[rustfmt::skip]
@@ -111,6 +116,12 @@ pub fn needs(settings: &Settings, policies: &[Policy]) -> Vec<Need> {
               Iam(Action::ExitStandby), Iam(Action::TerminateInstanceInAutoScalingGroup)]),
         ("a policy's scaleDown", required_if(shrinks), POD_CACHE),
         ("a policy's scaleDown", required_if(shrinks), &[Iam(Action::DescribePolicies)]),
+        ("the prices that a policy does not list", required_if(priced().any(|spec| spec.prices.is_empty())),
+            &[Iam(Action::GetProducts)]),
+        ("the prices of spot instances", optional_if(priced().next().is_some()), &[Iam(Action::DescribeSpotPriceHistory)]),
+        ("a policy's replaceWithCheaper", required_if(replaces),
+            &[Iam(Action::LaunchInstances), Iam(Action::CreateFleet), Iam(Action::DescribeLaunchTemplateVersions),
+              Iam(Action::DescribeInstanceTypes)]),
         ("a policy's waitForRoom", required_if(waits_for_room), POD_CACHE),
         ("a policy's fallback", required_if(falls_back), POD_CACHE),
         ("a policy's fallback", required_if(falls_back),

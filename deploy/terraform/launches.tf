@@ -1,8 +1,10 @@
 # Where the EC2 and IAM actions behind autoscaling:LaunchInstances are allowed. vacate calls none of them itself.
 
 locals {
-  launch_template_arns = try(var.allow_fallback.launch_template_arns, [])
-  node_role_arns       = try(var.allow_fallback.node_role_arns, [])
+  launch_template_arns = concat(
+    try(var.allow_fallback.launch_template_arns, []), try(var.allow_replace_with_cheaper.launch_template_arns, []),
+  )
+  node_role_arns = concat(try(var.allow_fallback.node_role_arns, []), try(var.allow_replace_with_cheaper.node_role_arns, []))
 
   # Images and snapshots have no account in their ARNs, and a subnet may be another account's.
   ec2_arn_prefix = "arn:${local.partition}:ec2:${local.region}:*"
