@@ -32,6 +32,8 @@ pub struct Simulation<'a> {
     contention: Contention,
     /// Those of them that are owed a place, or why nobody can tell whether they will find one.
     queue: Result<Queue, String>,
+    /// One of each kind of the pending pods that no node has room for.
+    refused: Vec<usize>,
 }
 
 /// The pods that need a place anyway. Checking thousands of them again for each of thousands of nodes would take
@@ -122,9 +124,9 @@ impl<'a> Simulation<'a> {
         index.match_classes(snapshot);
         let (inter_pod, contention) =
             (InterPodFilters::new(index, leaving.clone()), Contention::new(filters.resources.free.len()));
-        let queue = Ok(Queue::default());
+        let (queue, refused) = (Ok(Queue::default()), Vec::new());
         let simulation =
-            Self { snapshot, filters, inter_pod, pods, pods_by_node, leaving, schedulable, contention, queue };
+            Self { snapshot, filters, inter_pod, pods, pods_by_node, leaving, schedulable, contention, queue, refused };
         (simulation, Unplaced { pending, displaced })
     }
 
@@ -142,14 +144,14 @@ impl<'a> Simulation<'a> {
 
     /// Puts the pods that move anyway under way, and returns those that are owed a place.
     pub(super) fn set_moving(&mut self, Unplaced { pending, displaced }: Unplaced) -> Vec<usize> {
-        let (mut owed, mut others) = (Vec::new(), Vec::new());
+        let (mut owed, mut others, mut refused) = (Vec::new(), Vec::new(), Vec::new());
         for number in pending.filter(|pod| !self.pods[*pod].info.is_terminating()) {
             let pod = &self.pods[number];
             let is_unmodelled = self.snapshot.unmodelled(pod.name, pod.info).is_some();
             match self.suitable(pod, &self.schedulable) {
                 _ if pod.info.progress == Progress::Nominated => others.push(number),
                 _ if matches!(pod.info.progress, Progress::Refused | Progress::Gated) && is_unmodelled => {}
-                Err(_) => {}
+                Err(_) => refused.push(number),
                 Ok(nodes) if pod.info.role != Role::Fixture && self.is_admitted(pod, &nodes) => owed.push(number),
                 // It has room, and the pods that keep it out may be among those that move.
                 Ok(_) => others.push(number),
@@ -167,6 +169,7 @@ impl<'a> Simulation<'a> {
             self.contention.add(&pod.demand);
             self.inter_pod.add_unplaced(pod.class);
         }
+        self.refused = self.distinct(refused);
         owed
     }
 
@@ -213,7 +216,11 @@ impl<'a> Simulation<'a> {
         let (mut change, moving) = self.remove(nodes)?;
         change.removal.added = template.and_then(|name| self.filters.nodes.number(name));
         change.schedulable.extend(change.removal.added);
-        self.check_all(moving, &change)
+        let mut refused = self.refused.iter().map(|pod| &self.pods[*pod]);
+        match refused.find(|pod| self.suitable(pod, &change.schedulable).is_ok()) {
+            Some(pod) => Err(format!("pod {} is pending, and would take the new node first", pod.name)),
+            None => self.check_all(moving, &change),
+        }
     }
 
     /// Also returns the pods that must move.

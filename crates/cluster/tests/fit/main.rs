@@ -2,6 +2,7 @@
 
 mod inter_pod;
 mod load;
+mod new_node;
 mod nodes;
 mod packing;
 mod room;

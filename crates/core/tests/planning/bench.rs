@@ -9,9 +9,9 @@ use std::{
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use vacate_core::{
-    Catalog, Group, InstanceId, InstanceInfo, Launch, Lifecycle, Member, Node, NodeCondition, NodeDetails, Readiness,
-    StartupTaints, Stored, TimeExt,
-    planner::{Check, ConsolidationResult, Limits, Plan, PlanInput, plan},
+    CallResult, Catalog, Group, InstanceId, InstanceInfo, Launch, Lifecycle, Member, Node, NodeCondition, NodeDetails,
+    Readiness, StartupTaints, Stored, TimeExt,
+    planner::{Check, ConsolidationResult, Limits, Plan, PlanInput, Saving, plan},
     policy::{Policy, PolicyStatus},
 };
 
@@ -32,6 +32,9 @@ pub struct Bench {
     pub now: Timestamp,
     pub catalog: Catalog,
     pub occupancy: ConsolidationResult,
+    /// By token, those of `LaunchInstances`.
+    pub answers: HashMap<String, CallResult<InstanceId>>,
+    pub savings: Vec<Saving>,
     checks: HashMap<InstanceId, Check>,
     launched: usize,
 }
@@ -71,7 +74,7 @@ impl Bench {
         self.groups.push(Group { name: name.into(), desired: size, launch, members, ..Group::default() });
     }
 
-    fn new_member(&mut self, name: &str, version: u64) -> Member {
+    pub fn new_member(&mut self, name: &str, version: u64) -> Member {
         self.launched += 1;
         let instance = InstanceId::parse(&format!("i-{:08}", self.launched)).unwrap();
         let node = Node { name: name.into(), created: self.now, readiness: Readiness::Ready, ..Node::default() };
@@ -161,7 +164,7 @@ impl Bench {
         let plan = plan(&PlanInput {
             room: None,
             catalog: &self.catalog,
-            launched: &HashMap::new(),
+            launched: &self.answers,
             policies,
             groups,
             nodes,
@@ -174,6 +177,7 @@ impl Bench {
             limits,
             now,
         });
+        self.savings.extend(plan.savings.iter().map(|(_, saving)| saving.clone()));
         for policy in &mut self.policies {
             policy.status = plan.statuses[&policy.name].clone();
         }

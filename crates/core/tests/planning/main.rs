@@ -1,9 +1,12 @@
 //! What one planning pass decides, in the situations that the simulation leaves to chance or does not model.
 
 mod bench;
+mod cluster;
 mod examples;
+mod moves;
 mod pacing;
 mod policies;
+mod prices;
 mod repair;
 mod roll;
 mod safety;

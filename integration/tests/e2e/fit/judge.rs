@@ -1,6 +1,7 @@
 //! The real scheduler judges the simulation: where that says that pods fit, it must place them all.
 //!
-//! Each seed makes a cluster and removes nodes from it, whatever the simulation says. `make judge` runs many seeds,
+//! Each seed makes a cluster and removes nodes from it, or replaces them with a new one, whatever the simulation says.
+//! `make judge` runs many seeds,
 //! and prints the counts.
 
 use std::{collections::BTreeMap, fmt::Debug};
@@ -24,6 +25,7 @@ use vacate_scheduling::{Simulation, Snapshot};
 use super::{
     Followed, follow,
     random::{Dice, Scene},
+    replacement::Replacement,
 };
 
 const REMOVALS_PER_SEED: usize = 3;
@@ -32,34 +34,57 @@ const REMOVALS_PER_SEED: usize = 3;
 struct Counts {
     /// The simulation said yes, and the scheduler placed every pod.
     confirmed: usize,
+    /// Those of them to which it said no without the new node.
+    with_new_node: usize,
     /// It said no, and a pod was left without a place.
     borne_out: usize,
     /// It said no, yet the scheduler placed every pod; by the reason given.
     too_cautious: BTreeMap<String, usize>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Change {
+    Removal,
+    Replacement,
+}
+
 #[tokio::test]
 async fn the_scheduler_places_every_pod_that_the_simulation_says_will_fit() -> Result<()> {
+    judge_seeds(Change::Removal).await
+}
+
+#[tokio::test]
+async fn the_scheduler_places_every_pod_that_is_said_to_fit_with_a_new_node() -> Result<()> {
+    judge_seeds(Change::Replacement).await
+}
+
+async fn judge_seeds(change: Change) -> Result<()> {
     let setting = |name, default| std::env::var(name).map_or(Ok(default), |text| text.parse::<u64>()).context(name);
     let (first, seeds) = (setting("JUDGE_FIRST_SEED", 1)?, setting("JUDGE_SEEDS", 5)?);
     let mut counts = Counts::default();
     for seed in first..first + seeds {
-        Box::pin(judge(seed, &mut counts)).await.with_context(|| format!("seed {seed}"))?;
+        Box::pin(judge(seed, change, &mut counts)).await.with_context(|| format!("seed {seed}"))?;
     }
-    let Counts { confirmed, borne_out, too_cautious } = counts;
+    let Counts { confirmed, with_new_node, borne_out, too_cautious } = counts;
     let cautious: usize = too_cautious.values().sum();
-    println!("{seeds} clusters, {} removals", confirmed + borne_out + cautious);
-    println!("{confirmed:5} said to fit, and all were placed");
-    println!("{borne_out:5} said not to fit, and a pod was left pending");
-    println!("{cautious:5} said not to fit, yet all were placed");
-    for (why, count) in too_cautious {
-        println!("{count:11} {why}");
+    let changes = if change == Change::Removal { "removals" } else { "replacements" };
+    let mut lines = vec![
+        format!("{seeds} clusters, {} {changes}", confirmed + borne_out + cautious),
+        format!("{confirmed:5} said to fit, and all were placed"),
+        format!("{borne_out:5} said not to fit, and a pod was left pending"),
+        format!("{cautious:5} said not to fit, yet all were placed"),
+    ];
+    if change == Change::Replacement {
+        lines.insert(2, format!("{with_new_node:11} said not to fit without the new node"));
+        ensure!(with_new_node > 0, "no new node made a difference, so none was judged");
     }
+    lines.extend(too_cautious.iter().map(|(why, count)| format!("{count:11} {why}")));
+    println!("{}", lines.join("\n"));
     ensure!(confirmed > 0, "the simulation never said yes, so nothing was judged");
     Ok(())
 }
 
-async fn judge(seed: u64, counts: &mut Counts) -> Result<()> {
+async fn judge(seed: u64, change: Change, counts: &mut Counts) -> Result<()> {
     let sandbox = Sandbox::start().await?;
     let followed = follow(&sandbox).await?;
     let mut court = Court { sandbox, followed, dice: Dice::new(seed), templates: BTreeMap::new() };
@@ -67,8 +92,18 @@ async fn judge(seed: u64, counts: &mut Counts) -> Result<()> {
     court.build(scene).await?;
     for _ in 0..REMOVALS_PER_SEED {
         let snapshot = court.settled_snapshot().await?;
-        let Some(nodes) = court.choose(&snapshot) else { break };
-        let (verdict, unplaced) = court.remove(&nodes).await?;
+        let (nodes, verdict) = if change == Change::Removal {
+            let Some(nodes) = court.choose(&snapshot) else { break };
+            let verdict = court.cordon_and_ask(&nodes).await?;
+            (nodes, verdict)
+        } else {
+            let Some(chosen) = Replacement::choose(&mut court.dice, &snapshot) else { break };
+            counts.with_new_node += usize::from(chosen.verdict.is_ok() && chosen.is_needed);
+            court.launch(&chosen).await?;
+            court.cordon(&chosen.old).await?;
+            (chosen.old, chosen.verdict)
+        };
+        let unplaced = court.drain(&nodes).await?;
         match &verdict {
             Ok(()) => {
                 let unplaced: Vec<_> = unplaced.iter().map(ResourceExt::name_any).collect();
@@ -204,25 +239,46 @@ impl Court {
         Some(favoured.or(any)?.iter().map(ToString::to_string).collect())
     }
 
-    /// Asks the simulation, and then drains the nodes. Returns its answer, and the replacements that have no place.
-    async fn remove(&mut self, nodes: &[String]) -> Result<(Result<(), String>, Vec<Pod>)> {
+    async fn cordon(&self, nodes: &[String]) -> Result<()> {
         let api = self.sandbox.nodes();
-        for node in nodes {
-            api.cordon(node).await?;
-        }
+        try_join_all(nodes.iter().map(|node| api.cordon(node))).await?;
+        Ok(())
+    }
+
+    /// Asks the simulation as a second look does.
+    async fn cordon_and_ask(&mut self, nodes: &[String]) -> Result<Result<(), String>> {
+        self.cordon(nodes).await?;
         let Followed { cache, cluster, .. } = &self.followed;
         let snapshot = cache.fresh(cluster, nodes).await?.context("a watch broke")?;
         let names: Vec<_> = nodes.iter().map(String::as_str).collect();
         let (leaving, candidates) = names.split_at(self.dice.rng.usize(..names.len()));
-        let verdict = Simulation::new(&snapshot, leaving).without(candidates);
+        Ok(Simulation::new(&snapshot, leaving).without(candidates))
+    }
 
+    /// Registers the node that a template stood for.
+    async fn launch(&self, replacement: &Replacement) -> Result<()> {
+        let (like, client) = (&replacement.like, &self.sandbox.client);
+        let like = (self.sandbox.nodes().get(like).await?, Api::<CSINode>::all(client.clone()).get(like).await?);
+        let (node, csi_node) = replacement.objects(&json!(like.0), &json!(like.1));
+        self.create::<CSINode>(&[csi_node]).await?;
+        self.create::<Node>(&[node]).await?;
+        let is_open = async || {
+            let taints = self.sandbox.nodes().get(&replacement.name).await?.spec.and_then(|spec| spec.taints);
+            Ok(taints.iter().flatten().all(|taint| !taint.key.starts_with("node.kubernetes.io/")))
+        };
+        self.sandbox.eventually("the new node takes pods", is_open).await
+    }
+
+    /// Moves the pods of cordoned nodes, and returns the replacements that have no place.
+    async fn drain(&mut self, nodes: &[String]) -> Result<Vec<Pod>> {
+        let api = self.sandbox.nodes();
         // The node controller turns a cordon into a taint, and spread constraints can tell the difference.
         let is_tainted = |node: Node| {
             let mut taints = node.spec.and_then(|spec| spec.taints).into_iter().flatten();
             taints.any(|taint| taint.key == "node.kubernetes.io/unschedulable")
         };
         let tainted =
-            async || Ok(try_join_all(names.iter().map(|node| api.get(node))).await?.into_iter().all(is_tainted));
+            async || Ok(try_join_all(nodes.iter().map(|node| api.get(node))).await?.into_iter().all(is_tainted));
         self.sandbox.eventually("the nodes are tainted", tainted).await?;
         let mut unplaced = self.pods().await?;
         unplaced.retain(|pod| node_of(pod).is_some_and(|node| nodes.contains(node)));
@@ -240,7 +296,7 @@ impl Court {
                 break;
             }
         }
-        Ok((verdict, unplaced))
+        Ok(unplaced)
     }
 }
 

@@ -3,6 +3,7 @@
 mod cache;
 mod judge;
 mod random;
+mod replacement;
 
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use tokio_util::task::AbortOnDropHandle;

@@ -3,8 +3,8 @@
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-const ZONE: &str = "topology.kubernetes.io/zone";
-const HOST: &str = "kubernetes.io/hostname";
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const HOST: &str = "kubernetes.io/hostname";
 const GPU: &str = "example.com/gpu";
 const DRIVER: &str = "ebs.csi.aws.com";
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
@@ -38,7 +38,7 @@ impl Dice {
         self.rng.u32(..odds) == 0
     }
 
-    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+    pub fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
         choices[self.rng.usize(..choices.len())].clone()
     }
 
