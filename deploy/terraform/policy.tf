@@ -1,21 +1,21 @@
 locals {
   # Keyed as iam-actions.json is.
   features = {
-    base                = true
-    customer_key        = var.kms_key_arn != null
-    customer_key_drill  = var.kms_key_arn != null && var.allow_drill
-    drill               = var.allow_drill
-    fallback            = var.allow_fallback != null
-    fallback_node_roles = length(local.node_role_arns) > 0
-    heartbeats          = var.heartbeat_interval != null
-    image_drift         = var.allow_image_drift != null
-    load_balancers      = var.wait_for_load_balancers
-    maintenance_polling = var.poll_maintenance
-    policies            = var.enable_policies
-    prices = var.enable_policies
+    base                 = true
+    customer_key         = var.kms_key_arn != null
+    customer_key_drill   = var.kms_key_arn != null && var.allow_drill
+    drill                = var.allow_drill
+    fallback             = var.allow_fallback != null
+    fallback_node_roles  = length(local.node_role_arns) > 0
+    heartbeats           = var.heartbeat_interval != null
+    image_drift          = var.allow_image_drift != null
+    load_balancers       = var.wait_for_load_balancers
+    maintenance_polling  = var.poll_maintenance
+    policies             = var.enable_policies
+    prices               = var.enable_policies
     replace_with_cheaper = var.allow_replace_with_cheaper != null
-    scale_down          = var.allow_scale_down
-    spot_polling        = var.spot_poll_interval != null
+    scale_down           = var.allow_scale_down
+    spot_polling         = var.spot_poll_interval != null
   }
   actions = sort(distinct(flatten([
     for feature, actions in jsondecode(file("${path.module}/iam-actions.json")) : actions if local.features[feature]

@@ -123,6 +123,7 @@ impl Aws {
             images: Vec::new(),
             operated: group.operator.is_some(),
             capacity_rebalance: group.capacity_rebalance == Some(true),
+            protects_new_instances: group.new_instances_protected_from_scale_in == Some(true),
             warm_pool: group.warm_pool_configuration.is_some(),
             launch_suspended: suspended("Launch"),
             rebalance_suspended: suspended("AZRebalance"),

@@ -171,7 +171,8 @@ impl Aws {
                 Err(error::classify(action, &error))
             }
             Err(_elapsed) => {
-                if !self.optional && self.may_renew() {
+                // Prices come from another region, so a hang there says nothing of the connections that are urgent.
+                if !self.optional && !action.starts_with("pricing:") && self.may_renew() {
                     // What hung one connection has likely hung the others in the pool.
                     let mut current = self.session.clients.lock();
                     *current = Clients::new(current.config.clone());

@@ -42,6 +42,8 @@ pub struct Group {
     pub operated: bool,
     /// It has Capacity Rebalancing, and replaces the spot instances at risk by itself.
     pub capacity_rebalance: bool,
+    /// Its new instances are protected from scale-in.
+    pub protects_new_instances: bool,
     /// It has a warm pool.
     pub warm_pool: bool,
     /// Its `Launch` process is suspended, so no replacement would come.

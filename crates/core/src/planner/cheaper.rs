@@ -1,7 +1,7 @@
 //! Finding the nodes whose pods one cheaper node could hold.
 //!
 //! The new node must have room for all of them. So no move counts on room elsewhere, which may be gone by the time that
-//! it is Ready, and the savings of all moves add up.
+//! it is Ready, and no two count on the same.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -32,6 +32,8 @@ pub struct MoveRequest {
     pub(super) headroom: Vec<usize>,
     /// All of its nodes that have a price.
     pub(super) priced: Vec<(String, Price)>,
+    /// How many nodes the budget lets go together.
+    pub(super) most_nodes: usize,
     pub(super) is_balanced: bool,
 }
 
@@ -244,8 +246,9 @@ impl Search<'_, '_> {
                 nodes.push(at);
                 let to_beat = best.as_ref().map_or(0.0, |best| best.score);
                 best = self.propose(destination, &nodes, simulate).filter(|it| it.score >= to_beat).or(best);
-            } else if nodes.is_empty() {
-                return None;
+            }
+            if nodes.is_empty() || nodes.len() == self.request.most_nodes {
+                break;
             }
         }
         for node in nodes.into_iter().map(|at| self.candidates[at].node) {

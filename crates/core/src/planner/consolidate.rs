@@ -28,6 +28,8 @@ pub struct ConsolidationRequest {
     pub rechecks: Vec<Candidate>,
     /// The other nodes whose pods need room.
     pub leaving: Vec<String>,
+    /// Scale-down is removing some of them, so the pods that other nodes gain now may be theirs.
+    pub moves_pods: bool,
     /// By policy: which of the candidates could a cheaper node replace?
     pub moves: BTreeMap<String, MoveRequest>,
 }
@@ -72,6 +74,10 @@ pub struct ConsolidationResult {
     pub pods: HashMap<InstanceId, Vec<String>>,
     /// How much the pods of each of the cluster's nodes would suffer.
     pub disruption_costs: HashMap<Arc<str>, f64>,
+    /// By node, when that last rose while scale-down was moving pods.
+    pub took_pods: HashMap<Arc<str>, Timestamp>,
+    /// The request's.
+    pub moves_pods: bool,
 }
 
 /// Whether the cluster can do without a node.
@@ -116,7 +122,13 @@ pub fn consolidate(
     let mut leaving: Vec<_> = request.leaving.iter().map(String::as_str).collect();
     let disruption_costs =
         snapshot.nodes.keys().map(|node| (Arc::clone(node), snapshot.disruption_cost(node))).collect();
-    let mut result = ConsolidationResult { time, disruption_costs, ..ConsolidationResult::default() };
+    let mut result = ConsolidationResult {
+        time,
+        disruption_costs,
+        moves_pods: request.moves_pods,
+        ..ConsolidationResult::default()
+    };
+    result.took_pods = took_pods(before, &result);
 
     if !request.rechecks.is_empty() {
         let misfit = Simulation::new(snapshot, &leaving).without(&names(&request.rechecks)).err();
@@ -165,6 +177,16 @@ pub fn consolidate(
     }
     result.pods = restarted_pods(snapshot, request, &result);
     result
+}
+
+fn took_pods(before: &ConsolidationResult, now: &ConsolidationResult) -> HashMap<Arc<str>, Timestamp> {
+    // The last pods of a removal land after it has ended.
+    let were_moved = before.moves_pods || now.moves_pods;
+    let times = now.disruption_costs.iter().filter_map(|(node, cost)| {
+        let has_risen = were_moved && before.disruption_costs.get(node).is_some_and(|earlier| earlier < cost);
+        Some((Arc::clone(node), if has_risen { now.time } else { *before.took_pods.get(node)? }))
+    });
+    times.collect()
 }
 
 fn restarted_pods(

@@ -20,6 +20,7 @@ pub(super) enum StatusReason {
     Checking,
     DeadInStandby,
     DrainTimeout,
+    FailedMove,
     GateTimeout,
     GroupTaken,
     GroupUnusable,

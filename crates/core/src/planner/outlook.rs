@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     DisruptionReason, InstanceId, Price,
-    policy::{Cost, Move},
+    policy::{Cost, Mode, Move},
 };
 
 const PODS_NAMED: usize = 10;
@@ -48,7 +48,7 @@ pub(super) fn note(draft: &mut Draft<'_>, plan: &mut Plan) {
 
 /// The spare nodes that could go together, whatever the budgets allow now, each with what it saves in an hour.
 fn removals(view: &PolicyView<'_>, spare: &[Spare<'_>], plan: &mut Plan) -> Vec<(Option<Price>, Move)> {
-    let open = spare.iter().filter(|it| it.objection.is_none() && !it.member.is_stand_in);
+    let open = spare.iter().filter(|it| it.objection.is_none() && !it.member.is_stand_in());
     let (lineup, _) = spare::line_up(view, open.map(|it| (it.group.at, it.member)).collect(), LONGEST_LINEUP);
     let Some(request) = plan.inquiry.as_mut().filter(|_| !lineup.is_empty()) else { return Vec::new() };
     let key = format!("{}/open", view.policy.name);
@@ -87,10 +87,11 @@ fn listed(view: &PolicyView<'_>, old: &[&MemberView<'_>], saving: Option<Price>)
 
 fn figures(draft: &Draft<'_>, spare: &[Spare<'_>], unpriced: usize) -> PolicyFigures {
     let (view, moves) = (draft.view, spare::found_moves(draft.view));
-    let due = view.paid().filter(|member| !draft.is_retiring(member)).filter_map(|member| {
-        let broken = member.unhealthy.filter(|(_, due)| *due <= view.now).map(|(why, _)| why);
-        broken.or(member.at_risk).or(member.outdated.first().copied())
-    });
+    let due =
+        view.paid().filter(|member| view.mode == Mode::Observe || !draft.is_retiring(member)).filter_map(|member| {
+            let broken = member.unhealthy.filter(|(_, due)| *due <= view.now).map(|(why, _)| why);
+            broken.or(member.at_risk).or(member.outdated.first().copied())
+        });
     let removable = spare.iter().filter(|it| it.objection.is_none()).map(|it| it.why);
     let replaceable = moves.iter().flat_map(|it| &it.instances).map(|_| DisruptionReason::Underutilized);
     let eligible: Vec<_> = due.chain(removable).chain(replaceable).collect();

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     Candidate, Finding,
-    assess::{GroupView, MemberView, PolicyView, ledger::return_time},
+    assess::{GroupView, MemberView, NEW_NODE_AGE, PolicyView, ledger::return_time},
     cheaper::FoundMove,
     draft::Draft,
     group_size::GroupSize,
@@ -15,7 +15,10 @@ use super::{
 };
 use crate::{
     DisruptionReason, InstanceId, TimeExt,
-    policy::spec::{ScaleDown, When},
+    policy::{
+        LaunchStatus, Mode,
+        spec::{ScaleDown, When},
+    },
 };
 
 pub const NOT_COVERED: &str = "it lacks the managed tag, or does not match nodeSelector";
@@ -42,7 +45,11 @@ pub struct Spare<'a> {
 
 /// The terms on which a member may be removed, unless it is not the policy's to remove now.
 pub fn terms<'a>(draft: &Draft<'_>, group: &GroupView<'_>, member: &'a MemberView<'_>) -> Option<&'a ScaleDown> {
-    let is_free = member.covered && member.is_available() && protection(member).is_none() && !draft.is_retiring(member);
+    // A removal that is only imagined is still open.
+    let is_taken = draft
+        .disruption(&member.instance)
+        .is_some_and(|it| draft.view.mode != Mode::Observe || !it.reason.is_removal());
+    let is_free = member.covered && member.is_available() && protection(member).is_none() && !is_taken;
     member.scale_down.as_ref().filter(|terms| is_free && other_scaler(group, terms).is_none())
 }
 
@@ -95,10 +102,13 @@ pub fn found_moves<'a>(view: &PolicyView<'a>) -> &'a [FoundMove] {
 
 /// The nodes of moves: of those that are found or under way, and of one whose new node is to go instead.
 pub fn reserved<'a>(view: &PolicyView<'a>) -> HashSet<&'a InstanceId> {
-    let is_there = |instance| view.member(instance).is_some_and(|member| !member.lifecycle.is_leaving());
-    let launches = view.policy.status.launches.iter();
-    let open =
-        launches.filter(|it| it.is_moving() || (it.failure.is_some() && it.instance.as_ref().is_some_and(is_there)));
+    let is_open = |launch: &&LaunchStatus| {
+        let new = launch.instance.as_ref().and_then(|it| view.member(it));
+        let is_to_go = new.is_some_and(|new| new.is_unsuitable() && !new.lifecycle.is_leaving());
+        (launch.is_moving() && !launch.is_late(view.terms.ready_timeout.0, view.now))
+            || (is_to_go && launch.since.plus(NEW_NODE_AGE) > view.now)
+    };
+    let open = view.policy.status.launches.iter().filter(is_open);
     open.flat_map(|it| &it.progress.remaining).chain(found_moves(view).iter().flat_map(|it| &it.instances)).collect()
 }
 

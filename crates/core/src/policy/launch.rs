@@ -104,6 +104,11 @@ impl LaunchStatus {
         self.request.purpose == LaunchPurpose::Consolidation && self.failure.is_none() && self.progress.ended.is_none()
     }
 
+    /// Whether vacate answers for the instance that it names. That of a failed move has yet to be removed.
+    pub(crate) fn is_followed(&self) -> bool {
+        self.instance.is_some() && (self.failure.is_none() || self.request.purpose == LaunchPurpose::Consolidation)
+    }
+
     /// Whether its group has to stay the policy's, because its instance may have to be removed.
     pub(crate) fn holds_group(&self) -> bool {
         self.is_fallback_node()

@@ -27,7 +27,8 @@ async fn kill_when(
     Ok(())
 }
 
-async fn move_through_kills(nodes_at_once: usize) -> Result<()> {
+#[tokio::test]
+async fn three_nodes_give_way_to_one_within_their_apps_budget() -> Result<()> {
     // Each node has room for two pods, and a c5.2xlarge for all six.
     let (sandbox, old) = start(3, "r5.xlarge").await?;
     let requests = json!({"requests": {"cpu": "1310m"}});
@@ -36,7 +37,7 @@ async fn move_through_kills(nodes_at_once: usize) -> Result<()> {
     sandbox.add_budget("web", Budget::MaxUnavailable(1)).await?;
     add_cheap(&sandbox, Image { health: Some(Health::NotReady), ..Image::of_type("c5.2xlarge") }, |_| {}).await?;
     let mut spec = replacing();
-    spec["budgets"] = json!([{"nodes": nodes_at_once}]);
+    spec["budgets"] = json!([{"nodes": 3}]);
     sandbox.apply_policy(POLICY, spec).await?;
     // So that the process dies while calls that take effect are unanswered.
     sandbox.aws.inject(LAUNCH, Fault::Latency(Duration::from_secs(2)));
@@ -76,14 +77,4 @@ async fn move_through_kills(nodes_at_once: usize) -> Result<()> {
     assert!(old.iter().all(|it| sandbox.aws.terminate_calls(&it.instance) == 1), "{GROUP}\n{}", sandbox.report());
     assert_eq!(sandbox.journal.evicted().len(), REPLICAS, "no pod moves twice\n{}", sandbox.report());
     Ok(())
-}
-
-#[tokio::test]
-async fn three_nodes_give_way_to_one_together() -> Result<()> {
-    Box::pin(move_through_kills(3)).await
-}
-
-#[tokio::test]
-async fn three_nodes_give_way_to_one_in_turn() -> Result<()> {
-    Box::pin(move_through_kills(1)).await
 }

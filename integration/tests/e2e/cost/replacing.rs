@@ -199,3 +199,39 @@ async fn a_denied_lookup_costs_only_the_moves_and_says_so() -> Result<()> {
     assert_eq!((sandbox.aws.calls("ec2:DescribeInstanceTypes"), vacate.logs().matches("is denied").count()), (1, 1));
     Ok(())
 }
+
+#[tokio::test]
+async fn pods_do_not_land_on_the_next_node_of_their_move() -> Result<()> {
+    let (sandbox, workers) = start(3, "m5.4xlarge").await?;
+    for (name, worker) in ["one", "two", "three"].into_iter().zip(&workers) {
+        sandbox.add_deployment(name, 1).spec(preferring(worker)).cpus(1).await?;
+    }
+    add_cheap(&sandbox, Image::of_type("m5.xlarge"), |_| {}).await?;
+    let mut spec = replacing();
+    spec["budgets"] = json!([{"nodes": 3}]);
+    sandbox.apply_policy(POLICY, spec).await?;
+    let _vacate = run(&sandbox).await?;
+
+    wait_event(&sandbox, "Consolidated", "which saves 2.112 an hour").await?;
+    expect_rest(&sandbox, [0, 1]).await?;
+    assert_eq!(sandbox.journal.evicted().len(), 3);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_new_node_that_breaks_once_ready_is_removed() -> Result<()> {
+    let (sandbox, old) = start_oversized().await?;
+    add_cheap(&sandbox, Image::of_type("m5.xlarge"), |_| {}).await?;
+    let mut spec = replacing();
+    // The look is put off until the node has broken, however slow the machine is.
+    spec["scaleDown"]["settleTime"] = json!("1h");
+    sandbox.apply_policy(POLICY, spec).await?;
+    let _vacate = run(&sandbox).await?;
+    wait_status(&sandbox, POLICY, "it is Ready", |it| it["launches"][0]["ready"].is_string()).await?;
+    sandbox.set_health(&sandbox.workers(CHEAP)[0], Health::NotReady).await?;
+    let sees_it = |it: &serde_json::Value| it["conditions"].to_string().contains("waiting for it to take pods");
+    wait_status(&sandbox, POLICY, "it is seen to be broken", sees_it).await?;
+    sandbox.patch_policy(POLICY, json!({"scaleDown": {"settleTime": "0s", "drainTimeout": "1s"}})).await?;
+
+    expect_rolled_back(&sandbox, old, "waited too long for it to take pods").await
+}

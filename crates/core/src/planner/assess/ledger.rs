@@ -9,19 +9,17 @@ use crate::{
     TimeExt,
     model::span::Span,
     policy::{
-        LaunchPurpose, LaunchStatus, Policy, PolicySpec,
+        LaunchStatus, Policy, PolicySpec,
         spec::{Fallback, ScaleDown, When},
     },
 };
 
 /// Notes a member's entry, and lets it be removed like any spare node once its time has come.
 pub fn assess<'a>(member: &mut MemberView<'a>, policy: &'a Policy, spec: &PolicySpec, now: Timestamp) {
-    let mut launches = policy.status.launches.iter();
-    let Some(launch) = launches.rfind(|launch| launch.instance.as_ref() == Some(&member.instance)) else { return };
-    member.ledger_entry = Some(launch).filter(|launch| launch.failure.is_none());
-    let is_unsuitable = launch.failure.is_some() && launch.request.purpose == LaunchPurpose::Consolidation;
-    member.is_stand_in = is_unsuitable || launch.is_fallback_node();
-    if is_unsuitable || return_time(launch, policy, spec).is_some_and(|time| time <= now) {
+    let mut launches = policy.status.launches.iter().filter(|launch| launch.is_followed());
+    let Some(launch) = launches.find(|launch| launch.instance.as_ref() == Some(&member.instance)) else { return };
+    member.ledger_entry = Some(launch);
+    if member.is_unsuitable() || return_time(launch, policy, spec).is_some_and(|time| time <= now) {
         let own = member.scale_down.take().unwrap_or_default();
         member.scale_down = Some(ScaleDown { when: When::Underutilized, after: Span(Duration::ZERO), ..own });
     } else if launch.is_moving() {

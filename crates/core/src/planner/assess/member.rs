@@ -59,12 +59,12 @@ pub struct MemberView<'a> {
     pub price: Option<Price>,
     /// Its entry in the ledger, if vacate launched it.
     pub ledger_entry: Option<&'a LaunchStatus>,
-    /// It is a fallback node, or one that did not suit its move, so its removal saves nothing that was paid before.
-    pub is_stand_in: bool,
     /// The terms on which it may be removed.
     pub scale_down: Option<ScaleDown>,
     /// Until when its pods stay, because they have just been moved there.
     pub settles_until: Option<Timestamp>,
+    /// When it last gained pods during a removal.
+    took_pods: Option<Timestamp>,
     /// What its record says of a retirement, ended or not.
     pub retirement: Option<(&'a Reason, &'a Retirement)>,
 }
@@ -142,7 +142,7 @@ impl<'a> MemberView<'a> {
             price: Prices { spec, catalog: input.catalog }.of(member),
             ledger_entry: None,
             settles_until: None,
-            is_stand_in: false,
+            took_pods: node.and_then(|node| input.occupancy.took_pods.get(node.name.as_str()).copied()),
             scale_down: spec.scale_down.clone(),
             retirement: reasons().find_map(|reason| Some((reason, reason.event.cause.retirement()?))),
         }
@@ -216,18 +216,28 @@ impl<'a> MemberView<'a> {
         self.facts.as_ref().is_some_and(|info| info.state.is_off() || info.state.is_final())
     }
 
-    /// Whether it is too young to be replaced with a cheaper one.
+    /// Whether it is too young to be replaced with a cheaper one, or has had some of its pods for too short a time.
     pub fn is_new(&self, now: Timestamp) -> bool {
-        self.born.plus(NEW_NODE_AGE) > now || self.settles_until.is_some()
+        self.born.max(self.took_pods.unwrap_or_default()).plus(NEW_NODE_AGE) > now || self.settles_until.is_some()
     }
 
     pub fn is_spot(&self) -> bool {
         is_spot(self.member)
     }
 
-    /// Whether vacate launched it, and it has yet to serve.
+    /// Whether vacate launched it, and it has yet to serve, or does not serve and never took its move's pods.
     pub fn is_unproven(&self) -> bool {
-        self.ledger_entry.is_some_and(|launch| launch.ready.is_none()) && !self.serving
+        self.ledger_entry.is_some_and(|launch| launch.ready.is_none() || launch.failure.is_some()) && !self.serving
+    }
+
+    /// Whether it was launched for a move that has failed.
+    pub fn is_unsuitable(&self) -> bool {
+        self.ledger_entry.is_some_and(|launch| launch.failure.is_some())
+    }
+
+    /// Whether it came on top of the nodes that were paid for before, so that its removal is no saving.
+    pub fn is_stand_in(&self) -> bool {
+        self.ledger_entry.is_some_and(|launch| launch.is_fallback_node() || !launch.progress.remaining.is_empty())
     }
 
     pub fn is_dead_in_standby(&self) -> bool {

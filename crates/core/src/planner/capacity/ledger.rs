@@ -5,7 +5,7 @@ use std::{collections::HashMap, time::Duration};
 use crate::{
     InstanceId, Phase, TimeExt,
     planner::{
-        Plan,
+        Finding, Plan,
         assess::{GroupView, MemberView, NEW_NODE_AGE, PolicyView},
         draft::Draft,
     },
@@ -47,7 +47,7 @@ pub fn follow(draft: &mut Draft<'_>, plan: &mut Plan) {
     for before in &view.policy.status.launches {
         let launch = match before.state() {
             LaunchState::Requested => Some(answer(view, before.clone())),
-            LaunchState::Failed => Some(before.clone()),
+            LaunchState::Failed if !before.is_followed() => Some(before.clone()),
             _ if view.input.stale.is_some() || is_unlisted(view, before) => Some(before.clone()),
             _ => follow_instance(draft, before.clone(), removed.entry(&before.request.group).or_default()),
         };
@@ -87,10 +87,14 @@ fn follow_instance(draft: &Draft<'_>, mut launch: LaunchStatus, removed: &mut us
         launch.replaces.take_if(|_| launch.ready.is_some() && view.policy.status.in_progress.iter().any(is_removed));
         return Some(launch);
     }
-    let was_removed = launch.desired.is_some_and(|desired| group.desired < desired);
+    let is_for_move = launch.request.purpose == LaunchPurpose::Consolidation;
+    // Another scaler may have raised the desired capacity meanwhile.
+    let is_own_removal =
+        |it: &Disruption| is_for_move && it.reason.is_removal() && launch.instance.as_ref() == Some(&it.instance);
+    let was_removed = launch.desired.is_some_and(|desired| group.desired < desired)
+        || view.policy.status.in_progress.iter().any(is_own_removal);
     *removed += usize::from(was_removed);
-    let is_awaited = launch.is_moving() && launch.ready.is_none();
-    if was_removed || !(launch.is_fallback_node() || is_awaited) {
+    if was_removed || !launch.holds_group() {
         return gone(view, launch);
     }
     launch.desired.get_or_insert(group.desired);
@@ -110,9 +114,10 @@ fn follow_instance(draft: &Draft<'_>, mut launch: LaunchStatus, removed: &mut us
 /// What is left of an entry whose instance is gone, with none to come in its place.
 fn gone(view: &PolicyView<'_>, launch: LaunchStatus) -> Option<LaunchStatus> {
     match launch.ready {
-        None => Some(failed(view, launch, "its instance went before it was Ready")),
+        _ if launch.failure.is_some() => Some(LaunchStatus { instance: None, ..launch }),
+        None if launch.progress.ended.is_none() => Some(failed(view, launch, "its instance went before it was Ready")),
         Some(_) if launch.is_moving() => Some(failed(view, launch, "its instance went before it had taken the pods")),
-        Some(_) => (launch.request.purpose == LaunchPurpose::Return).then_some(launch),
+        _ => (launch.request.purpose == LaunchPurpose::Return).then_some(launch),
     }
 }
 
@@ -136,11 +141,15 @@ fn has_unanswered(view: &PolicyView<'_>, group: &GroupView<'_>) -> bool {
 fn matters(view: &PolicyView<'_>, launch: &LaunchStatus) -> bool {
     match launch.request.purpose {
         LaunchPurpose::Fallback => launch.failure.is_none() || launch.since.plus(AVOIDANCE) > view.now,
-        LaunchPurpose::Consolidation => match launch.progress.ended {
-            Some(ended) => ended.plus(NEW_NODE_AGE) > view.now,
-            // One that does not suit and cannot be removed either is a node like any other in the end.
-            None if member(view, launch).is_some() => launch.is_moving() || launch.since.plus(NEW_NODE_AGE) > view.now,
-            None => launch.is_moving() || launch.since.plus(AVOIDANCE) > view.now,
+        LaunchPurpose::Consolidation => match (launch.progress.ended, &launch.instance) {
+            (Some(ended), _) => ended.plus(NEW_NODE_AGE) > view.now,
+            _ if launch.is_moving() => true,
+            (None, None) => launch.since.plus(AVOIDANCE) > view.now,
+            // A node that does not suit, and that other pods have come to need, is like any other in the end.
+            (None, Some(instance)) => {
+                let is_kept = matches!(view.input.occupancy.findings.get(instance), Some(Finding::Kept(_)));
+                !is_kept || launch.since.plus(NEW_NODE_AGE) > view.now
+            }
         },
         LaunchPurpose::Return => {
             let replaced =

@@ -1,4 +1,4 @@
-//! Admitting for removal the instances that vacate launched and that never came up.
+//! Admitting for removal the instances that vacate launched and that never came up, or broke before they were of use.
 
 use std::time::Duration;
 
@@ -6,13 +6,13 @@ use jiff::Timestamp;
 
 use super::{Method, Usage};
 use crate::{
-    DisruptionReason,
+    DisruptionReason, TimeExt,
     planner::{
         Plan,
         assess::{MemberView, PolicyView},
         draft::Draft,
     },
-    policy::PolicySpec,
+    policy::{LaunchStatus, PolicySpec},
 };
 
 pub struct FailedLaunch;
@@ -33,7 +33,10 @@ impl Method for FailedLaunch {
     fn admit(&self, draft: &mut Draft<'_>, _: &mut Usage, _: &mut Plan) {
         let view = draft.view;
         for member in view.members().filter(|it| it.is_unproven() && it.covered && it.lifecycle.is_capacity()) {
-            let is_late = member.ledger_entry.is_some_and(|it| it.is_late(view.terms.ready_timeout.0, view.now));
+            // One that was Ready has had its time before its move was given up.
+            let has_had_time =
+                |it: &LaunchStatus| it.ready.is_some() || it.since.plus(view.terms.ready_timeout.0) <= view.now;
+            let is_late = member.ledger_entry.is_some_and(has_had_time);
             if is_late && !member.doomed && view.standstill().is_none() && !draft.is_retiring(member) {
                 draft.disruptions.push(member.disruption(DisruptionReason::FailedLaunch, false, view.now));
             }

@@ -102,7 +102,7 @@ impl Method for ScaleDown {
         let fitting = together.filter_map(|instance| qualified.iter().find(|(_, it)| it.instance == *instance));
         // What was found is from an earlier pass, and must still be allowed.
         for member in line_up(view, fitting.copied().collect(), room).0 {
-            let saving = member.price.filter(|_| !member.is_stand_in);
+            let saving = member.price.filter(|_| !member.is_stand_in());
             usage.add(draft.disruptions.push_mut(Disruption { saving, ..member.disruption(why, false, view.now) }));
         }
         draft.lined_up = if usage.removing { 0 } else { lineup.len() };
@@ -175,6 +175,7 @@ pub fn request_findings(draft: &mut Draft<'_>, plan: &mut Plan) {
             draft.wait(note);
             continue;
         }
+        let size = GroupSize::of(group);
         for member in group.members.iter().filter(|member| member.covered && member.is_available()) {
             let removable = member.node.zip(member.scale_down.as_ref());
             let Some((node, terms)) = removable.filter(|_| !draft.is_retiring(member)) else { continue };
@@ -188,7 +189,7 @@ pub fn request_findings(draft: &mut Draft<'_>, plan: &mut Plan) {
                     draft.keep(member, (KeptFor::Pod, why.clone()));
                 }
                 Some(Finding::Kept(why)) if !reserved.contains(&member.instance) => {
-                    draft.keep(member, why_needed(view, member, why));
+                    draft.keep(member, why_needed(view, &size, member, why));
                 }
                 _ => {}
             }
@@ -197,14 +198,18 @@ pub fn request_findings(draft: &mut Draft<'_>, plan: &mut Plan) {
 }
 
 /// What keeps a node whose pods have no room elsewhere.
-fn why_needed(view: &PolicyView<'_>, member: &MemberView<'_>, misfit: &str) -> (KeptFor, String) {
+fn why_needed(view: &PolicyView<'_>, size: &GroupSize, member: &MemberView<'_>, misfit: &str) -> (KeptFor, String) {
     let searched = view.input.occupancy.moves.get(&view.policy.name);
     let (kind, why) = match searched.and_then(|found| found.low_scores.get(&member.instance)) {
         _ if view.spec.replacing_with_cheaper().is_none() => return (KeptFor::NoRoom, misfit.to_owned()),
+        _ if let Some(why) = size.objection(size.share(member)) => (KeptFor::Group, why.to_owned()),
         _ if member.price.is_none() => (KeptFor::UnknownPrice, view.prices().lack(member)),
-        _ if member.is_new(view.now) => (KeptFor::New, "a node is not replaced in its first hour".to_owned()),
+        _ if member.is_new(view.now) => {
+            (KeptFor::New, "it is in its first hour, or has taken moved pods in the last".to_owned())
+        }
         Some(score) => spare::low_score("a cheaper node", *score),
-        None => (KeptFor::NoRoom, "no cheaper node is known to hold all its pods".to_owned()),
+        None if member.is_spot() => (KeptFor::NoRoom, "no cheaper on-demand node is found for all its pods".to_owned()),
+        None => (KeptFor::NoRoom, "no cheaper node is found for all its pods".to_owned()),
     };
     (kind, format!("{why}; and {misfit}"))
 }
@@ -216,6 +221,7 @@ pub fn name_leavers(draft: &Draft<'_>, plan: &mut Plan) {
     let members = view.members();
     let going = members.filter(|member| member.doomed || member.lifecycle.is_leaving());
     request.leaving.extend(going.filter_map(|member| Some(member.node?.name.clone())));
+    request.moves_pods |= draft.disruptions.iter().any(|it| it.reason == DisruptionReason::Underutilized);
     for disruption in &draft.disruptions {
         let Some(node) = disruption.node.clone() else { continue };
         if settled_at(view, disruption).is_some_and(|settled| settled <= view.now) {

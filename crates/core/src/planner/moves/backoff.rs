@@ -16,6 +16,7 @@ pub fn remember(draft: &mut Draft<'_>) {
     // An edit is how someone who has mended a group asks for another try.
     let starts_over =
         view.spec.replacing_with_cheaper().is_none() || view.policy.generation != status.observed_generation;
+    let is_lost = |instance| view.member(instance).is_none_or(|old| old.doomed || old.lifecycle.is_leaving());
     for group in &view.groups {
         let memory = &mut draft.memory[group.at];
         memory.passed_over = None;
@@ -31,6 +32,8 @@ pub fn remember(draft: &mut Draft<'_>) {
                 memory.failed_moves = None;
                 None
             }
+            // The loss of an old node says nothing about this group.
+            Some(launch) if launch.progress.remaining.iter().any(is_lost) => None,
             Some(_) => {
                 let before = memory.failed_moves.unwrap_or_default();
                 memory.failed_moves = Some(before.saturating_add(1));

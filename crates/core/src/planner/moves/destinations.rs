@@ -5,7 +5,11 @@ use vacate_scheduling::NodeTemplate;
 use super::launch_types::LaunchTypes;
 use crate::{
     planner::{
-        Plan, assess::GroupView, capacity::templates::from_tags, cheaper::Destination, draft::Draft,
+        Plan,
+        assess::{GroupView, MemberView},
+        capacity::templates::from_tags,
+        cheaper::Destination,
+        draft::Draft,
         group_size::GroupSize,
     },
     policy::spec::ScaleDown,
@@ -42,7 +46,9 @@ fn obstacle(draft: &Draft<'_>, terms: &ScaleDown, group: &GroupView<'_>) -> Opti
     };
     let obstacles = [
         (!view.policy.is_sure_of(group), "it has no node here, and is neither named nor tagged as this cluster's"),
-        (!is_covered, "its nodes are not known to have the managed tag and to match nodeSelector"),
+        (!is_covered, "its nodes lack the managed tag, or are not known to match nodeSelector"),
+        (group.protects_new_instances, "it protects new instances from scale-in"),
+        (group.members.iter().any(MemberView::is_unsuitable), "it still has the node of a move that failed"),
         (group.refreshing, "it has an instance refresh under way"),
         (group.desired >= group.max, "it is at its maximum size"),
         (group.is_scaling_in(), "it is scaling in"),

@@ -18,7 +18,7 @@ use crate::{
 /// A new node gets so many times `settleTime` to suit, since drivers and device plugins register after it is Ready.
 const SETTLE_TIMES: u32 = 4;
 
-/// Why no more of its nodes are admitted now.
+/// Why its nodes are not admitted now.
 enum Stop {
     /// It waits for this.
     Wait(String),
@@ -28,9 +28,7 @@ enum Stop {
 pub fn follow(draft: &mut Draft<'_>, mut launch: LaunchStatus, usage: &mut Usage, plan: &mut Plan) -> LaunchStatus {
     let view = draft.view;
     let is_gone = |instance: &InstanceId| view.member(instance).is_none_or(|member| member.lifecycle.is_leaving());
-    if launch.progress.remaining.extract_if(.., |it| listed(view, it).is_some() && is_gone(it)).count() > 0 {
-        launch.since = view.now;
-    }
+    launch.progress.remaining.retain(|it| !(listed(view, it).is_some() && is_gone(it)));
     if launch.progress.remaining.is_empty() {
         let prices = launch.progress.hourly_cost.zip(ledger::member(view, &launch).and_then(|new| new.price));
         let (nodes, group) = (launch.progress.nodes.clone(), Some(launch.request.group.clone()));
@@ -52,7 +50,7 @@ pub fn follow(draft: &mut Draft<'_>, mut launch: LaunchStatus, usage: &mut Usage
             launch.progress.ended = Some(view.now);
         }
         Err(Stop::GiveUp(why)) => {
-            launch = ledger::failed(view, launch, &format!("its node is removed again: {why}"));
+            launch = ledger::failed(view, launch, &format!("the move is given up: {why}"));
             plan.launch_outcomes.push((view.policy.name.clone(), launch.clone()));
         }
     }
@@ -76,24 +74,25 @@ fn has_begun(draft: &Draft<'_>, launch: &LaunchStatus) -> bool {
         || remaining.iter().any(|it| was_drained(it) || is_removing(draft, it))
 }
 
-/// Admits as many of the old nodes as the budget allows, once their pods are found to fit with the new one there.
+/// Admits the old nodes once their pods are found to fit with the new one there. They are tainted together, or the pods
+/// of one would land on the next.
 fn admit(draft: &mut Draft<'_>, launch: &LaunchStatus, usage: &mut Usage, plan: &mut Plan) -> Result<(), Stop> {
     let (view, remaining) = (draft.view, &launch.progress.remaining);
-    let ready = launch.ready.ok_or_else(|| Stop::Wait("it to be Ready".to_owned()))?;
-    let terms = view.spec.replacing_with_cheaper().filter(|_| view.mode != Mode::Observe);
-    let terms = terms.ok_or_else(|| Stop::GiveUp("the policy no longer asks for the move".to_owned()))?;
     if remaining.iter().any(|it| listed(view, it).is_some() && !is_removing(draft, it)) {
         return Err(Stop::GiveUp("a removal was called off".to_owned()));
     }
     if remaining.iter().any(|it| is_removing(draft, it)) {
         return Ok(());
     }
+    let ready = launch.ready.ok_or_else(|| until_ready(view, launch))?;
+    let terms = view.spec.replacing_with_cheaper().filter(|_| view.mode != Mode::Observe);
+    let terms = terms.ok_or_else(|| Stop::GiveUp("the policy no longer asks for it".to_owned()))?;
     let admitted = old_nodes(draft, launch).and_then(|old| {
         check_new_node(draft, launch)?;
-        look(draft, launch, terms, &old, plan)?;
+        look(view, launch, terms, &old, plan)?;
         batch(draft, usage, old)
     });
-    let deadline = ready.max(launch.since).plus(terms.settle_time.0 * SETTLE_TIMES).plus(terms.drain_timeout.0);
+    let deadline = ready.plus(terms.settle_time.0 * SETTLE_TIMES).plus(terms.drain_timeout.0);
     let admitted = admitted.map_err(|stop| match stop {
         // By the time of the last look, so that a process that has been down takes one before it gives up.
         Stop::Wait(why) if deadline <= view.input.occupancy.time => {
@@ -105,6 +104,16 @@ fn admit(draft: &mut Draft<'_>, launch: &LaunchStatus, usage: &mut Usage, plan: 
         usage.add(draft.disruptions.push_mut(member.disruption(DisruptionReason::Underutilized, false, view.now)));
     }
     Ok(())
+}
+
+/// A late instance that is the policy's is removed, which ends the move. A call without an answer may yet bring one.
+fn until_ready(view: &PolicyView<'_>, launch: &LaunchStatus) -> Stop {
+    let is_late = launch.instance.is_some() && launch.is_late(view.terms.ready_timeout.0, view.now);
+    if is_late && ledger::member(view, launch).is_none_or(|new| !new.covered) {
+        Stop::GiveUp("no node was Ready in time".to_owned())
+    } else {
+        Stop::Wait("it to be Ready".to_owned())
+    }
 }
 
 fn old_nodes<'a>(draft: &Draft<'a>, launch: &LaunchStatus) -> Result<Vec<Placed<'a>>, Stop> {
@@ -145,13 +154,13 @@ fn check_new_node(draft: &Draft<'_>, launch: &LaunchStatus) -> Result<(), Stop> 
 
 /// Has the pods of the old nodes tried on the cluster as it is, before any of those is touched.
 fn look(
-    draft: &Draft<'_>,
+    view: &PolicyView<'_>,
     launch: &LaunchStatus,
     terms: &ScaleDown,
     old: &[Placed<'_>],
     plan: &mut Plan,
 ) -> Result<(), Stop> {
-    let (view, found) = (draft.view, draft.view.input.occupancy);
+    let found = view.input.occupancy;
     let (ready, pending) = (launch.ready.unwrap_or(view.now), || Stop::Wait("a look at it".to_owned()));
     if ready.plus(terms.settle_time.0) > view.now {
         return Err(pending());
@@ -170,7 +179,7 @@ fn look(
     };
     let is_starting =
         ledger::member(view, launch).is_some_and(|new| new.is_starting(view.terms.ready_timeout.0, found.time));
-    if is_starting || has_begun(draft, launch) || ready.plus(terms.settle_time.0 * SETTLE_TIMES) > found.time {
+    if is_starting || ready.plus(terms.settle_time.0 * SETTLE_TIMES) > found.time {
         Err(Stop::Wait(format!("room: {why}")))
     } else {
         Err(Stop::GiveUp(why))
@@ -179,13 +188,15 @@ fn look(
 
 fn batch<'a>(draft: &Draft<'a>, usage: &Usage, old: Vec<Placed<'a>>) -> Result<Vec<&'a MemberView<'a>>, Stop> {
     let view = draft.view;
-    let room = view.budget(DisruptionReason::Underutilized).saturating_sub(draft.disrupted());
-    let (batch, kept) = spare::line_up(view, old, room);
-    match (view.standstill().or_else(|| view.outage()), kept.first()) {
-        (Some((_, why)), _) => Err(Stop::Wait(format!("this to end: {why}"))),
-        _ if usage.removing => Err(Stop::Wait("other removals".to_owned())),
-        _ if room == 0 => Err(Stop::Wait("the budget".to_owned())),
-        (_, Some((member, why))) => Err(Stop::Wait(format!("{} to be removable: {why}", member.name()))),
-        _ => Ok(batch),
-    }
+    let has_budget = view.budget(DisruptionReason::Underutilized) >= draft.disrupted() + old.len();
+    let (count, (batch, _)) = (old.len(), spare::line_up(view, old, usize::MAX));
+    let awaited = match view.standstill().or_else(|| view.outage()) {
+        Some((_, why)) => format!("this to end: {why}"),
+        None if usage.removing => "other removals".to_owned(),
+        None if draft.is_rolling() => "a roll".to_owned(),
+        None if !has_budget => "the budget".to_owned(),
+        None if batch.len() < count => "the minimum size or the zones of their group to allow it".to_owned(),
+        None => return Ok(batch),
+    };
+    Err(Stop::Wait(awaited))
 }

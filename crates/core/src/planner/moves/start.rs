@@ -27,7 +27,7 @@ pub fn request(draft: &mut Draft<'_>, terms: &ScaleDown, plan: &mut Plan) -> Mov
         |instance| draft.launches.iter().any(|it| it.is_moving() && it.progress.remaining.contains(instance));
     let mut nodes = Vec::new();
     for group in view.groups.iter().filter(|group| group.obstacle().is_none()) {
-        let members = group.members.iter().filter(|it| !it.is_new(view.now) && !it.is_stand_in);
+        let members = group.members.iter().filter(|it| !it.is_new(view.now) && !it.is_stand_in());
         let members = members.filter(|it| spare::terms(draft, group, it).is_some() && !is_moving(&it.instance));
         nodes.extend(members.filter_map(|member| {
             Some(Replaceable {
@@ -47,6 +47,8 @@ pub fn request(draft: &mut Draft<'_>, terms: &ScaleDown, plan: &mut Plan) -> Mov
         sizes,
         headroom: view.groups.iter().map(|group| group.max.saturating_sub(group.desired)).collect(),
         priced: view.paid().filter_map(|member| Some((member.name().to_owned(), member.price?))).collect(),
+        // While a budget allows none, moves are still listed.
+        most_nodes: view.budget(DisruptionReason::Underutilized).max(1),
         is_balanced: terms.when == When::Balanced,
     }
 }
@@ -61,7 +63,7 @@ pub fn begin(draft: &mut Draft<'_>, terms: &ScaleDown, request: &MoveRequest, us
             draft.wait((StatusReason::Qualifying, format!("{} can be replaced from {from:.0}", names.join(", "))));
             continue;
         }
-        if let Some(note) = obstacle(draft, usage) {
+        if let Some(note) = obstacle(draft, usage, nodes.len()) {
             return draft.wait(note);
         }
         if let Some(note) = nodes.iter().find_map(|node| spare::group_wait(draft, &view.groups[node.group])) {
@@ -99,7 +101,7 @@ fn still_holds<'a>(found: &FoundMove, request: &'a MoveRequest) -> Option<Vec<&'
     (is_cheaper(destination.price, before) && before.minus(destination.price) == found.saving).then_some(nodes)
 }
 
-fn obstacle(draft: &Draft<'_>, usage: &Usage) -> Option<Note> {
+fn obstacle(draft: &Draft<'_>, usage: &Usage, nodes: usize) -> Option<Note> {
     let view = draft.view;
     let mut own = draft.launches.iter().filter(|launch| launch.request.purpose == LaunchPurpose::Consolidation);
     // The node of one that has failed is removed first.
@@ -108,7 +110,7 @@ fn obstacle(draft: &Draft<'_>, usage: &Usage) -> Option<Note> {
         (StatusReason::AwaitingRemovals, "other nodes are being removed or replaced")
     } else if draft.is_rolling() {
         (StatusReason::AwaitingReplacements, "a roll comes before any move")
-    } else if view.budget(DisruptionReason::Underutilized) <= draft.disrupted() {
+    } else if view.budget(DisruptionReason::Underutilized) < draft.disrupted() + nodes {
         (StatusReason::Budget, "the budget allows no more disruption")
     } else {
         return view.standstill().or_else(|| view.outage());
