@@ -4,7 +4,7 @@
 //! [`Case`](crate::case::Case)'s business, under the [`Directive`](crate::policy::Directive) that every pass renews.
 //!
 //! A pass is the pure function [`plan`], whose stages are `assess`, `track`, the `methods`, `moves`, `capacity`,
-//! `direct`, `outlook` and `report`. The [`Planner`] decides when one runs, and keeps what the next one needs.
+//! `outlook`, `direct` and `report`. The [`Planner`] decides when one runs, and keeps what the next one needs.
 
 mod arrivals;
 mod assess;
