@@ -164,7 +164,7 @@ async fn a_mixed_spot_group_must_suit_on_every_type_and_is_priced_at_the_dearest
     let (sandbox, old) = start_oversized().await?;
     let types = |kinds: &[&str]| kinds.iter().map(|it| TypeOverride { kind: (*it).into(), launch: None }).collect();
     add_cheap(&sandbox, Image::of_type("m5.xlarge"), |group| {
-        (group.spot, group.overrides) = (true, types(&["m5.xlarge", "m5.large"]))
+        (group.spot, group.overrides) = (true, types(&["m5.xlarge", "m5.large"]));
     })
     .await?;
     sandbox.aws.set_spot_price("r5.xlarge", "us-east-1a", 0.168);

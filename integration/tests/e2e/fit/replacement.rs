@@ -52,7 +52,7 @@ impl Replacement {
         let NodeTemplate { is_unrelated, resize, zone, labels: more, .. } = &self.template;
         let (mut labels, mut taints) = (like["metadata"]["labels"].clone(), like["spec"]["taints"].as_array().cloned());
         let mut resources = like["status"]["allocatable"].clone();
-        taints.iter_mut().for_each(|taints| taints.retain(|taint| taint["key"] == "team"));
+        taints.get_or_insert_default().retain(|taint| taint["key"] == "team");
         if *is_unrelated {
             (labels, taints) = (json!(more), None);
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::json;
 use vacate_core::Group;
 
-use super::{spec, start};
+use super::{Edit, spec, start};
 use crate::cluster::Cluster;
 
 #[test]
@@ -40,7 +40,7 @@ fn a_tenth_must_be_saved_and_under_balanced_more() {
         ("Balanced", 0.51, false),
     ] {
         let mut cluster = start(&[10, 10], "other", |spec| {
-            (spec["scaleDown"]["when"], spec["prices"]) = (json!(when), json!({"other": price}))
+            (spec["scaleDown"]["when"], spec["prices"]) = (json!(when), json!({"other": price}));
         });
         assert_eq!(cluster.moving(0).is_some(), is_made, "{when} at {price}");
         assert_eq!(cluster.kept("a0").contains("it scores 0.49"), when == "Balanced" && !is_made);
@@ -108,7 +108,7 @@ fn a_node_stays_in_its_zone_though_another_is_cheaper() {
 
 #[test]
 fn a_group_that_cannot_take_a_node_says_why() {
-    let edits: [(fn(&mut Group), &str); 8] = [
+    let edits: [(Edit<Group>, &str); 8] = [
         (|group| group.max = 0, "maximum size"),
         (|group| group.warm_pool = true, "warm pool"),
         (|group| group.protects_new_instances = true, "protects new instances"),
@@ -142,7 +142,7 @@ fn tags_describe_an_empty_group_and_do_not_give_it_away() {
 
 #[test]
 fn no_move_begins_that_the_old_group_or_the_policy_would_not_let_end() {
-    let edits: [fn(&mut Cluster); 5] = [
+    let edits: [Edit<Cluster>; 5] = [
         |it| it.bench.groups[0].min = 1,
         |it| it.bench.member("a0").protected = true,
         |it| it.bench.stale = Some("the groups cannot be read"),

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use serde_json::json;
 use vacate_core::{Lifecycle, Stored, TimeExt};
 
-use super::{spec, start};
+use super::{Edit, spec, start};
 use crate::cluster::Cluster;
 
 impl Cluster {
@@ -35,7 +35,7 @@ fn a_shortage_counts_for_half_an_hour_and_failed_moves_for_ever_longer() {
 
 #[test]
 fn the_new_node_goes_and_not_the_old_if_the_move_no_longer_holds() {
-    let edits: [(&str, fn(&mut Cluster), &str); 4] = [
+    let edits: [(&str, Edit<Cluster>, &str); 4] = [
         ("medium", |_| {}, "not a tenth cheaper"),
         ("small", |it| it.set_pods("a0", 5, 0), "may find no node"),
         ("small", |it| it.bench.member("a0").protected = true, "protected from scale-in"),
@@ -123,7 +123,7 @@ fn a_new_node_that_breaks_once_ready_is_removed() {
 
 #[test]
 fn a_new_instance_that_is_not_the_policys_to_remove_is_stranded_and_gets_no_second() {
-    let edits: [fn(&mut Cluster); 3] = [
+    let edits: [Edit<Cluster>; 3] = [
         |it| Arc::make_mut(it.bench.member("new").facts.as_mut().unwrap()).managed = false,
         |it| {
             let member = it.bench.member("new");

@@ -8,7 +8,7 @@ use crate::cluster::Cluster;
 #[test]
 fn the_open_savings_count_only_removals_that_can_all_be_made() {
     let mut cluster = start(&[4, 4, 4, 4], "medium", |spec| {
-        (spec["mode"], spec["budgets"]) = (json!("Observe"), json!([{"nodes": 1}]))
+        (spec["mode"], spec["budgets"]) = (json!("Observe"), json!([{"nodes": 1}]));
     });
     cluster.wait(0);
     let status = cluster.bench.status();

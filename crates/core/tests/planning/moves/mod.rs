@@ -13,6 +13,8 @@ use crate::cluster::Cluster;
 const TYPES: [(&str, u64, f64); 4] = [("small", 4, 0.3), ("medium", 10, 1.0), ("other", 10, 0.9), ("large", 30, 1.3)];
 const ZONES: [&str; 2] = ["x", "y"];
 
+type Edit<T> = fn(&mut T);
+
 fn spec() -> Value {
     let terms = json!({"when": "Underutilized", "replaceWithCheaper": true, "after": "0s", "settleTime": "0s"});
     json!({"groups": {"names": ["a", "b", "c"]}, "budgets": [{"nodes": 5}], "scaleDown": terms})
