@@ -11,6 +11,7 @@ mod recovery;
 mod rig;
 mod speed;
 mod table;
+mod week;
 
 use std::{num::NonZeroUsize, time::Instant};
 
@@ -56,6 +57,8 @@ enum Scenario {
     Flood,
     /// What five workloads' clients see while a spot node is lost
     Availability,
+    /// Cost and pod restarts in a simulated week, for each kind of scale-down, in this process
+    Week,
 }
 
 /// Runs the scenarios and prints their table. A missed target is no error; a scenario that could not finish is.
@@ -71,8 +74,10 @@ pub async fn run(options: Options) -> Result<()> {
         let measured = if group == [Scenario::Availability] {
             let cases =
                 if options.cases.is_empty() { Case::all(!tools::is_overridden()) } else { options.cases.clone() };
-            // Its own tables can follow at once, as it is the last.
+            // Its own tables can follow at once, as no later scenario adds a row.
             availability::run(&table, &cases).await.map(|tables| print!("{tables}"))
+        } else if group == [Scenario::Week] {
+            week::run(u32::try_from(168_usize.div_ceil(options.scale_down.get()))?)
         } else {
             Box::pin(measure(group, options.scale_down, &table)).await
         };
@@ -96,7 +101,7 @@ async fn measure(group: &[Scenario], scale_down: NonZeroUsize, table: &Table) ->
     let mut stocked = None;
     for scenario in group {
         match scenario {
-            Scenario::Planning | Scenario::Availability => unreachable!("it does not use this rig"),
+            Scenario::Planning | Scenario::Availability | Scenario::Week => unreachable!("it does not use this rig"),
             Scenario::Latency => speed::latency(&rig, table).await?,
             Scenario::Storm100 => speed::small_storm(&rig, table, &rig.add_stocked_nodes(size(100)).await?).await?,
             Scenario::Pods => stocked = Some(memory::idle_pods(&rig, table, size(1000)).await?),
