@@ -1,7 +1,8 @@
-//! Finding the nodes whose pods one cheaper node could hold.
+//! Finding the nodes that one cheaper node could replace.
 //!
-//! The new node must have room for all of them. So no move counts on room elsewhere, which may be gone by the time that
-//! it is Ready, and no two count on the same.
+//! Moves whose new node holds all the pods come first: sums find them among any number of nodes, and they count on no
+//! room that may be gone by the time that it is Ready. The simulations that are left go to single nodes, the dearest for
+//! their disruption first, some of whose pods fit elsewhere.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -18,7 +19,7 @@ use crate::{InstanceId, Price};
 pub const MAX_MOVES: usize = 100;
 /// A node is tried together with so many of those that follow it.
 const PARTNERS: usize = 24;
-/// The most simulations for a policy in one search. Few are needed unless rules about other pods fail most.
+/// The most simulations for a policy in one search.
 const MAX_TRIALS: usize = 2000;
 
 /// One policy's question.
@@ -172,39 +173,64 @@ impl MoveRequest {
 impl Search<'_, '_> {
     fn run(mut self, since: impl Fn(&InstanceId) -> Timestamp) -> MoveResult {
         let mut result = MoveResult::default();
-        for first in 0..self.candidates.len() {
-            if result.moves.len() == MAX_MOVES {
-                break;
+        for find in [Self::best_whole, Self::best_with_room_elsewhere] {
+            for first in 0..self.candidates.len() {
+                if result.moves.len() == MAX_MOVES || self.is_taken[first] {
+                    continue;
+                }
+                match find(&mut self, first) {
+                    Some(best) if self.approves(&best) => result.moves.push(self.take(best, &since)),
+                    Some(best) => {
+                        result.low_scores.insert(self.candidates[first].node.instance.clone(), best.score);
+                    }
+                    None => {}
+                }
             }
-            // Its own zone comes first, or all nodes would end up in whichever is cheapest.
-            let best = match self.best_for(first, true) {
-                Some(best) if self.approves(&best) => Some(best),
-                rejected => self.best_for(first, false).or(rejected),
-            };
-            let Some(best) = best else { continue };
-            if !self.approves(&best) {
-                result.low_scores.insert(self.candidates[first].node.instance.clone(), best.score);
-                continue;
-            }
-            let (destination, mut instances) = (&self.request.destinations[best.destination], Vec::new());
-            self.headroom[destination.group] -= 1;
-            for at in best.nodes {
-                let node = self.candidates[at].node;
-                self.is_taken[at] = true;
-                self.sizes[node.group].remove(node.share);
-                instances.push(node.instance.clone());
-            }
-            result.moves.push(FoundMove {
-                since: instances.iter().map(&since).max().unwrap_or_default(),
-                instances,
-                group: destination.name.clone(),
-                zone: destination.zone.clone(),
-                saving: best.saving,
-                score: best.score,
-            });
+        }
+        for instance in result.moves.iter().flat_map(|it| &it.instances) {
+            result.low_scores.remove(instance);
         }
         result.moves.sort_by(|a, b| b.score.total_cmp(&a.score));
         result
+    }
+
+    fn take(&mut self, proposal: Proposal, since: impl Fn(&InstanceId) -> Timestamp) -> FoundMove {
+        let (destination, mut instances) = (&self.request.destinations[proposal.destination], Vec::new());
+        self.headroom[destination.group] -= 1;
+        for at in proposal.nodes {
+            let node = self.candidates[at].node;
+            self.is_taken[at] = true;
+            self.sizes[node.group].remove(node.share);
+            instances.push(node.instance.clone());
+        }
+        FoundMove {
+            since: instances.iter().map(since).max().unwrap_or_default(),
+            instances,
+            group: destination.name.clone(),
+            zone: destination.zone.clone(),
+            saving: proposal.saving,
+            score: proposal.score,
+        }
+    }
+
+    /// A move whose new node holds all the pods. The node's own zone comes first, or all would end up in whichever is
+    /// cheapest.
+    fn best_whole(&mut self, first: usize) -> Option<Proposal> {
+        match self.best_for(first, true) {
+            Some(best) if self.approves(&best) => Some(best),
+            rejected => self.best_for(first, false).or(rejected),
+        }
+    }
+
+    /// A move of one node, some of whose pods go to the others. Only the simulation can tell that.
+    fn best_with_room_elsewhere(&mut self, first: usize) -> Option<Proposal> {
+        let (destinations, zone) = (&self.request.destinations, &self.candidates[first].node.zone);
+        let mut open: Vec<_> =
+            (0..destinations.len()).filter(|at| self.trials > 0 && self.may_move(first, *at)).collect();
+        open.sort_by_key(|at| (destinations[*at].zone != *zone, destinations[*at].price));
+        open.into_iter().find_map(|at| {
+            self.propose(at, &[first], false).filter(|it| self.approves(it) && self.is_placed(at, &[first]))
+        })
     }
 
     fn approves(&self, proposal: &Proposal) -> bool {

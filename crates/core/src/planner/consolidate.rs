@@ -9,7 +9,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use vacate_scheduling::{Budgets, DisruptionBudget, Simulation, Snapshot};
+use vacate_scheduling::{Budgets, DisruptionBudget, NodePods, Simulation, Snapshot, Table};
 
 use super::{
     Check,
@@ -74,10 +74,10 @@ pub struct ConsolidationResult {
     pub pods: HashMap<InstanceId, Vec<String>>,
     /// How much the pods of each of the cluster's nodes would suffer.
     pub disruption_costs: HashMap<Arc<str>, f64>,
-    /// By node, when that last rose while scale-down was moving pods.
+    /// By node, when it last got a pod while scale-down was moving pods.
     pub took_pods: HashMap<Arc<str>, Timestamp>,
-    /// The request's.
-    pub moves_pods: bool,
+    /// The cluster's pods, while scale-down is moving some. The next answer finds the new ones by them.
+    pub while_moving: Option<Table<NodePods>>,
 }
 
 /// Whether the cluster can do without a node.
@@ -122,13 +122,10 @@ pub fn consolidate(
     let mut leaving: Vec<_> = request.leaving.iter().map(String::as_str).collect();
     let disruption_costs =
         snapshot.nodes.keys().map(|node| (Arc::clone(node), snapshot.disruption_cost(node))).collect();
-    let mut result = ConsolidationResult {
-        time,
-        disruption_costs,
-        moves_pods: request.moves_pods,
-        ..ConsolidationResult::default()
-    };
-    result.took_pods = took_pods(before, &result);
+    let (took_pods, while_moving) =
+        (took_pods(snapshot, before, time), request.moves_pods.then(|| snapshot.pods.clone()));
+    let mut result =
+        ConsolidationResult { time, disruption_costs, took_pods, while_moving, ..ConsolidationResult::default() };
 
     if !request.rechecks.is_empty() {
         let misfit = Simulation::new(snapshot, &leaving).without(&names(&request.rechecks)).err();
@@ -179,12 +176,12 @@ pub fn consolidate(
     result
 }
 
-fn took_pods(before: &ConsolidationResult, now: &ConsolidationResult) -> HashMap<Arc<str>, Timestamp> {
-    // The last pods of a removal land after it has ended.
-    let were_moved = before.moves_pods || now.moves_pods;
-    let times = now.disruption_costs.iter().filter_map(|(node, cost)| {
-        let has_risen = were_moved && before.disruption_costs.get(node).is_some_and(|earlier| earlier < cost);
-        Some((Arc::clone(node), if has_risen { now.time } else { *before.took_pods.get(node)? }))
+fn took_pods(snapshot: &Snapshot, before: &ConsolidationResult, time: Timestamp) -> HashMap<Arc<str>, Timestamp> {
+    let times = snapshot.nodes.keys().filter_map(|node| {
+        let has_new_pod = before.while_moving.as_ref().is_some_and(|earlier| {
+            snapshot.movable(node).any(|(pod, _)| earlier.get(node).is_none_or(|pods| !pods.contains_key(pod)))
+        });
+        Some((Arc::clone(node), if has_new_pod { time } else { *before.took_pods.get(node)? }))
     });
     times.collect()
 }

@@ -49,7 +49,7 @@ fn scale_down_costs_less_than_none_and_no_less_than_the_bound() {
 
 #[test]
 fn a_seed_repeats_exactly() {
-    let run = |seed| simulate(&evening(seed, 2), ON_DEMAND, REPLACING).unwrap();
+    let run = |seed| simulate(&evening(seed, 4), ON_DEMAND, REPLACING).unwrap();
     let first = run(3);
     assert!(first.replacements > 0);
     assert_eq!(first, run(3));
@@ -58,14 +58,14 @@ fn a_seed_repeats_exactly() {
 
 /// The cluster begins at the size of the afternoon's load, and then has the night's for good.
 fn assert_settles(seed: u64, prices_move: bool) {
-    let (mut world, night) = (evening(seed, 10), World::new(seed, 1).periods.remove(0));
+    let (mut world, night) = (evening(seed, 18), World::new(seed, 1).periods.remove(0));
     for period in &mut world.periods[1..] {
         period.replicas.clone_from(&night.replicas);
         period.prices = if prices_move { period.prices } else { night.prices };
     }
     let tally = simulate(&world, ON_DEMAND, REPLACING).unwrap();
     check(&tally, world.lower_bound()).unwrap();
-    assert!(tally.removals > 0 && tally.replacements > 0 && tally.last_change < 4 * HOUR, "{tally:?}");
+    assert!(tally.removals > 0 && tally.replacements > 0 && tally.last_change < 9 * HOUR, "{tally:?}");
 }
 
 #[test]

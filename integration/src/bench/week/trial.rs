@@ -45,6 +45,8 @@ pub fn simulate(world: &World, scaler: Scaler, setting: Setting) -> Result<Tally
         }
         tally.elapse(STEP, &cluster, period);
     }
+    let is_repeated = setting.when == Some("Balanced") && tally.repeated_restarts > 0;
+    ensure!(!is_repeated, "{}: a replica was restarted twice within an hour", setting.title);
     Ok(tally)
 }
 

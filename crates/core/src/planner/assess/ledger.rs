@@ -20,12 +20,13 @@ pub fn assess<'a>(member: &mut MemberView<'a>, policy: &'a Policy, spec: &Policy
     let Some(launch) = launches.find(|launch| launch.instance.as_ref() == Some(&member.instance)) else { return };
     member.ledger_entry = Some(launch);
     if member.is_unsuitable() || return_time(launch, policy, spec).is_some_and(|time| time <= now) {
+        member.settles_until = None;
         let own = member.scale_down.take().unwrap_or_default();
         member.scale_down = Some(ScaleDown { when: When::Underutilized, after: Span(Duration::ZERO), ..own });
     } else if launch.is_moving() {
         member.scale_down = None;
     } else if let Some(ended) = launch.progress.ended {
-        member.settles_until = Some(ended.plus(NEW_NODE_AGE)).filter(|until| *until > now);
+        member.settles_until = member.settles_until.max(Some(ended.plus(NEW_NODE_AGE)).filter(|until| *until > now));
     }
 }
 

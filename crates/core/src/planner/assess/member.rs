@@ -63,8 +63,6 @@ pub struct MemberView<'a> {
     pub scale_down: Option<ScaleDown>,
     /// Until when its pods stay, because they have just been moved there.
     pub settles_until: Option<Timestamp>,
-    /// When it last gained pods during a removal.
-    took_pods: Option<Timestamp>,
     /// What its record says of a retirement, ended or not.
     pub retirement: Option<(&'a Reason, &'a Retirement)>,
 }
@@ -121,6 +119,9 @@ impl<'a> MemberView<'a> {
             || holding().any(|reason| reason.event.cause.is_unavoidable())
             || node.is_some_and(|node| node.taints.iter().any(|taint| taint.key == AUTOSCALER_TAINT));
         let ready = node.is_some_and(Node::is_ready) && startup_taint.is_none();
+        // Plain `Underutilized` removes whatever it can, as soon as it can.
+        let took_pods =
+            node.filter(|_| spec.needs_prices()).and_then(|node| input.occupancy.took_pods.get(node.name.as_str()));
         Self {
             member,
             group,
@@ -141,8 +142,7 @@ impl<'a> MemberView<'a> {
             warned: is_spot(member) && node.is_some_and(Node::has_spot_warning),
             price: Prices { spec, catalog: input.catalog }.of(member),
             ledger_entry: None,
-            settles_until: None,
-            took_pods: node.and_then(|node| input.occupancy.took_pods.get(node.name.as_str()).copied()),
+            settles_until: took_pods.map(|time| time.plus(NEW_NODE_AGE)).filter(|until| *until > input.now),
             scale_down: spec.scale_down.clone(),
             retirement: reasons().find_map(|reason| Some((reason, reason.event.cause.retirement()?))),
         }
@@ -218,7 +218,7 @@ impl<'a> MemberView<'a> {
 
     /// Whether it is too young to be replaced with a cheaper one, or has had some of its pods for too short a time.
     pub fn is_new(&self, now: Timestamp) -> bool {
-        self.born.max(self.took_pods.unwrap_or_default()).plus(NEW_NODE_AGE) > now || self.settles_until.is_some()
+        self.born.plus(NEW_NODE_AGE) > now || self.settles_until.is_some()
     }
 
     pub fn is_spot(&self) -> bool {

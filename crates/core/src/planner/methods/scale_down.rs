@@ -17,7 +17,7 @@ use crate::{
         note::{KeptFor, StatusReason},
         spare::{self, LONGEST_LINEUP, Placed, candidate, line_up, other_scaler, protection},
     },
-    policy::{Disruption, PolicySpec, spec::When},
+    policy::{Disruption, LaunchStatus, MoveProgress, PolicySpec, spec::When},
 };
 
 /// Removes the nodes that are spare for one reason.
@@ -61,6 +61,8 @@ impl Method for ScaleDown {
             _ if would_unbalance(view, group, member) => Some(UNBALANCED.to_owned()),
             Phase::Admitted | Phase::Settling if overdrawn() => Some("the budget allows no more disruption".to_owned()),
             Phase::Settling if stalled(terms.settle_time.0) => Some("it could not be checked again".to_owned()),
+            // The drain of its move's first node may be what uses a PodDisruptionBudget up, and the new node is paid for.
+            Phase::Settling if move_of(view, member).is_some_and(|launch| is_draining(view, launch)) => None,
             Phase::Settling => recheck(view, disruption).and_then(|check| check.obstacle.clone()),
             Phase::Draining if stalled(Duration::ZERO) => Some("its drain has stalled".to_owned()),
             _ => None,
@@ -131,10 +133,22 @@ fn qualified<'a>(draft: &mut Draft<'a>, why: DisruptionReason) -> Vec<Placed<'a>
     qualified
 }
 
+/// The launch that takes a member's place.
+fn move_of<'a>(view: &PolicyView<'a>, member: &MemberView<'_>) -> Option<&'a LaunchStatus> {
+    view.policy.status.launches.iter().find(|it| it.is_moving() && it.progress.remaining.contains(&member.instance))
+}
+
 fn has_lost_replacement(view: &PolicyView<'_>, member: &MemberView<'_>) -> bool {
-    let launches = view.policy.status.launches.iter();
-    let mut own = launches.filter(|it| it.is_moving() && it.progress.remaining.contains(&member.instance));
-    own.any(|launch| !launch.instance.as_ref().and_then(|it| view.member(it)).is_some_and(MemberView::takes_pods))
+    let new = move_of(view, member).map(|launch| view.member(launch.instance.as_ref()?));
+    new.is_some_and(|new| !new.is_some_and(MemberView::takes_pods))
+}
+
+fn is_draining(view: &PolicyView<'_>, launch: &LaunchStatus) -> bool {
+    let MoveProgress { nodes, remaining, .. } = &launch.progress;
+    let is_past_look = |old: &MemberView<'_>| {
+        old.is_recorded_as_retiring() && old.retirement.is_some_and(|(_, it)| it.phase > Phase::Settling)
+    };
+    remaining.len() < nodes.len() || remaining.iter().any(|old| view.member(old).is_none_or(is_past_look))
 }
 
 /// Whether the removals under way leave this one's zone short, as when another of its batch was called off.
@@ -208,8 +222,8 @@ fn why_needed(view: &PolicyView<'_>, size: &GroupSize, member: &MemberView<'_>, 
             (KeptFor::New, "it is in its first hour, or has taken moved pods in the last".to_owned())
         }
         Some(score) => spare::low_score("a cheaper node", *score),
-        None if member.is_spot() => (KeptFor::NoRoom, "no cheaper on-demand node is found for all its pods".to_owned()),
-        None => (KeptFor::NoRoom, "no cheaper node is found for all its pods".to_owned()),
+        None if member.is_spot() => (KeptFor::NoRoom, "no cheaper on-demand node is found for its pods".to_owned()),
+        None => (KeptFor::NoRoom, "no cheaper node is found for its pods".to_owned()),
     };
     (kind, format!("{why}; and {misfit}"))
 }

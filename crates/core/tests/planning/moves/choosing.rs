@@ -11,6 +11,7 @@ use crate::cluster::Cluster;
 #[test]
 fn a_move_is_listed_at_once_and_made_after_its_time() {
     let mut cluster = start(&[10, 3], "small", |spec| spec["scaleDown"]["after"] = json!("10m"));
+    cluster.bench.member("a0").protected = true;
     assert_eq!((cluster.moving(0), cluster.moving(9)), (None, None));
     assert_eq!(cluster.bench.progress(), "Qualifying: a1 can be replaced from 2030-01-15T10:10:00Z");
     let pods = ["default/a1-0", "default/a1-1", "default/a1-2"];
@@ -201,4 +202,26 @@ fn a_node_that_has_taken_a_removals_pods_is_not_replaced_for_an_hour() {
     cluster.drain("a1", "a0");
     assert_eq!((cluster.moving(0), cluster.moving(59)), (None, None));
     assert_eq!(cluster.moving(1).unwrap(), "a0 to b in x");
+}
+
+#[test]
+fn pods_that_the_new_node_cannot_hold_may_go_to_the_others() {
+    for (free, is_made) in [(2, true), (1, false)] {
+        let mut cluster = start(&[6, 10 - free], "small", |_| {});
+        assert_eq!(cluster.moving(0), is_made.then(|| "a0 to b in x".to_owned()), "with room for {free}");
+    }
+}
+
+#[test]
+fn balanced_leaves_moved_pods_alone_for_an_hour_and_underutilized_does_not() {
+    for (when, minutes) in [("Balanced", 60), ("Underutilized", 0)] {
+        let mut cluster = start(&[1, 2, 5], "medium", |spec| {
+            (spec["budgets"], spec["scaleDown"]) = (json!([{"nodes": 1}]), json!({"when": when, "after": "0s"}));
+        });
+        cluster.bench.member("a2").protected = true;
+        assert_eq!(cluster.wait(0), ["a0 Underutilized"]);
+        cluster.drain("a0", "a1");
+        let first = (0..=60).find(|minute| !cluster.wait((*minute > 0).into()).is_empty());
+        assert_eq!(first, Some(minutes), "{when}");
+    }
 }

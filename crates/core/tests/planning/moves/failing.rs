@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
-use vacate_core::{Lifecycle, Stored, TimeExt};
+use vacate_core::{Lifecycle, Stored, TimeExt, planner::Check, policy::Directive};
 
 use super::{Edit, spec, start};
 use crate::cluster::Cluster;
@@ -229,4 +229,25 @@ fn a_paused_move_is_undone_when_resumed() {
     cluster.terminate("new");
     cluster.wait(0);
     assert_eq!(cluster.saved(), [0.0; 0], "the cluster is as it was");
+}
+
+#[test]
+fn once_one_node_drains_the_others_of_its_move_wait_out_an_obstacle() {
+    for (first, is_called_off) in [("Settling", true), ("Draining", false)] {
+        let mut cluster = start(&[9, 9], "large", |_| {});
+        cluster.moving(0);
+        cluster.boot("new", "large");
+        assert_eq!(cluster.wait(0).len(), 2);
+        for (node, phase) in [("a0", first), ("a1", "Settling")] {
+            let removal = json!({"kind": "retirement", "policy": "first", "reason": "Underutilized", "phase": phase});
+            cluster.bench.record(node, "scheduled", removal);
+        }
+        let check =
+            Check { time: cluster.bench.now, obstacle: Some("budget web allows no disruption".into()), failed: false };
+        let second = cluster.bench.id("a1");
+        cluster.bench.occupancy.rechecks.insert(second.clone(), check);
+        let plan = cluster.bench.pass();
+        assert_eq!(!plan.called_off.is_empty(), is_called_off);
+        assert!(!matches!(plan.directives.get(&second), Some(Directive::Proceed(spec)) if spec.confirmed));
+    }
 }
