@@ -1,5 +1,6 @@
 //! Which nodes are replaced with a cheaper one, when, and what keeps that from churning.
 
+mod aftermath;
 mod choosing;
 mod failing;
 mod listing;
