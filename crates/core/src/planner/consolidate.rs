@@ -80,6 +80,14 @@ pub struct ConsolidationResult {
     pub while_moving: Option<Table<NodePods>>,
 }
 
+impl ConsolidationResult {
+    /// What is left of it when the cluster cannot be seen: nothing is known to have stayed spare.
+    #[must_use]
+    pub fn lapsed(&self) -> Self {
+        Self { took_pods: self.took_pods.clone(), while_moving: self.while_moving.clone(), ..Self::default() }
+    }
+}
+
 /// Whether the cluster can do without a node.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Finding {

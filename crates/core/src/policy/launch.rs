@@ -111,8 +111,7 @@ impl LaunchStatus {
 
     /// Whether its group has to stay the policy's, because its instance may have to be removed.
     pub(crate) fn holds_group(&self) -> bool {
-        self.is_fallback_node()
-            || (self.request.purpose == LaunchPurpose::Consolidation && self.progress.ended.is_none())
+        self.is_fallback_node() || !self.progress.remaining.is_empty()
     }
 
     pub(crate) fn state(&self) -> LaunchState {

@@ -29,13 +29,13 @@ pub async fn read(
     while wanted.wait_for(Option::is_some).await.is_ok() {
         let mut requests = wanted.clone();
         let answering = async {
-            let mut last = Arc::default();
+            let mut last = Arc::<ConsolidationResult>::default();
             loop {
                 let (started, request) = (Instant::now(), requests.borrow_and_update().clone());
-                let answer = answer(lookups, health, timer.clone(), request.unwrap_or_default(), last).await;
+                let answer =
+                    answer(lookups, health, timer.clone(), request.unwrap_or_default(), Arc::clone(&last)).await;
                 let answered = answer.is_some();
-                // Without a view of the cluster, nothing is known to have stayed spare.
-                last = Arc::new(answer.unwrap_or_default());
+                last = Arc::new(answer.unwrap_or_else(|| last.lapsed()));
                 tell(PlannerInput::Consolidated(Arc::clone(&last)));
                 // In a large cluster this takes a core for a second or two, which should be a small part of the time.
                 sleep(SHORTEST_PAUSE.max(started.elapsed() * 2)).await;

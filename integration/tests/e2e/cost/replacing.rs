@@ -231,7 +231,12 @@ async fn a_new_node_that_breaks_once_ready_is_removed() -> Result<()> {
     sandbox.set_health(&sandbox.workers(CHEAP)[0], Health::NotReady).await?;
     let sees_it = |it: &serde_json::Value| it["conditions"].to_string().contains("waiting for it to take pods");
     wait_status(&sandbox, POLICY, "it is seen to be broken", sees_it).await?;
-    sandbox.patch_policy(POLICY, json!({"scaleDown": {"settleTime": "0s", "drainTimeout": "1s"}})).await?;
+    sandbox
+        .patch_policy(
+            POLICY,
+            json!({"scaleDown": {"settleTime": "0s", "drainTimeout": "1s"}, "replacement": {"readyTimeout": "1s"}}),
+        )
+        .await?;
 
     expect_rolled_back(&sandbox, old, "waited too long for it to take pods").await
 }

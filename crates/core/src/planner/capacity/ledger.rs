@@ -8,6 +8,7 @@ use crate::{
         Finding, Plan,
         assess::{GroupView, MemberView, NEW_NODE_AGE, PolicyView},
         draft::Draft,
+        group_size::GroupSize,
     },
     policy::{Disruption, LaunchPurpose, LaunchRequest, LaunchStatus, launch::LaunchState},
 };
@@ -89,8 +90,10 @@ fn follow_instance(draft: &Draft<'_>, mut launch: LaunchStatus, removed: &mut us
     }
     let is_for_move = launch.request.purpose == LaunchPurpose::Consolidation;
     // Another scaler may have raised the desired capacity meanwhile.
-    let is_own_removal =
-        |it: &Disruption| is_for_move && it.reason.is_removal() && launch.instance.as_ref() == Some(&it.instance);
+    let is_own_removal = |it: &Disruption| {
+        let is_called = it.reason.is_removal() && (it.phase == Phase::Terminating || it.node.is_none());
+        is_for_move && is_called && launch.instance.as_ref() == Some(&it.instance)
+    };
     let was_removed = launch.desired.is_some_and(|desired| group.desired < desired)
         || view.policy.status.in_progress.iter().any(is_own_removal);
     *removed += usize::from(was_removed);
@@ -113,12 +116,14 @@ fn follow_instance(draft: &Draft<'_>, mut launch: LaunchStatus, removed: &mut us
 
 /// What is left of an entry whose instance is gone, with none to come in its place.
 fn gone(view: &PolicyView<'_>, launch: LaunchStatus) -> Option<LaunchStatus> {
-    match launch.ready {
-        _ if launch.failure.is_some() => Some(LaunchStatus { instance: None, ..launch }),
-        None if launch.progress.ended.is_none() => Some(failed(view, launch, "its instance went before it was Ready")),
-        Some(_) if launch.is_moving() => Some(failed(view, launch, "its instance went before it had taken the pods")),
-        _ => (launch.request.purpose == LaunchPurpose::Return).then_some(launch),
-    }
+    let launch = match launch.ready {
+        _ if launch.failure.is_some() => launch,
+        None if launch.progress.ended.is_none() => failed(view, launch, "its instance went before it was Ready"),
+        Some(_) if launch.is_moving() => failed(view, launch, "its instance went before it had taken the pods"),
+        _ => return (launch.request.purpose == LaunchPurpose::Return).then_some(launch),
+    };
+    // Or the group's next instance, whoever asked for it, would be taken for this one's successor.
+    Some(if launch.is_followed() { LaunchStatus { instance: None, ..launch } } else { launch })
 }
 
 /// The youngest of the group's instances that came after the launch and are no other's.
@@ -141,14 +146,12 @@ fn has_unanswered(view: &PolicyView<'_>, group: &GroupView<'_>) -> bool {
 fn matters(view: &PolicyView<'_>, launch: &LaunchStatus) -> bool {
     match launch.request.purpose {
         LaunchPurpose::Fallback => launch.failure.is_none() || launch.since.plus(AVOIDANCE) > view.now,
-        LaunchPurpose::Consolidation => match (launch.progress.ended, &launch.instance) {
-            (Some(ended), _) => ended.plus(NEW_NODE_AGE) > view.now,
+        LaunchPurpose::Consolidation => match launch.progress.ended {
             _ if launch.is_moving() => true,
-            (None, None) => launch.since.plus(AVOIDANCE) > view.now,
-            // A node that does not suit, and that other pods have come to need, is like any other in the end.
-            (None, Some(instance)) => {
-                let is_kept = matches!(view.input.occupancy.findings.get(instance), Some(Finding::Kept(_)));
-                !is_kept || launch.since.plus(NEW_NODE_AGE) > view.now
+            None if launch.instance.is_none() => launch.since.plus(AVOIDANCE) > view.now,
+            ended => {
+                let is_extra = launch.holds_group() && !member(view, launch).is_some_and(|new| is_needed(view, new));
+                is_extra || ended.unwrap_or(launch.since).plus(NEW_NODE_AGE) > view.now
             }
         },
         LaunchPurpose::Return => {
@@ -161,4 +164,14 @@ fn matters(view: &PolicyView<'_>, launch: &LaunchStatus) -> bool {
             is_live || launch.since.plus(view.fallback.return_after.0) > view.now
         }
     }
+}
+
+/// Whether the node of a move that was not completed has become like any other, because it cannot go.
+fn is_needed(view: &PolicyView<'_>, new: &MemberView<'_>) -> bool {
+    let size = GroupSize::of(new.group);
+    let is_kept = match view.input.occupancy.findings.get(&new.instance) {
+        Some(Finding::Spare { .. }) => size.objection(size.share(new)).is_some(),
+        found => found.is_some(),
+    };
+    is_kept || new.is_cordoned_by_others()
 }

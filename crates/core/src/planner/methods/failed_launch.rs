@@ -11,8 +11,9 @@ use crate::{
         Plan,
         assess::{MemberView, PolicyView},
         draft::Draft,
+        spare::protection,
     },
-    policy::{LaunchStatus, PolicySpec},
+    policy::PolicySpec,
 };
 
 pub struct FailedLaunch;
@@ -33,10 +34,12 @@ impl Method for FailedLaunch {
     fn admit(&self, draft: &mut Draft<'_>, _: &mut Usage, _: &mut Plan) {
         let view = draft.view;
         for member in view.members().filter(|it| it.is_unproven() && it.covered && it.lifecycle.is_capacity()) {
-            // One that was Ready has had its time before its move was given up.
-            let has_had_time =
-                |it: &LaunchStatus| it.ready.is_some() || it.since.plus(view.terms.ready_timeout.0) <= view.now;
-            let is_late = member.ledger_entry.is_some_and(has_had_time);
+            let patience = view.terms.ready_timeout.0;
+            let is_late = member.ledger_entry.is_some_and(|launch| match launch.ready {
+                None => launch.since.plus(patience) <= view.now,
+                // It may have pods by now.
+                Some(_) => !member.may_come_up(patience, view.now) && protection(member).is_none(),
+            });
             if is_late && !member.doomed && view.standstill().is_none() && !draft.is_retiring(member) {
                 draft.disruptions.push(member.disruption(DisruptionReason::FailedLaunch, false, view.now));
             }

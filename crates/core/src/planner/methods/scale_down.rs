@@ -49,7 +49,8 @@ impl Method for ScaleDown {
         }
         let overdrawn = || group.disrupted(&view.policy.status.in_progress) > view.budget(disruption.reason);
         let stalled = |grace| disruption.since.plus(grace).plus(terms.drain_timeout.0) <= view.now;
-        let found = match disruption.phase {
+        let found = || recheck(view, disruption).and_then(|check| check.obstacle.clone());
+        let objection = match disruption.phase {
             Phase::Admitted | Phase::Terminating if stalled(Duration::ZERO) => {
                 Some("it has made no progress".to_owned())
             }
@@ -60,14 +61,16 @@ impl Method for ScaleDown {
             _ if group.is_scaling_in() => Some("its group is scaling in by itself".to_owned()),
             _ if would_unbalance(view, group, member) => Some(UNBALANCED.to_owned()),
             Phase::Admitted | Phase::Settling if overdrawn() => Some("the budget allows no more disruption".to_owned()),
-            Phase::Settling if stalled(terms.settle_time.0) => Some("it could not be checked again".to_owned()),
+            Phase::Settling if stalled(terms.settle_time.0) => {
+                found().or(Some("it could not be checked again".to_owned()))
+            }
             // The drain of its move's first node may be what uses a PodDisruptionBudget up, and the new node is paid for.
             Phase::Settling if move_of(view, member).is_some_and(|launch| is_draining(view, launch)) => None,
-            Phase::Settling => recheck(view, disruption).and_then(|check| check.obstacle.clone()),
+            Phase::Settling => found(),
             Phase::Draining if stalled(Duration::ZERO) => Some("its drain has stalled".to_owned()),
             _ => None,
         };
-        found.or_else(|| protection(member).map(str::to_owned)).or_else(|| {
+        objection.or_else(|| protection(member).map(str::to_owned)).or_else(|| {
             other_scaler(group, terms).or_else(|| group.obstacle()).or_else(|| view.outage()).map(|(_, why)| why)
         })
     }

@@ -41,14 +41,16 @@ pub fn request(draft: &mut Draft<'_>, terms: &ScaleDown, plan: &mut Plan) -> Mov
             })
         }));
     }
+    // These end before any move begins.
+    let removing = draft.disruptions.iter().filter(|it| it.reason.is_removal()).count();
     MoveRequest {
         nodes,
         destinations,
         sizes,
         headroom: view.groups.iter().map(|group| group.max.saturating_sub(group.desired)).collect(),
         priced: view.paid().filter_map(|member| Some((member.name().to_owned(), member.price?))).collect(),
-        // While a budget allows none, moves are still listed.
-        most_nodes: view.budget(DisruptionReason::Underutilized).max(1),
+        // While the budget allows none, moves are still listed.
+        most_nodes: (view.budget(DisruptionReason::Underutilized) + removing).saturating_sub(draft.disrupted()).max(1),
         is_balanced: terms.when == When::Balanced,
     }
 }

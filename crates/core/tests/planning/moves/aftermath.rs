@@ -74,6 +74,9 @@ fn an_instance_that_another_scaler_asked_for_is_no_successor() {
     cluster.bench.fail("new");
     cluster.wait(0);
     assert_eq!(cluster.wait(15), ["new FailedLaunch"]);
+    let removal = json!({"kind": "retirement", "policy": "first", "reason": "FailedLaunch", "phase": "Terminating"});
+    cluster.bench.record("new", "settled", removal);
+    cluster.wait(0);
     cluster.terminate("new");
     cluster.launch("theirs", "small", "b").desired += 1;
     assert_eq!(cluster.wait(1), [""; 0]);

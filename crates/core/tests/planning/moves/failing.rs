@@ -117,7 +117,7 @@ fn a_new_node_that_breaks_once_ready_is_removed() {
     cluster.boot("new", "small");
     cluster.wait(0);
     cluster.bench.fail("new");
-    assert!(cluster.wait(10).is_empty());
+    assert!(cluster.wait(14).is_empty() && cluster.failure().contains("waited too long"));
     assert_eq!(cluster.wait(1), ["new FailedLaunch"]);
 }
 
