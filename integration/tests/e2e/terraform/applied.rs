@@ -161,7 +161,7 @@ fn policies_grow_only_with_features(account: &Account) -> Result<()> {
                     "arn:aws:iam::123456789012:role/node",
                     json!({"StringLike": {"iam:PassedToService": "ec2.*"}}),
                 ),
-                Some((_, verb)) if verb.starts_with("Describe") => vec!["*".to_owned()],
+                Some((service, verb)) if verb.starts_with("Describe") || service == "pricing" => vec!["*".to_owned()],
                 Some((_, verb)) if verb.contains("LifecycleAction") => hooked_groups.clone(),
                 _ => own_groups.clone(),
             };
