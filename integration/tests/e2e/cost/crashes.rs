@@ -20,7 +20,9 @@ async fn kill_when(
     what: &str,
     is_so: impl AsyncFn() -> Result<bool>,
 ) -> Result<()> {
-    sandbox.within(Duration::from_secs(60), what, is_so).await?;
+    // If a kill cuts an eviction short, the API server has charged the budget for a pod that it then does not delete.
+    // Kubernetes gives that back after two minutes.
+    sandbox.within(Duration::from_mins(3), what, is_so).await?;
     vacate.kill();
     vacate.wait_exit().await?;
     *vacate = run(sandbox).await?;
