@@ -42,13 +42,13 @@ pub fn run(table: &Table, nodes: usize) -> Result<()> {
             ensure!(if is_full { removable == 0 } else { removable > nodes / 2 }, "{removable} {state} nodes can go");
             let measure = format!("Planning pass, {nodes} nodes, {state}; {removable} can go");
             table.at_most(&measure, Figure::Millis(time), Figure::Millis(TARGET));
+            moves::run(table, &fleet, (state, is_full, leaving), TARGET)?;
             if leaving.is_empty() {
                 for warned in [1, nodes.div_ceil(50)] {
                     find_room(table, &fleet.reader.snapshot(), state, warned);
                 }
             }
         }
-        moves::run(table, &fleet, nodes, TARGET)?;
         let measure = format!("Cache and pass, {nodes} nodes and {} pods", nodes * PODS_PER_NODE);
         table.note(&measure, Figure::Bytes(peak_memory()? - before));
     }

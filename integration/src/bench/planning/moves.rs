@@ -1,4 +1,4 @@
-//! A whole pass of a policy with `replaceWithCheaper` over the full cluster: the planner's, and the search that it asks for.
+//! A whole pass of a policy with `replaceWithCheaper` over the cluster: the planner's, and the search that it asks for.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -25,8 +25,17 @@ const SIZES: [u32; 5] = [8, 16, 32, 64, 128];
 const FAMILIES: [&str; 3] = ["a", "b", "c"];
 const OWN_TYPE: &str = "own.16";
 
-pub fn run(table: &Table, fleet: &Fleet, nodes: usize, target: Duration) -> Result<()> {
-    let groups = groups(nodes)?;
+pub fn run(
+    table: &Table,
+    fleet: &Fleet,
+    (load, is_full, leaving): (&str, bool, &[usize]),
+    target: Duration,
+) -> Result<()> {
+    let nodes = fleet.reader.snapshot().nodes.len();
+    let mut groups = groups(nodes)?;
+    for node in leaving {
+        groups[node % POOLS * (SIZES.len() + 1)].members[node / POOLS].lifecycle = Lifecycle::Terminating;
+    }
     let members = groups.iter().flat_map(|group| &group.members);
     let all: Vec<_> = members.filter_map(|member| member.node.clone()).collect();
     // Without a move to find, every node is tried on every group. The search stops at 100.
@@ -34,13 +43,16 @@ pub fn run(table: &Table, fleet: &Fleet, nodes: usize, target: Duration) -> Resu
         ("none cheaper", "Underutilized", 1.5, false),
         ("all score too low", "Balanced", 0.75, false),
         ("many cheaper", "Balanced", 0.3, true),
-    ] {
+    ]
+    .into_iter()
+    .filter(|(.., has_moves)| is_full || *has_moves)
+    {
         let names: Vec<_> = groups.iter().map(|group| &group.name).collect();
         let spec = json!({"groups": {"names": names}, "mode": "Observe", "scaleDown": {"when": when, "replaceWithCheaper": true}});
         let mut policy = Policy::read(&json!({"metadata": {"name": "all"}, "spec": spec}));
         let (catalog, mut found, mut time) = (catalog(share)?, ConsolidationResult::default(), Duration::ZERO);
-        // The second has the first's findings to go through.
-        for _ in 0..2 {
+        // Each has the last one's findings to go through, and asks more.
+        for _ in 0..3 {
             let (start, now) = (Instant::now(), Timestamp::now());
             let mut plan = plan(&PlanInput {
                 policies: std::slice::from_ref(&policy),
@@ -58,18 +70,21 @@ pub fn run(table: &Table, fleet: &Fleet, nodes: usize, target: Duration) -> Resu
                 limits: Limits::default(),
                 now,
             });
-            found =
-                consolidate(&fleet.reader.snapshot(), &fleet.budgets, &plan.inquiry.unwrap_or_default(), &found, now);
+            let mut request = plan.inquiry.unwrap_or_default();
+            // As the planner's driver adds the nodes that are being drained.
+            request.leaving.extend(leaving.iter().copied().map(name));
+            found = consolidate(&fleet.reader.snapshot(), &fleet.budgets, &request, &found, now);
             (time, policy.status) = (time.max(start.elapsed()), plan.statuses.remove("all").context("no status")?);
         }
-        let (moves, rejected) = (policy.status.moves.len(), found.moves["all"].low_scores.len());
+        let (moves, rejected) = (policy.status.moves.len(), found.moves.get("all").map_or(0, |it| it.low_scores.len()));
         let candidates = policy.status.groups.iter().filter(|group| group.passed_over.is_none()).count();
         ensure!(
             candidates == POOLS * SIZES.len() && (moves > 0 || !has_moves),
             "{state}: {candidates} groups, {moves} moves"
         );
-        let measure =
-            format!("Pass with {candidates} groups, {nodes} nodes, {state}; {moves} moves, {rejected} low scores");
+        let measure = format!(
+            "Pass with {candidates} groups, {nodes} nodes, {load}, {state}; {moves} moves, {rejected} low scores"
+        );
         table.at_most(&measure, Figure::Millis(time), Figure::Millis(target));
     }
     Ok(())
