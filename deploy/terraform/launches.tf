@@ -15,13 +15,13 @@ locals {
   ]
 
   launch_scopes = [
-    { pattern = ":CreateFleet", statement = { Sid = "Fleets", Resource = concat(local.launch_template_arns, local.fleet_arns) } },
+    { pattern = ":CreateFleet", statement = { Sid = "Fleets", Resource = concat(distinct(local.launch_template_arns), local.fleet_arns) } },
     {
       pattern = ":RunInstances"
       statement = {
         Sid       = "FromTemplates"
         Resource  = ["${local.ec2_arn_prefix}:*"]
-        Condition = { ArnEquals = { "ec2:LaunchTemplate" = local.launch_template_arns } }
+        Condition = { ArnEquals = { "ec2:LaunchTemplate" = distinct(local.launch_template_arns) } }
       }
     },
     {
