@@ -9,7 +9,7 @@ use vacate_sandbox::{
 use super::support::*;
 
 #[tokio::test]
-async fn each_node_costs_its_own_markets_price_and_keeps_it_through_an_outage() -> Result<()> {
+async fn each_node_costs_its_own_markets_price_and_a_new_type_gets_one_after_an_outage() -> Result<()> {
     let (sandbox, _) = start(2, "m5.xlarge").await?;
     sandbox.aws.set_page_size(1);
     sandbox.aws.set_spot_price("m5.large", "us-east-1a", 0.031);

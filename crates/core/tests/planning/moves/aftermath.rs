@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 use vacate_core::{Lifecycle, Stored, TimeExt};
 
-use super::{spec, start};
+use super::{draining, spec, start};
 use crate::cluster::Cluster;
 
 /// A move of `a0` whose node `new` is Ready, and turns out to have room for two pods only.
@@ -18,17 +18,6 @@ fn unsuitable(edit: impl FnOnce(&mut Cluster)) -> Cluster {
     cluster.wait(0);
     cluster.wait(1);
     assert_ne!(cluster.failure(), "");
-    cluster
-}
-
-fn draining() -> Cluster {
-    let mut cluster = start(&[3], "small", |_| {});
-    cluster.moving(0);
-    cluster.boot("new", "small");
-    cluster.wait(0);
-    let removal = json!({"kind": "retirement", "policy": "first", "reason": "Underutilized", "phase": "Draining"});
-    cluster.bench.record("a0", "open", removal);
-    cluster.wait(0);
     cluster
 }
 

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use serde_json::json;
 use vacate_core::{Lifecycle, Stored, TimeExt, planner::Check, policy::Directive};
 
-use super::{Edit, spec, start};
+use super::{Edit, draining, spec, start};
 use crate::cluster::Cluster;
 
 impl Cluster {
@@ -72,15 +72,7 @@ fn a_move_that_the_budget_holds_up_is_given_up_in_time() {
 #[test]
 fn a_drain_stops_when_the_new_node_is_lost_and_a_stalled_one_keeps_it() {
     for is_lost in [true, false] {
-        let mut cluster = start(&[3], "small", |_| {});
-        cluster.moving(0);
-        cluster.boot("new", "small");
-        cluster.wait(0);
-        cluster.bench.record(
-            "a0",
-            "open",
-            json!({"kind": "retirement", "policy": "first", "reason": "Underutilized", "phase": "Draining"}),
-        );
+        let mut cluster = draining();
         cluster.set_pods("new", 1, 0);
         cluster.wait(0);
         if is_lost {
@@ -188,13 +180,7 @@ fn an_unsuitable_node_that_other_pods_have_come_to_need_is_an_ordinary_one_after
 
 #[test]
 fn a_move_that_is_called_off_and_cleared_away_saves_nothing() {
-    let mut cluster = start(&[3], "small", |_| {});
-    cluster.moving(0);
-    cluster.boot("new", "small");
-    cluster.wait(0);
-    let draining = json!({"kind": "retirement", "policy": "first", "reason": "Underutilized", "phase": "Draining"});
-    cluster.bench.record("a0", "open", draining);
-    cluster.wait(0);
+    let mut cluster = draining();
     cluster.bench.now = cluster.bench.now.plus(Duration::from_mins(10));
     assert!(cluster.called_off()[0].contains("has stalled"));
     cluster.bench.node("a0").stored = Stored::Nothing;

@@ -43,6 +43,18 @@ fn start(pods: &[usize], kind: &str, edit: impl FnOnce(&mut Value)) -> Cluster {
     cluster
 }
 
+/// A move of `a0` to the node `new`, whose drain has begun.
+fn draining() -> Cluster {
+    let mut cluster = start(&[3], "small", |_| {});
+    cluster.moving(0);
+    cluster.boot("new", "small");
+    cluster.wait(0);
+    let removal = json!({"kind": "retirement", "policy": "first", "reason": "Underutilized", "phase": "Draining"});
+    cluster.bench.record("a0", "open", removal);
+    cluster.wait(0);
+    cluster
+}
+
 impl Cluster {
     fn add_group(&mut self, name: &str, kind: &str, zone: &str) {
         self.bench.add_group(name, 0);
