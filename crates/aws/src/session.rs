@@ -36,6 +36,7 @@ pub struct Aws {
 struct Session {
     region: String,
     endpoint: Option<String>,
+    profile: Option<String>,
     clients: Mutex<Arc<Clients>>,
     renewed: Mutex<Instant>,
     group_calls: Semaphore,
@@ -84,7 +85,7 @@ pub(crate) fn pricing_region(region: &str) -> Option<&str> {
     })
 }
 
-async fn load_config(region: &str, endpoint: Option<&str>) -> SdkConfig {
+async fn load_config(region: &str, endpoint: Option<&str>, profile: Option<&str>) -> SdkConfig {
     let mut loader = aws_config::defaults(BehaviorVersion::latest())
         .region(Region::new(region.to_owned()))
         .timeout_config(TimeoutConfig::builder().connect_timeout(Duration::from_secs(3)).build())
@@ -92,17 +93,31 @@ async fn load_config(region: &str, endpoint: Option<&str>) -> SdkConfig {
     if let Some(endpoint) = endpoint {
         loader = loader.endpoint_url(endpoint);
     }
+    if let Some(profile) = profile {
+        loader = loader.profile_name(profile);
+    }
     Box::pin(loader.load()).await
 }
 
 impl Aws {
     /// Sets up clients with the SDK's default credential chain. `endpoint` overrides that of every service.
     pub async fn connect(region: String, endpoint: Option<String>, observer: CallObserver) -> Self {
-        let clients = Mutex::new(Clients::new(load_config(&region, endpoint.as_deref()).await));
+        Self::connect_as(None, region, endpoint, observer).await
+    }
+
+    /// The same, with a named profile if there is one.
+    pub async fn connect_as(
+        profile: Option<String>,
+        region: String,
+        endpoint: Option<String>,
+        observer: CallObserver,
+    ) -> Self {
+        let clients = Mutex::new(Clients::new(load_config(&region, endpoint.as_deref(), profile.as_deref()).await));
         let group_calls = Semaphore::new(GROUP_CALLS_IN_FLIGHT);
         let session = Arc::new(Session {
             region,
             endpoint,
+            profile,
             clients,
             renewed: Mutex::new(Instant::now()),
             group_calls,
@@ -165,7 +180,8 @@ impl Aws {
             Ok(Err(error)) => {
                 if error::blames_credentials(&error) && self.may_renew() {
                     // The SDK keeps credentials until they expire, and never reads a rotated file again.
-                    let config = load_config(&self.session.region, self.session.endpoint.as_deref()).await;
+                    let Session { region, endpoint, profile, .. } = &*self.session;
+                    let config = load_config(region, endpoint.as_deref(), profile.as_deref()).await;
                     *self.session.clients.lock() = Clients::new(config);
                 }
                 Err(error::classify(action, &error))

@@ -4,7 +4,7 @@ use anyhow::anyhow;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::{
-    commands::{Check, Decode, Drill, Restore, Roll, Status},
+    commands::{Check, Decode, Drain, Drill, History, Pause, Replace, Restore, Resume, Risks, Roll, Status},
     settings::{Flags, go},
 };
 
@@ -32,6 +32,12 @@ pub struct Cli {
 pub enum Command {
     Check(Box<Check>),
     Status(Status),
+    Risks(Risks),
+    History(History),
+    Pause(Pause),
+    Resume(Resume),
+    Drain(Drain),
+    Replace(Replace),
     Drill(Box<Drill>),
     Restore(Restore),
     Roll(Roll),

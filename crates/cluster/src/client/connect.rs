@@ -3,7 +3,7 @@
 //! kube's own client speaks HTTP/1.1, which takes a connection for each watch and cannot tell a quiet watch from a
 //! dead one. Over HTTP/2 a storm's watches share a few connections, and pings expose a hung one within seconds.
 
-use std::{net::Ipv6Addr, sync::Arc, time::Duration};
+use std::{net::Ipv6Addr, path::PathBuf, sync::Arc, time::Duration};
 
 use http::Uri;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
@@ -34,6 +34,12 @@ pub struct Connection {
     pub service: Option<(String, u16)>,
     /// A client-side limit on requests.
     pub rate_limit: Option<RateLimit>,
+    /// The kubeconfig to use, whatever the environment says.
+    pub kubeconfig: Option<PathBuf>,
+    /// Its context to use, if not the current one.
+    pub context: Option<String>,
+    /// The `AWS_PROFILE` for the kubeconfig's credential plugin.
+    pub aws_profile: Option<String>,
 }
 
 /// Why there is no client.

@@ -47,6 +47,7 @@ const JSON: &str = "application/json";
 pub struct Cluster(pub(crate) Arc<Inner>);
 
 pub(crate) struct Inner {
+    name: String,
     default_namespace: String,
     call_clients: Clients,
     watch_clients: Clients,
@@ -66,16 +67,17 @@ pub(crate) struct Call<'a> {
     pub path: &'a str,
     pub body: Option<Value>,
     content_type: &'static str,
+    is_optional: bool,
 }
 
 impl<'a> Call<'a> {
     pub fn get(action: &'static str, path: &'a str) -> Self {
-        Self { action, method: Method::GET, path, body: None, content_type: JSON }
+        Self { action, method: Method::GET, path, body: None, content_type: JSON, is_optional: false }
     }
 
     pub fn write(action: &'static str, method: Method, path: &'a str, body: Value) -> Self {
         let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
-        Self { action, method, path, body: Some(body), content_type }
+        Self { action, method, path, body: Some(body), content_type, is_optional: false }
     }
 
     /// A patch that can change one item of a list.
@@ -84,6 +86,17 @@ impl<'a> Call<'a> {
             content_type: "application/strategic-merge-patch+json",
             ..Self::write(action, Method::PATCH, path, body)
         }
+    }
+
+    /// A server-side apply, which creates the object if need be.
+    pub fn apply(action: &'static str, path: &'a str, body: Value) -> Self {
+        Self { content_type: "application/apply-patch+yaml", ..Self::write(action, Method::PATCH, path, body) }
+    }
+
+    /// Marks a call that nobody has asked for. Its failure is neither logged nor counted, so a role from before an
+    /// upgrade sets off no alert.
+    pub fn optional(self) -> Self {
+        Self { is_optional: true, ..self }
     }
 }
 
@@ -96,6 +109,7 @@ impl Cluster {
     /// Like [`connect`](Self::connect), with a configuration that does not come from the environment.
     pub fn new(config: Config, rate_limit: Option<RateLimit>, observer: CallObserver) -> Result<Self, ConnectError> {
         Ok(Self(Arc::new(Inner {
+            name: config.cluster_url.to_string(),
             default_namespace: config.default_namespace.clone(),
             call_clients: Clients::new(config.clone())?,
             watch_clients: Clients::new(config)?,
@@ -105,6 +119,11 @@ impl Cluster {
             evictions: TaskTracker::new(),
             observer,
         })))
+    }
+
+    /// What a person would know the cluster by.
+    pub fn name(&self) -> &str {
+        &self.0.name
     }
 
     /// The namespace of the pod, or of the kubeconfig's context.
@@ -162,11 +181,14 @@ impl Cluster {
 
     /// Makes a call past the queue.
     pub(crate) async fn call_now<T: DeserializeOwned>(&self, call: Call<'_>, limit: Duration) -> CallResult<Reply<T>> {
-        let action = call.action;
+        let Call { action, is_optional, .. } = call;
         let answer = tokio::time::timeout(limit, self.exchange(call)).await.unwrap_or_else(|_elapsed| {
             Err(Failure::new(FailureKind::Unavailable, &format!("no answer in {} s", limit.as_secs())))
         });
-        self.observe(action, answer)
+        match answer {
+            Err(failure) if is_optional => Err(Failure::new(failure.kind, &format!("{action}: {failure}"))),
+            answer => self.observe(action, answer),
+        }
     }
 
     pub(crate) fn observe<T>(&self, action: &'static str, answer: CallResult<T>) -> CallResult<T> {

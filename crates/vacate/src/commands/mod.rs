@@ -1,13 +1,20 @@
 //! Commands for people and scripts. `docs/operations.md` describes their output and exit codes.
 
 mod check;
+mod consent;
+mod controllers;
 mod decode;
+mod drain;
 mod drill;
 mod drill_notice;
+mod history;
 mod output;
+mod pause;
 mod policy_tables;
 mod progress;
+mod replace;
 mod restore;
+mod risks;
 mod roll;
 mod standing;
 mod status;
@@ -20,8 +27,20 @@ use vacate_aws::Aws;
 use vacate_cluster::{Cluster, Connection};
 use vacate_core::{CallResult, Node, case::Lane};
 
-pub use self::{check::Check, decode::Decode, drill::Drill, restore::Restore, roll::Roll, status::Status};
-use crate::settings::Settings;
+pub use self::{
+    check::Check,
+    decode::Decode,
+    drain::Drain,
+    drill::Drill,
+    history::History,
+    pause::{Pause, Resume},
+    replace::Replace,
+    restore::Restore,
+    risks::Risks,
+    roll::Roll,
+    status::Status,
+};
+use crate::settings::{QueueSettings, Settings};
 
 /// How a command ends that could do its job. One that could not exits with 1, and one that was misspelt with 2.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +62,8 @@ async fn connect_cluster(connection: &Connection) -> Result<Cluster> {
 }
 
 async fn connect_aws(settings: &Settings) -> Aws {
-    Aws::connect(settings.queue.region.clone(), settings.queue.endpoint.clone(), Arc::new(|_, _| {})).await
+    let QueueSettings { profile, region, endpoint, .. } = &settings.queue;
+    Aws::connect_as(profile.clone(), region.clone(), endpoint.clone(), Arc::new(|_, _| {})).await
 }
 
 async fn existing_node(cluster: &Cluster, name: &str) -> Result<Arc<Node>> {

@@ -14,7 +14,7 @@ use crate::{
     cases::CurrentCases,
     inventory::Inventory,
     lookups::Lookups,
-    settings::Settings,
+    settings::{QueueSettings, Settings},
     sinks::Sinks,
     supervisor::Supervisor,
     telemetry::{calls, health::Health, metrics::Metrics},
@@ -45,7 +45,8 @@ impl Process {
         };
         let webhook = settings.webhook.clone().map(|config| Webhook::start(config, count)).transpose()?;
         let cluster = Cluster::connect(&settings.connection, Arc::clone(&observer)).await?;
-        let aws = Aws::connect(settings.queue.region.clone(), settings.queue.endpoint.clone(), observer).await;
+        let QueueSettings { profile, region, endpoint, .. } = &settings.queue;
+        let aws = Aws::connect_as(profile.clone(), region.clone(), endpoint.clone(), observer).await;
         let instances = aws.instances(settings.managed_tag.clone(), settings.cluster_name.clone());
 
         let (index, supervisor, cases) = (

@@ -3,7 +3,7 @@
 #![expect(clippy::struct_excessive_bools, reason = "one for each switch")]
 #![expect(clippy::doc_markdown, reason = "the comments are read in a terminal")]
 
-use std::{net::IpAddr, time::Duration};
+use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 use clap::Args;
 
@@ -223,6 +223,15 @@ pub struct PolicyFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Kubernetes")]
 pub struct KubernetesFlags {
+    /// The kubeconfig to use, in place of KUBECONFIG, ~/.kube/config or the pod's own credentials
+    #[arg(long, value_name = "PATH")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use, in place of its current one
+    #[arg(long, value_name = "NAME")]
+    pub context: Option<String>,
+    /// The AWS profile to use, also for a kubeconfig that gets its token from the AWS CLI
+    #[arg(long, value_name = "NAME")]
+    pub profile: Option<String>,
     /// The node that vacate runs on
     #[arg(long, env, value_name = "NAME")]
     pub node_name: Option<String>,
@@ -235,7 +244,7 @@ pub struct KubernetesFlags {
     /// Elect one of several replicas to act
     #[arg(long, env, default_value = "false")]
     pub leader_election: bool,
-    /// The Lease for that election
+    /// The Lease for that election. With or without one, the acting replica reports itself in the Lease NAME-status
     #[arg(long, env, value_name = "NAME", default_value = "vacate")]
     pub leader_election_lease: String,
     /// Most requests a second to the API server; no limit if not set
@@ -279,6 +288,9 @@ pub struct MonitoringFlags {
     /// More annotations for Node Events, as key=value,key=value
     #[arg(long, env, value_name = "PAIRS")]
     pub kubernetes_events_extra_annotations: Option<String>,
+    /// How long each drain's report is kept for `vacate history`; 0 for no reports
+    #[arg(long, env, value_name = "DURATION", default_value = "7d", value_parser = duration)]
+    pub history_retention: Duration,
     /// debug, info, warn or error
     #[arg(long, env, value_name = "LEVEL", default_value = "info")]
     pub log_level: String,

@@ -41,6 +41,10 @@ pub struct Settings {
     pub namespace: Option<String>,
     /// The Lease's name, if there is to be an election.
     pub lease: Option<String>,
+    /// The Lease in which the acting replica reports itself; none in a dry run.
+    pub status_lease: Option<String>,
+    /// How long drains' reports are kept, if any are written.
+    pub history_retention: Option<Duration>,
     pub listeners: Listeners,
     /// The extra annotations, if Events are on.
     pub events: Option<BTreeMap<String, String>>,
@@ -55,6 +59,7 @@ pub struct QueueSettings {
     pub url: String,
     pub region: String,
     pub endpoint: Option<String>,
+    pub profile: Option<String>,
     pub visibility: Duration,
 }
 
@@ -87,7 +92,7 @@ impl Flags {
         }
         let kubernetes = &self.kubernetes;
         Ok(Settings {
-            queue: self.aws.settings()?,
+            queue: self.aws.settings(given(kubernetes.profile.as_ref()))?,
             managed_tag,
             cluster_name: given(self.ownership.cluster_name.as_ref()),
             workers: within("workers", self.drain.workers, 1..=1_000_000)?,
@@ -102,6 +107,8 @@ impl Flags {
             namespace: given(kubernetes.pod_namespace.as_ref()),
             // A dry run writes nothing, and must not take the Lease from a real controller.
             lease: kubernetes.lease()?.filter(|_| !case.dry_run),
+            status_lease: (!case.dry_run).then(|| format!("{}-status", kubernetes.leader_election_lease)),
+            history_retention: unless_zero(self.monitoring.history_retention).filter(|_| !case.dry_run),
             listeners: self.monitoring.listeners()?,
             events: self.monitoring.events()?.filter(|_| !case.dry_run),
             webhook,
@@ -167,7 +174,7 @@ impl Flags {
 }
 
 impl AwsFlags {
-    fn settings(&self) -> Result<QueueSettings> {
+    fn settings(&self, profile: Option<String>) -> Result<QueueSettings> {
         let url = given(self.queue_url.as_ref()).context("queue-url is required: set --queue-url or QUEUE_URL")?;
         ensure!(
             is_http(&url),
@@ -182,7 +189,7 @@ impl AwsFlags {
         let region =
             region.context("aws-region is not set, and queue-url names no region: set --aws-region or AWS_REGION")?;
         let visibility = seconds("sqs-msg-visibility-timeout-sec", self.sqs_msg_visibility_timeout_sec, 1..=119)?;
-        Ok(QueueSettings { url, region, endpoint, visibility })
+        Ok(QueueSettings { url, region, endpoint, profile, visibility })
     }
 }
 
@@ -242,7 +249,13 @@ impl KubernetesFlags {
             Ok(RateLimit { interval: Duration::from_secs_f64(qps.recip()), burst })
         });
         let service = given(self.kubernetes_service_host.as_ref()).map(|host| (host, port));
-        Ok(Connection { service, rate_limit: rate_limit.transpose()? })
+        Ok(Connection {
+            service,
+            rate_limit: rate_limit.transpose()?,
+            kubeconfig: self.kubeconfig.clone(),
+            context: given(self.context.as_ref()),
+            aws_profile: given(self.profile.as_ref()),
+        })
     }
 
     fn lease(&self) -> Result<Option<String>> {

@@ -1,0 +1,1 @@
+//! Whether a controller is alive, as its status Lease tells.

@@ -1,0 +1,1 @@
+//! Pausing, windows, and replacing one node.
