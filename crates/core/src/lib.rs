@@ -9,6 +9,7 @@
 pub mod case;
 mod compat;
 mod effects;
+pub mod history;
 mod model;
 pub mod planner;
 pub mod policy;

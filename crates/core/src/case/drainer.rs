@@ -1,5 +1,7 @@
 //! When a drain runs, and what is said about how it goes.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
 use super::{
@@ -13,7 +15,7 @@ use super::{
     worker::Worker,
     writer::{Cordon, cordon},
 };
-use crate::{CallResult, Outcome, Phase, Reason, Stage, TimeExt};
+use crate::{CallResult, Outcome, Phase, Pod, Reason, Stage, TimeExt};
 
 #[derive(Debug, Default)]
 pub(super) struct Drainer {
@@ -21,6 +23,17 @@ pub(super) struct Drainer {
     drain: Option<Drain>,
     /// Were pods looked for that are bound to a deleted Node?
     orphans: Question<()>,
+    progress: DrainProgress,
+}
+
+/// Where the drain stood at the last decision, if a reason was open.
+#[derive(Debug, Default)]
+pub(crate) struct DrainProgress {
+    pub stage: &'static str,
+    /// The pods that are to go and are still there; none while they cannot be seen.
+    pub pods: Option<Vec<Arc<Pod>>>,
+    /// The obstacles, each with the pod that it is about.
+    pub blocked: Vec<(Option<Arc<Pod>>, String)>,
 }
 
 pub(super) struct DrainStep {
@@ -42,6 +55,10 @@ impl Drainer {
     pub fn orphans_found(&mut self, answer: CallResult<Vec<String>>, nodes: &mut Nodes) {
         self.orphans.answered(answer.is_ok().then_some(()));
         answer.into_iter().flatten().for_each(|name| nodes.add_deleted(name));
+    }
+
+    pub fn progress(&self) -> &DrainProgress {
+        &self.progress
     }
 
     pub fn is_idle(&self) -> bool {
@@ -107,6 +124,16 @@ impl Drainer {
         if open && state.node().is_some() && !state.config().dry_run {
             announce_outcomes(state, drained, status.as_ref(), out);
         }
+        let stage = match &status {
+            _ if finished => "hooks",
+            Some(status) if status.is_drained() => "post-drain",
+            Some(status) if status.found.awaiting_room > 0 => "room",
+            Some(_) => "evictions",
+            None if cordon == Cordon::Done && wanted => "worker",
+            None => "cordon",
+        };
+        let (pods, blocked) = status.map(|status| (status.pods, status.blocked)).unwrap_or_default();
+        self.progress = DrainProgress { stage, pods, blocked };
         // A reason that was opened just now has had no drain yet.
         DrainStep { finished: open && finished, changed }
     }

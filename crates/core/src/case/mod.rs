@@ -32,6 +32,7 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
+pub(crate) use self::drainer::DrainProgress;
 pub use self::protocol::*;
 use self::{
     acks::{Acks, ack},
@@ -187,6 +188,16 @@ impl Case {
     /// Whether the instance may be in Standby with no policy to see it through.
     pub fn is_stranded(&self) -> bool {
         self.retirer.is_stranded()
+    }
+
+    pub(crate) fn drain_progress(&self) -> &DrainProgress {
+        self.drainer.progress()
+    }
+
+    /// Whether no pod can be running on the instance any more.
+    pub(crate) fn is_lost(&self) -> bool {
+        let instance = self.state.instance();
+        instance.is_off() || (instance.is_gone() && self.node().is_none())
     }
 
     fn is_closed(&self, out: &mut Effects) -> bool {

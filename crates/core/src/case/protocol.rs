@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use strum::IntoStaticStr;
+use strum::{IntoStaticStr, VariantArray};
 
 use crate::{
     CallResult, Failure, Handling, Hook, InstanceEvent, InstanceInfo, Node, Notice, Outcome, Patch, Pod,
@@ -312,7 +312,7 @@ impl From<Lane> for Priority {
 }
 
 /// How a notice ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Disposition {
     /// The node was drained.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use strum::IntoStaticStr;
+use strum::{IntoStaticStr, VariantArray};
 
 /// The result of a call.
 pub type CallResult<T> = Result<T, Failure>;
@@ -21,7 +21,7 @@ pub struct Failure {
 }
 
 /// The ways in which a call fails.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "kebab-case")]
 pub enum FailureKind {
     /// IAM, RBAC or an admission policy does not allow it.

@@ -35,6 +35,8 @@ pub enum Cause {
     Retirement(Retirement),
     /// The instance stands ready for the pods of one that is being retired, and must not be taken for unneeded.
     Replacement,
+    /// Someone asked for the node to be drained, and to stay so until it is restored.
+    DrainRequest,
 }
 
 /// What EC2 does with an interrupted spot instance.
@@ -77,6 +79,14 @@ pub struct Maintenance {
 }
 
 impl Maintenance {
+    /// Starts the ARN of the maintenance that `vacate drill` announces.
+    pub const DRILL_ARN: &str = "arn:aws:health:::event/EC2/VACATE_DRILL/";
+
+    /// The id of the drill that it is, if it is one.
+    pub fn drill(&self) -> Option<&str> {
+        self.health_arn.as_ref().filter(|_| self.ec2_event_id.is_none())?.strip_prefix(Self::DRILL_ARN)
+    }
+
     /// The end to go by if nobody announces one. EC2 says when its own events are over, and AWS Health gives a
     /// retirement, which has no known end, one that equals its start.
     pub(crate) fn presumed_end(&self, start: Option<Timestamp>) -> Option<Timestamp> {
@@ -132,6 +142,7 @@ impl Cause {
             Self::ScheduledChange(_) => ("scheduled-change", Loss::Scheduled, MAINTENANCE),
             Self::Retirement(_) => ("retirement", Loss::Planned, ("planned-disruption-", None)),
             Self::Replacement => ("replacement", Loss::Planned, ("planned-disruption-", None)),
+            Self::DrainRequest => ("drain-request", Loss::Planned, ("planned-disruption-", None)),
         };
         Properties { kind, loss, nth_id_prefix, nth_taint }
     }
@@ -139,6 +150,19 @@ impl Cause {
     /// The name used in records, logs, metrics and `vacate decode`.
     pub fn kind(&self) -> &'static str {
         self.properties().kind
+    }
+
+    /// What people call it: its kind, unless it is a drill.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::ScheduledChange(maintenance) if maintenance.drill().is_some() => "drill",
+            _ => self.kind(),
+        }
+    }
+
+    /// Whether EC2 is reclaiming the instance's capacity.
+    pub fn is_interruption(&self) -> bool {
+        matches!(self, Self::SpotInterruption { .. } | Self::CapacityReservationInterruption)
     }
 
     /// Whether nothing can prevent or postpone the instance's loss any more.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::{Cause, Config, Node, Record, Stage, Stored, Taint};
+use crate::{Cause, Config, InstanceEvent, Node, Reason, Record, Stage, Stored, Taint};
 
 /// The label that makes load-balancer controllers drop a node.
 pub const LOAD_BALANCER_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
@@ -212,7 +212,7 @@ impl Patch {
 
     /// The patch that ends some of a Node's reasons and lifts the marks that no other needs, unless there is nothing
     /// to do.
-    pub fn restoring(node: &Arc<Node>, now: Timestamp, ends: impl Fn(&crate::Reason) -> bool) -> Option<Self> {
+    pub fn restoring(node: &Arc<Node>, now: Timestamp, ends: impl Fn(&Reason) -> bool) -> Option<Self> {
         let mut record = node.stored.record()?.clone();
         record.reasons.iter_mut().filter(|reason| ends(reason)).for_each(|reason| reason.enter(Stage::Ended, now));
         if !record.keeps_cordoned() {
@@ -222,6 +222,22 @@ impl Patch {
         // The controller's settings are not known here, so whatever a remaining reason may call for stays as it is.
         let marks = Marks::called_for(&record, &Config::default(), None).leave(|_, want| want == Want::Present);
         Self::towards(node, marks, record)
+    }
+
+    /// The patch that asks the controller to drain a Node, unless that names no instance. The request is a reason in the
+    /// Node's own record, so it reaches no further than a record does.
+    pub fn requesting_drain(node: &Arc<Node>, now: Timestamp) -> Option<Self> {
+        let mut record = node.stored.record().cloned().or_else(|| node.instance().map(Record::new))?;
+        let event = InstanceEvent { cause: Cause::DrainRequest, id: now.to_string(), sent: now, deadline: None };
+        if let Some(earlier) = record.find_mut(&event) {
+            earlier.event = event;
+            earlier.restart(Stage::Open, now);
+        } else {
+            record.add(Reason { event, stage: Stage::Open, since: now, boot_id: String::new() });
+        }
+        let (unschedulable, taints, load_balancer_label, scale_down_disabled) = Default::default();
+        let (base, record) = (Arc::clone(node), Some(record));
+        Some(Self { base, unschedulable, taints, load_balancer_label, scale_down_disabled, record })
     }
 
     /// Whether it changes more than the record.

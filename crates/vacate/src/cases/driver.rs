@@ -157,7 +157,7 @@ impl<'a> Driver<'a> {
                 self.case.observe(Input::Handling(handling), Timestamp::now());
             }
             let decision = self.case.decide(Timestamp::now());
-            self.announcer.follow(&self.case);
+            self.announcer.follow(&self.case, &decision);
             decision.effects.into_iter().for_each(|effect| self.perform(effect));
             if (decision.closed || !self.keep_place()) && self.shared.cases.close(&self.instance, self.mailbox) {
                 return self.move_to(Place::NotNeeded);

@@ -124,7 +124,7 @@ impl Cases {
         }
     }
 
-    fn is_open(&self, instance: &InstanceId) -> bool {
+    pub fn is_open(&self, instance: &InstanceId) -> bool {
         self.open.lock().contains_key(instance)
     }
 

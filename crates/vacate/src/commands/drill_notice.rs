@@ -10,8 +10,6 @@ use jiff::Timestamp;
 use serde_json::json;
 use vacate_core::{Cause, InstanceId, Maintenance, Reason};
 
-const ARN: &str = "arn:aws:health:::event/EC2/VACATE_DRILL/";
-
 pub struct DrillNotice {
     id: String,
     instance: InstanceId,
@@ -33,13 +31,13 @@ impl DrillNotice {
 
     /// Whether a reason comes from this very notice.
     pub fn caused(&self, reason: &Reason) -> bool {
-        drill_id(reason) == Some(&self.id)
+        matches!(&reason.event.cause, Cause::ScheduledChange(maintenance) if maintenance.drill() == Some(&self.id))
     }
 
     /// It has no `time`, so that the queue's clock counts rather than this machine's.
     fn body(&self, status: &str) -> String {
         let detail = json!({
-            "eventArn": format!("{ARN}{}", self.id),
+            "eventArn": format!("{}{}", Maintenance::DRILL_ARN, self.id),
             "service": "EC2",
             "eventTypeCode": "VACATE_DRILL",
             "eventTypeCategory": "scheduledChange",
@@ -48,17 +46,5 @@ impl DrillNotice {
             "affectedEntities": [{"entityValue": self.instance}],
         });
         json!({"id": self.id, "source": "aws.health", "detail-type": "AWS Health Event", "detail": detail}).to_string()
-    }
-}
-
-/// Whether a reason comes from any drill.
-pub fn is_drill(reason: &Reason) -> bool {
-    drill_id(reason).is_some()
-}
-
-fn drill_id(reason: &Reason) -> Option<&str> {
-    match &reason.event.cause {
-        Cause::ScheduledChange(Maintenance { health_arn: Some(arn), ec2_event_id: None, .. }) => arn.strip_prefix(ARN),
-        _ => None,
     }
 }

@@ -5,8 +5,6 @@ use serde::Serialize;
 use vacate_cluster::Cluster;
 use vacate_core::{Cause, InstanceId, Node, Outcome, Phase, Reason, Record, Retirement, Stage, Stored, excerpt};
 
-use super::drill_notice::is_drill;
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Progress {
@@ -76,11 +74,18 @@ impl Progress {
             Err(failure) => Self { error: Some(failure.message), ..self },
         }
     }
+
+    /// One line about a node that is being drained.
+    pub fn describe(&self) -> String {
+        let pods = self.pods_left.map(|count| format!("; pods left: {count}")).unwrap_or_default();
+        let obstacle = self.waiting_for.as_ref().map(|what| format!("; waiting for {what}")).unwrap_or_default();
+        format!("Marked{pods}{obstacle}")
+    }
 }
 
 /// What a reason is called.
 pub fn name(reason: &Reason) -> &'static str {
-    if is_drill(reason) { "drill" } else { reason.event.cause.kind() }
+    reason.event.cause.name()
 }
 
 /// Whether it is a retirement that has not ended.

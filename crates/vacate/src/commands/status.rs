@@ -17,6 +17,7 @@ use vacate_core::{CallResult, FailureKind, Manager, Node, OPT_IN_TAG, Stored, Ti
 
 use super::{
     Exit, connect_cluster,
+    controllers::{self, Controller},
     output::{Output, brief, table},
     policy_tables,
     progress::Progress,
@@ -28,10 +29,10 @@ use crate::settings::KubernetesFlags;
 const REFRESH: Duration = Duration::from_secs(2);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
-/// Show the nodes that are being vacated, what they wait for, and the policies; needs only a kubeconfig
+/// Show whether a controller is alive, the nodes that are being vacated, and the policies; needs only a kubeconfig
 ///
-/// Exits with 3 if a drain is overdue or has missed its deadline, if a record is unreadable, or if a policy needs
-/// attention.
+/// Exits with 3 if the controller is down or not reading its queue, if a drain is overdue or has missed its deadline, if
+/// a record is unreadable, or if a policy needs attention.
 #[derive(Args)]
 pub struct Status {
     /// Go on showing changes until interrupted
@@ -44,8 +45,9 @@ pub struct Status {
 }
 
 /// All that is shown.
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 struct Overview {
+    controllers: Vec<Controller>,
     nodes: Vec<Progress>,
     /// Or why they cannot be read.
     policies: Result<Vec<Standing>, String>,
@@ -53,17 +55,26 @@ struct Overview {
     managers: BTreeMap<Manager, usize>,
 }
 
+impl Overview {
+    /// A controller's times and backlog change all the while, and are no news.
+    fn tells_as_much_as(&self, other: &Self) -> bool {
+        self.controllers.iter().map(|it| it.state).eq(other.controllers.iter().map(|it| it.state))
+            && (&self.nodes, &self.policies) == (&other.nodes, &other.policies)
+    }
+}
+
 impl Status {
     pub async fn run(&self) -> Result<Exit> {
         let cluster = connect_cluster(&self.kubernetes.connection()?).await?;
         // Also ahead of a watch, which would try for ever where this fails and says why.
         let (rows, managers) = retried(|| list(&cluster)).await?;
-        let overview = overview(&cluster, rows, managers).await;
+        let overview = self.overview(&cluster, rows, managers).await;
         self.show(&overview, true)?;
         if self.watch {
             return self.follow(&cluster, overview).await;
         }
-        let troubled = overview.nodes.iter().any(|row| row.needs_attention)
+        let troubled = overview.controllers.iter().any(Controller::needs_attention)
+            || overview.nodes.iter().any(|row| row.needs_attention)
             || overview.policies.iter().flatten().any(|policy| !policy.troubles.is_empty());
         Ok(if troubled { Exit::Trouble } else { Exit::Fine })
     }
@@ -84,11 +95,15 @@ impl Status {
                 let current = index.is_current();
                 let rows = if current { known.lock().values().cloned().collect() } else { Vec::new() };
                 let latest = (
-                    if current { overview(cluster, rows, shown.0.managers.clone()).await } else { shown.0.clone() },
+                    if current {
+                        self.overview(cluster, rows, shown.0.managers.clone()).await
+                    } else {
+                        shown.0.clone()
+                    },
                     current,
                 );
                 // On a screen, the time left runs down.
-                if latest != shown || self.redraws() {
+                if !latest.0.tells_as_much_as(&shown.0) || current != shown.1 || self.redraws() {
                     self.show(&latest.0, current)?;
                     shown = latest;
                 }
@@ -100,18 +115,36 @@ impl Status {
         }
     }
 
+    /// Counts the pods, puts the most pressing node first, and reads the policies and the controllers' status.
+    async fn overview(&self, cluster: &Cluster, rows: Vec<Progress>, managers: BTreeMap<Manager, usize>) -> Overview {
+        let mut nodes = join_all(rows.into_iter().map(|row| row.with_pods(cluster))).await;
+        nodes
+            .sort_by_cached_key(|row| (!row.needs_attention, row.deadline.unwrap_or(Timestamp::MAX), row.node.clone()));
+        let policies = match retried(|| cluster.policies()).await {
+            // The chart installs the resource even where policies are off, and then grants nothing on it.
+            Err(failure) if failure.kind == FailureKind::Denied && nodes.iter().all(|row| row.retirement.is_none()) => {
+                Ok(Vec::new())
+            }
+            Err(failure) => Err(failure.message),
+            Ok(policies) => Ok(policies.iter().flatten().map(Standing::of).collect()),
+        };
+        let controllers = controllers::find(cluster, self.kubernetes.pod_namespace.as_deref(), |_| true).await;
+        Overview { controllers, nodes, policies, managers }
+    }
+
     fn redraws(&self) -> bool {
         self.watch && self.output.is_screen()
     }
 
-    fn show(&self, Overview { nodes, policies, managers }: &Overview, current: bool) -> io::Result<()> {
+    fn show(&self, Overview { controllers, nodes, policies, managers }: &Overview, current: bool) -> io::Result<()> {
         let now = Timestamp::now();
-        let mut lines = if nodes.is_empty() {
+        let mut lines: Vec<_> = controllers.iter().map(Controller::line).chain([String::new()]).collect();
+        lines.extend(if nodes.is_empty() {
             vec!["No node is being vacated.".to_owned()]
         } else {
             let header = ["NODE", "REASON", "PHASE", "TIME LEFT", "PODS LEFT", "WAITING FOR"];
             table(header, nodes.iter().map(|row| cells(row, now)))
-        };
+        });
         match policies {
             Ok(policies) => lines.extend(policy_tables::lines(policies, now)),
             Err(why) => lines.push(format!("The policies cannot be read: {why}")),
@@ -130,8 +163,14 @@ impl Status {
         let (time, policies) = (format!("{now:.0}"), policies.as_ref().ok());
         let managers: BTreeMap<_, _> =
             managers.iter().map(|(manager, count)| (format!("{manager:?}"), count)).collect();
-        let data =
-            json!({"time": time, "current": current, "nodes": nodes, "policies": policies, "otherManagers": managers});
+        let data = json!({
+            "time": time,
+            "current": current,
+            "controllers": controllers,
+            "nodes": nodes,
+            "policies": policies,
+            "otherManagers": managers,
+        });
         self.output.print(&data, lines)
     }
 }
@@ -145,21 +184,6 @@ async fn list(cluster: &Cluster) -> CallResult<(Vec<Progress>, BTreeMap<Manager,
         node.stored != Stored::Nothing
     });
     Ok((nodes.await?.iter().filter_map(|node| Progress::of(node)).collect(), managers))
-}
-
-/// Counts the pods, puts the most pressing node first, and reads the policies.
-async fn overview(cluster: &Cluster, rows: Vec<Progress>, managers: BTreeMap<Manager, usize>) -> Overview {
-    let mut nodes = join_all(rows.into_iter().map(|row| row.with_pods(cluster))).await;
-    nodes.sort_by_cached_key(|row| (!row.needs_attention, row.deadline.unwrap_or(Timestamp::MAX), row.node.clone()));
-    let policies = match retried(|| cluster.policies()).await {
-        // The chart installs the resource even where policies are off, and then grants nothing on it.
-        Err(failure) if failure.kind == FailureKind::Denied && nodes.iter().all(|row| row.retirement.is_none()) => {
-            Ok(Vec::new())
-        }
-        Err(failure) => Err(failure.message),
-        Ok(policies) => Ok(policies.iter().flatten().map(Standing::of).collect()),
-    };
-    Overview { nodes, policies, managers }
 }
 
 fn cells(row: &Progress, now: Timestamp) -> [String; 6] {

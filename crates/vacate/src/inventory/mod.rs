@@ -166,6 +166,9 @@ impl Inventory {
         if self.index.node(instance).is_none() {
             return;
         }
+        if info.managed || info.manager.is_none() {
+            self.metrics.pools.see(info);
+        }
         let mut known = self.info.lock();
         let succeeding = info.succeeding(known.get(instance).map(Arc::as_ref));
         known.insert(instance.clone(), Arc::new(succeeding));

@@ -2,12 +2,13 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use futures::future::{OptionFuture, join};
 use tokio::time::timeout;
 use tracing::{info, warn};
 use vacate_cluster::Election;
 use vacate_core::CallResult;
 
-use super::{process::Process, terminated};
+use super::{history::HistoryWriter, process::Process, status, terminated};
 use crate::{
     cases::{Calls, Cases, drive_all},
     inventory::Inventory,
@@ -63,6 +64,8 @@ async fn lead(process: &Process, until: impl Future<Output = ()>) {
     let intake = Intake { settings, queue, in_flight, cases, sweep, sinks, health };
     let deleting = (settings.delete_terminated_nodes && !config.dry_run).then_some(terminated::INTERVAL);
     let counting = settings.listeners.metrics_port.map(|_| Duration::from_secs(30));
+    let history = sinks.history.as_ref().map(|unwritten| HistoryWriter::new(&lookups.cluster, unwritten, metrics));
+    let writing = HistoryWriter::run(history.as_ref().zip(settings.history_retention), &inventory.index, cases);
     tokio::select! {
         () = until => {}
         () = supervisor.run_essential("cases", drivers) => {}
@@ -70,6 +73,8 @@ async fn lead(process: &Process, until: impl Future<Output = ()>) {
         () = supervisor.run_essential("messages", in_flight.keep()) => {}
         () = supervisor.run_essential("planner", planner::run(settings, lookups, cases, sinks, health)) => {}
         () = sources::poll(settings, lookups, cases, sweep, sinks, supervisor) => {}
+        () = supervisor.run("status", status::report(process)) => {}
+        () = supervisor.run("history", writing) => {}
         () = supervisor.every("node-deletion", deleting, || terminated::delete_nodes(lookups, config)) => {}
         () = supervisor.every("gauges", counting, || count_tagged(inventory, metrics)) => {}
     }
@@ -79,8 +84,10 @@ async fn lead(process: &Process, until: impl Future<Output = ()>) {
     metrics.leader.set(0);
     // A standby knows nothing about policies.
     metrics.policies.show(&BTreeMap::new());
+    metrics.backlog(None);
     health.intake_stopped();
-    drop(timeout(FAREWELL, handing_back).await);
+    let flushing = OptionFuture::from(history.as_ref().map(HistoryWriter::flush));
+    drop(timeout(FAREWELL, join(handing_back, flushing)).await);
 }
 
 /// NTH's two gauges.

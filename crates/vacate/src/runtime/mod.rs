@@ -1,7 +1,9 @@
 //! The controller's process: its start, its leadership and its end.
 
+mod history;
 mod leadership;
 mod process;
+mod status;
 mod terminated;
 
 use std::{future::pending, sync::Arc};

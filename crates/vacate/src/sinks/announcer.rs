@@ -6,8 +6,9 @@ use jiff::Timestamp;
 use tracing::{Span, debug, info, warn};
 use vacate_core::{
     Cause, DisruptionReason, InstanceEvent, InstanceId, Node, Outcome, Pod, Stage, TimeExt,
-    case::{Case, Report, Step},
+    case::{Case, Decision, Effect, Report, Step},
     first_few,
+    history::Recorder,
 };
 
 use super::{Sinks, nth};
@@ -26,6 +27,7 @@ pub struct Announcer {
     evicting: bool,
     stranded: bool,
     drain: Option<DrainState>,
+    recorder: Recorder,
 }
 
 impl Announcer {
@@ -39,11 +41,13 @@ impl Announcer {
             evicting: false,
             stranded: false,
             drain: None,
+            recorder: Recorder::default(),
         }
     }
 
     /// Catches up with the case's state. Call it before passing on a decision's reports.
-    pub fn follow(&mut self, case: &Case) {
+    pub fn follow(&mut self, case: &Case, decision: &Decision) {
+        self.record(case, decision);
         if let Some(node) = case.node().filter(|node| node.details.is_some() || self.node.is_none()) {
             if self.node.as_ref().is_none_or(|known| known.uid != node.uid) {
                 Span::current().record("node", &node.name);
@@ -63,6 +67,7 @@ impl Announcer {
                 .filter(|reason| reason.event.cause.retirement().is_none())
                 .filter_map(|reason| reason.event.deadline)
                 .min(),
+            interrupted: record.at(Stage::Open).find(|it| it.event.cause.is_interruption()).map(|it| it.since),
         });
         if case.is_stranded() != std::mem::replace(&mut self.stranded, case.is_stranded()) {
             self.sinks.metrics.stranded.inc_by(if self.stranded { 1 } else { -1 });
@@ -73,6 +78,21 @@ impl Announcer {
         if self.node.as_ref().is_some_and(|node| node.details.is_some()) {
             self.emit_accepted(case);
         }
+    }
+
+    fn record(&mut self, case: &Case, decision: &Decision) {
+        let Sinks { metrics, history, .. } = &*self.sinks;
+        let news =
+            decision.effects.iter().filter_map(|it| if let Effect::Report(news) = it { Some(news) } else { None });
+        self.recorder.follow(case, news, Timestamp::now(), |report, losses| {
+            metrics.pools.count_losses(report, losses);
+            if losses.pods_killed > 0 {
+                warn!(pods = losses.pods_killed, "Pods were killed with their instance");
+            }
+            if history.as_ref().is_some_and(|history| !history.put(report.clone())) {
+                metrics.notification("report", "dropped");
+            }
+        });
     }
 
     /// Whether to log what becomes of a message.
@@ -162,6 +182,9 @@ impl Announcer {
     fn accepted(&mut self, event: InstanceEvent, case: &Case) {
         let age = Timestamp::now().elapsed_since(event.sent);
         self.sinks.metrics.notice_age.observe(age.as_secs_f64());
+        if event.cause.is_interruption() && self.node.is_some() {
+            self.sinks.metrics.pools.count_interruption(case.info());
+        }
         let deadline = event.deadline.map(tracing::field::display);
         if self.may_log() {
             info!(kind = event.cause.kind(), deadline, event = %nth::log_object(&self.notification(&event, case)), "Adding new event to the event store");
@@ -177,6 +200,7 @@ impl Announcer {
 
     fn marked(&mut self, case: &Case) {
         let (Some(node), Some(reason)) = (&self.node, case.record().leading_reason()) else { return };
+        self.sinks.metrics.pools.count_drain(case.info());
         info!(
             "event-id" = reason.event.nth_id(),
             kind = nth::kind(&reason.event.cause),

@@ -11,7 +11,7 @@ use vacate_core::{
 };
 use vacate_webhook::Webhook;
 
-use super::events::Events;
+use super::{UnwrittenReports, events::Events};
 use crate::{
     settings::Settings,
     supervisor::Supervisor,
@@ -22,6 +22,8 @@ pub struct Sinks {
     pub metrics: Arc<Metrics>,
     pub events: Events,
     pub webhook: Option<Webhook>,
+    /// None if no history is kept.
+    pub history: Option<UnwrittenReports>,
     pub region: String,
     pub log_fields_v2: bool,
     pub cordon_only: bool,
@@ -45,6 +47,7 @@ impl Sinks {
             events: Events::start(settings.events.clone(), cluster.clone(), host, Arc::clone(&metrics), supervisor),
             metrics,
             webhook,
+            history: settings.history_retention.map(|_| UnwrittenReports::default()),
             region: settings.queue.region.clone(),
             log_fields_v2: settings.log_fields_v2,
             cordon_only: settings.case.cordon_only,

@@ -1,10 +1,12 @@
-//! Telling people what cases and the planner report: in the log, in metrics, in Kubernetes Events and by webhook.
+//! Telling people what cases and the planner report: in the log, in metrics, in Kubernetes Events, by webhook
+//! and in the history.
 //!
 //! None of it waits for anything, so none of it can slow a drain.
 
 mod announcer;
 mod events;
 mod handles;
+mod history;
 mod nth;
 
-pub use self::{announcer::Announcer, handles::Sinks};
+pub use self::{announcer::Announcer, handles::Sinks, history::UnwrittenReports};

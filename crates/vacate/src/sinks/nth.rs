@@ -15,7 +15,7 @@ pub fn kind(cause: &Cause) -> &'static str {
         Cause::TerminateHook(_) | Cause::ScaleIn => "ASG_LIFECYCLE",
         Cause::LaunchHook(_) => "ASG_LAUNCH_LIFECYCLE",
         Cause::ScheduledChange(_) => "SCHEDULED_EVENT",
-        Cause::Retirement(_) | Cause::Replacement => "PLANNED_DISRUPTION",
+        Cause::Retirement(_) | Cause::Replacement | Cause::DrainRequest => "PLANNED_DISRUPTION",
     }
 }
 
@@ -27,7 +27,7 @@ pub fn event_reason(cause: &Cause) -> &'static str {
         Cause::TerminateHook(_) | Cause::ScaleIn => "ASGLifecycle",
         Cause::LaunchHook(_) => "UnknownInterruption",
         Cause::ScheduledChange(_) => "ScheduledEvent",
-        Cause::Retirement(_) | Cause::Replacement => "PlannedDisruption",
+        Cause::Retirement(_) | Cause::Replacement | Cause::DrainRequest => "PlannedDisruption",
     }
 }
 
@@ -53,6 +53,7 @@ pub fn description(event: &InstanceEvent, id: &InstanceId) -> String {
             format!("Policy {policy} retires instance {id} ({why:?}), as decided")
         }
         Cause::Replacement => format!("Instance {id} was launched as a replacement"),
+        Cause::DrainRequest => format!("A drain of instance {id} was requested"),
         Cause::LaunchHook(_) => "ASG Lifecycle Launch event received. Instance was started".into(),
         Cause::ScheduledChange(_) => {
             format!("AWS Health scheduled change event received. Instance {id} will be interrupted")

@@ -1,4 +1,4 @@
-//! Prometheus metrics. Every label value is a constant of the program or a policy's name, so the number of series is bounded.
+//! Prometheus metrics. Every label value here is a constant of the program, so the number of series is bounded.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -9,15 +9,29 @@ use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
     registry::Registry,
 };
-use vacate_core::{FailureKind, InstanceId, Outcome, TimeExt};
+use strum::VariantArray;
+use vacate_core::{FailureKind, InstanceId, Outcome, TimeExt, case::Disposition};
 
 use super::{
     policies::PolicyMetrics,
+    pools::PoolMetrics,
     registry::{plain, register, set},
 };
 
 /// A blocked drain with less time than this is at risk.
 const AT_RISK: Duration = Duration::from_mins(10);
+/// Budgets let most pods go within this time of a spot warning, and it leaves people over a minute.
+const SPOT_PATIENCE: Duration = Duration::from_secs(20);
+/// The kinds of notice that the queue brings.
+const NOTICE_KINDS: [&str; 7] = [
+    "spot-interruption",
+    "rebalance",
+    "state-change",
+    "capacity-reservation-interruption",
+    "scheduled-change",
+    "terminate-hook",
+    "launch-hook",
+];
 const NTH_SCOPE: [Label; 2] = [("otel_scope_name", "aws.node.termination.handler"), ("otel_scope_version", "")];
 
 type Label = (&'static str, &'static str);
@@ -28,6 +42,8 @@ type Counters = Family<Vec<Label>, Counter>;
 pub struct DrainState {
     pub blocked: bool,
     pub deadline: Option<Timestamp>,
+    /// Since when it has been for an interruption.
+    pub interrupted: Option<Timestamp>,
     /// The pods that it holds until they have a place.
     pub awaiting_room: usize,
 }
@@ -49,6 +65,9 @@ pub struct Metrics {
     drains_in_progress: Gauge,
     drains_blocked: Gauge,
     drains_at_risk: Gauge,
+    spot_drains_blocked: Gauge,
+    pub pools: PoolMetrics,
+    backlog: Family<Vec<Label>, Gauge>,
     api_requests: Counters,
     api_errors: Counters,
     pub last_poll: Gauge,
@@ -107,6 +126,9 @@ impl Metrics {
             drains_in_progress: plain(own, "drains_in_progress", "Nodes being drained"),
             drains_blocked: plain(own, "drains_blocked", "Drains that something holds up"),
             drains_at_risk: plain(own, "drains_at_risk", "Blocked drains with under ten minutes to their deadline"),
+            spot_drains_blocked: plain(own, "spot_drains_blocked", "Drains that are blocked 20 s into an interruption"),
+            pools: PoolMetrics::register(own),
+            backlog: plain(own, "queue_backlog", "Messages that wait on the queue, roughly"),
             api_requests: plain(own, "api_requests", "Calls to AWS and Kubernetes, by the permission that they take"),
             api_errors: plain(own, "api_errors", "Those that failed, by kind of failure"),
             last_poll: plain(own, "last_successful_poll_timestamp_seconds", "When the queue last answered a poll"),
@@ -123,26 +145,36 @@ impl Metrics {
             nth_tagged_nodes,
             registry,
         };
-        // A series that starts at one hides its first increase from alerts.
-        drop(metrics.notices.get_or_create(&vec![("kind", "other"), ("outcome", "malformed")]));
-        for outcome in [
-            Outcome::Drained,
-            Outcome::Cordoned,
-            Outcome::Overdue,
-            Outcome::Missed,
-            Outcome::Restored,
-            Outcome::Terminated,
-        ] {
-            drop(metrics.outcomes.get_or_create(&vec![("outcome", outcome.name())]));
-        }
-        for purpose in ["replacement", "fallback", "return", "consolidation"] {
-            for outcome in ["launched", "failed"] {
-                drop(metrics.launches.get_or_create(&vec![("purpose", purpose), ("outcome", outcome)]));
-            }
-        }
-        drop(metrics.nth_actions.get_or_create(&Vec::new()));
-        drop(metrics.nth_poll_errors.get_or_create(&Vec::new()));
+        metrics.start_at_zero();
         metrics
+    }
+
+    /// A series that starts at one hides its first event from `increase`.
+    fn start_at_zero(&self) {
+        let dispositions: Vec<_> = Disposition::VARIANTS.iter().map(|it| it.name()).collect();
+        zero(&self.notices, ("kind", &NOTICE_KINDS), ("outcome", &dispositions));
+        zero(&self.notices, ("kind", &["other"]), ("outcome", &["ignored", "malformed"]));
+        let purposes = ["replacement", "fallback", "return", "consolidation"];
+        zero(&self.launches, ("purpose", &purposes), ("outcome", &["launched", "failed"]));
+        let channels = ["webhook", "event", "report"];
+        zero(&self.notifications, ("channel", &channels), ("outcome", &["sent", "failed", "dropped"]));
+        let actions = ["pre-drain", "cordon", "cordon-and-drain", "post-drain"];
+        zero(&self.nth_actions, ("node_action", &actions), ("node_status", &["success", "error"]));
+        for outcome in Outcome::VARIANTS {
+            drop(self.outcomes.get_or_create(&vec![("outcome", outcome.name())]));
+        }
+        drop(self.nth_poll_errors.get_or_create(&vec![("event_error_where", "SQS_MONITOR")]));
+        // NTH has these two without labels.
+        drop(self.nth_actions.get_or_create(&Vec::new()));
+        drop(self.nth_poll_errors.get_or_create(&Vec::new()));
+    }
+
+    /// The series is absent while the backlog is not known.
+    pub fn backlog(&self, messages: Option<u64>) {
+        match messages {
+            Some(count) => _ = self.backlog.get_or_create(&Vec::new()).set(count.try_into().unwrap_or(i64::MAX)),
+            None => self.backlog.clear(),
+        }
     }
 
     pub fn notice(&self, kind: &'static str, outcome: &'static str) {
@@ -160,7 +192,10 @@ impl Metrics {
     }
 
     pub fn call(&self, action: &'static str, failure: Option<FailureKind>) {
-        self.api_requests.get_or_create(&vec![("action", action)]).inc();
+        if self.api_requests.get_or_create(&vec![("action", action)]).inc() == 0 {
+            let kinds: Vec<_> = FailureKind::VARIANTS.iter().map(|kind| kind.name()).collect();
+            zero(&self.api_errors, ("action", &[action]), ("kind", &kinds));
+        }
         if let Some(kind) = failure {
             self.api_errors.get_or_create(&vec![("action", action), ("kind", kind.name())]).inc();
         }
@@ -188,17 +223,27 @@ impl Metrics {
     }
 
     pub fn encode(&self) -> String {
-        let soon = Timestamp::now().plus(AT_RISK);
+        let (soon, lately) = (Timestamp::now().plus(AT_RISK), Timestamp::now().minus(SPOT_PATIENCE));
         let count = |gauge: &Gauge, counts: &dyn Fn(&DrainState) -> bool| {
             set(gauge, self.drains.lock().values().filter(|drain| counts(drain)).count());
         };
         count(&self.drains_in_progress, &|_| true);
         count(&self.drains_blocked, &|drain| drain.blocked);
         count(&self.drains_at_risk, &|drain| drain.blocked && drain.deadline.is_some_and(|deadline| deadline < soon));
+        count(&self.spot_drains_blocked, &|drain| drain.blocked && drain.interrupted.is_some_and(|at| at <= lately));
         set(&self.pods_awaiting_room, self.drains.lock().values().map(|drain| drain.awaiting_room).sum());
         let mut text = String::new();
         // Writing to a String cannot fail.
         let _ = text::encode(&mut text, &self.registry);
         text
+    }
+}
+
+type Values<'a> = (&'static str, &'a [&'static str]);
+
+/// Starts a series for each pair of values of two labels.
+fn zero(counters: &Counters, (first, firsts): Values<'_>, (second, seconds): Values<'_>) {
+    for (a, b) in firsts.iter().flat_map(|a| seconds.iter().map(move |b| (*a, *b))) {
+        drop(counters.get_or_create(&vec![(first, a), (second, b)]));
     }
 }

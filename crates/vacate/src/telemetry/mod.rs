@@ -6,5 +6,6 @@ pub mod log_limit;
 pub mod logging;
 pub mod metrics;
 pub mod policies;
+pub mod pools;
 pub mod registry;
 pub mod server;

@@ -156,7 +156,11 @@ impl Evictions {
             eviction.advance(pod, &mut self.room, options, status, out);
         } else {
             // It would go if the cordon worked, so the hook waits for that.
-            status.block(format!("pod {pod}: its replacements land on this node, which cannot be cordoned"), true);
+            status.block(
+                Some(pod),
+                format!("pod {pod}: its replacements land on this node, which cannot be cordoned"),
+                true,
+            );
         }
     }
 

@@ -46,8 +46,15 @@ pub(super) struct SortedPods<'a> {
     pub finished: Vec<&'a Arc<Pod>>,
     pub undecided: Vec<Arc<Pod>>,
     /// Each with why.
-    pub refused: Vec<String>,
+    pub refused: Vec<(&'a Arc<Pod>, &'static str)>,
     pub own: Option<&'a Arc<Pod>>,
+}
+
+impl<'a> SortedPods<'a> {
+    /// Those that are to go and run elsewhere.
+    pub fn moving(&self) -> impl Iterator<Item = &'a Arc<Pod>> {
+        self.tiers.range(..Tier::DaemonSet).flat_map(|(_, pods)| pods).copied()
+    }
 }
 
 #[derive(Debug, Default)]
@@ -71,7 +78,7 @@ impl Filter {
                 Treatment::Finished => sorted.finished.push(pod),
                 Treatment::Last => sorted.own = Some(pod),
                 Treatment::Undecided => sorted.undecided.push(Arc::clone(pod)),
-                Treatment::Refuse(why) => sorted.refused.push(format!("pod {pod}: {why}")),
+                Treatment::Refuse(why) => sorted.refused.push((pod, why)),
             }
         }
         sorted

@@ -151,7 +151,7 @@ impl Drain {
             status.proven = self.views.are_fresh();
         }
         if let Some(error) = self.views.error().filter(|_| !status.is_drained()) {
-            status.block(format!("a view of the node's pods: {error}"), false);
+            status.block(None, format!("a view of the node's pods: {error}"), false);
         }
         status
     }

@@ -105,9 +105,9 @@ impl PodEviction {
             }
         }
         match &self.answer {
-            Some(Eviction::Budget(why)) => status.block(format!("pod {pod}: {}", excerpt(why, 200)), true),
+            Some(Eviction::Budget(why)) => status.block(Some(pod), format!("pod {pod}: {}", excerpt(why, 200)), true),
             Some(Eviction::Failed(failure)) if failure.is_refusal() || self.eviction.failures() >= PERSISTENT => {
-                status.block(format!("pod {pod}: {}", excerpt(&failure.message, 200)), failure.is_refusal());
+                status.block(Some(pod), format!("pod {pod}: {}", excerpt(&failure.message, 200)), failure.is_refusal());
             }
             _ => status.leaving.push(Arc::clone(pod)),
         }
@@ -148,7 +148,7 @@ impl PodEviction {
     }
 }
 
-fn is_protected(pod: &Pod, options: &DrainOptions<'_>, status: &mut DrainStatus, out: &mut Effects) -> bool {
+fn is_protected(pod: &Arc<Pod>, options: &DrainOptions<'_>, status: &mut DrainStatus, out: &mut Effects) -> bool {
     let can_wait = options.priority.lane == Lane::Patient;
     let Some((protection, limit)) = pod.protection.as_ref().zip(options.protection_limit).filter(|_| can_wait) else {
         return false;
@@ -158,7 +158,7 @@ fn is_protected(pod: &Pod, options: &DrainOptions<'_>, status: &mut DrainStatus,
     let protected = end.is_none_or(|end| !out.due(end));
     if protected {
         let end = end.map(|end| format!(" until {end:.0} at most")).unwrap_or_default();
-        status.block(format!("pod {pod}, protected by {}{end}", protection.annotation), true);
+        status.block(Some(pod), format!("pod {pod}, protected by {}{end}", protection.annotation), true);
     }
     protected
 }

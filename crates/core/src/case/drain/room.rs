@@ -115,7 +115,7 @@ impl RoomWait {
         }
         let Some(coming) = self.coming_for(pod) else { return false };
         status.found.awaiting_room = status.found.awaiting_room.saturating_add(1);
-        status.block(format!("room for pod {pod}: {coming}"), true);
+        status.block(Some(pod), format!("room for pod {pod}: {coming}"), true);
         true
     }
 

@@ -68,6 +68,7 @@ impl Stages {
     ) -> DrainStatus {
         let mut status = DrainStatus::new(options.is_off());
         status.leaving.clone_from(&pods.undecided);
+        status.pods = Some(pods.moving().chain(pods.refused.iter().map(|(pod, _)| *pod)).cloned().collect());
         for stage in STAGES {
             let is_drained = status.has_no_pods_to_wait_for() && views.are_fresh();
             match stage {
@@ -76,12 +77,15 @@ impl Stages {
                     if options.leave_now && pods.own.is_some_and(|own| options.is_last_call(own, out)) {
                         self.evictions.room.end("the controller itself must leave the node");
                     }
-                    let moving = pods.tiers.range(..Tier::DaemonSet).flat_map(|(_, pods)| pods);
-                    let running: Vec<_> = moving.copied().filter(|pod| pod.deletion.is_none()).collect();
+                    let running: Vec<_> = pods.moving().filter(|pod| pod.deletion.is_none()).collect();
                     self.evictions.room.advance(&running, options, out);
                 }
                 DrainStage::Evict(tier) => self.evict(tier, pods, views, options, &mut status, out),
-                DrainStage::ReportRefused => pods.refused.iter().for_each(|why| status.block(why.clone(), true)),
+                DrainStage::ReportRefused => {
+                    for (pod, why) in &pods.refused {
+                        status.block(Some(pod), format!("pod {pod}: {why}"), true);
+                    }
+                }
                 DrainStage::EvictFinished => self.evictions.evict_finished(&pods.finished, options, out),
                 DrainStage::AwaitVolumesAndTargets if is_drained => {
                     self.waits.advance(&self.staying(pods), options, &mut status, out);

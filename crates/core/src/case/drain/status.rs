@@ -10,8 +10,10 @@ pub(in crate::case) struct DrainStatus {
     pub(super) proven: bool,
     /// Pods that are on their way out, or next in line.
     pub(super) leaving: Vec<Arc<Pod>>,
-    /// Pods that cannot go now, each with why.
-    blocked: Vec<String>,
+    /// Every pod that is to go and is still there, but for those of `DaemonSets`; none until they have been seen.
+    pub pods: Option<Vec<Arc<Pod>>>,
+    /// The obstacles, each with the pod that it keeps from going, if it is about one.
+    pub blocked: Vec<(Option<Arc<Pod>>, String)>,
     /// There is no point in waiting for those, since their instance is off.
     given_up: bool,
     /// What is waited for once the pods are gone; none for a first look that may find nothing.
@@ -38,8 +40,8 @@ impl DrainStatus {
     }
 
     /// Notes an obstacle. One that is not `lasting`, such as an outage, is no grounds for giving up.
-    pub(super) fn block(&mut self, what: String, lasting: bool) {
-        self.blocked.push(what);
+    pub(super) fn block(&mut self, pod: Option<&Arc<Pod>>, what: String, lasting: bool) {
+        self.blocked.push((pod.cloned(), what));
         self.given_up &= lasting;
     }
 
@@ -81,14 +83,21 @@ impl DrainStatus {
 
     /// What holds the drain up. Pods that are merely stopping do not.
     pub fn obstacle(&self) -> Option<String> {
-        let afterwards = self.afterwards.iter().flatten().cloned().collect();
-        let obstacles = if self.is_drained() { &afterwards } else { &self.blocked };
-        (!obstacles.is_empty()).then(|| summary(obstacles))
+        let obstacles: Vec<_> = if self.is_drained() {
+            self.afterwards.iter().flatten().cloned().collect()
+        } else {
+            self.obstacles().collect()
+        };
+        (!obstacles.is_empty()).then(|| summary(&obstacles))
     }
 
     /// The pods that are left.
     pub fn remainder(&self) -> Option<String> {
         let leaving = self.leaving.iter().map(|pod| format!("pod {pod}, which has not stopped yet"));
-        (!self.is_empty()).then(|| summary(&self.blocked.iter().cloned().chain(leaving).collect::<Vec<_>>()))
+        (!self.is_empty()).then(|| summary(&self.obstacles().chain(leaving).collect::<Vec<_>>()))
+    }
+
+    fn obstacles(&self) -> impl Iterator<Item = String> {
+        self.blocked.iter().map(|(_, what)| what.clone())
     }
 }

@@ -1,7 +1,9 @@
 //! `vacate check`. No finding depends on more than it must, so that one denial or outage hides few others.
 
 mod capacity;
+mod controller;
 mod finding;
+mod history;
 mod hooks;
 mod iam;
 mod needs;
@@ -37,7 +39,7 @@ const SETTINGS: Topic = Topic("settings");
 const KUBERNETES: Topic = Topic("kubernetes");
 const ROUTING: Topic = Topic("event-rules");
 
-/// Verify the settings, the queue, permissions, nodes, hooks and policies; changes nothing
+/// Verify the controller, its settings, the queue, permissions, nodes, hooks and policies; changes nothing
 ///
 /// Takes the controller's settings, and is best run in its pod: `kubectl exec deploy/vacate -- /vacate check`. It
 /// receives no message. Exits with 3 if a check fails.
@@ -77,7 +79,11 @@ impl Check {
             tokio::join!(self.examine_cluster(settings), queue::check(&aws, &settings.queue));
         let of_fleet = examine_fleet(&aws, settings, contents).await;
         let routing = ROUTING.unknown("whether EventBridge sends events to the queue is not visible from here");
-        [examine_settings(settings), in_cluster, of_queue, vec![routing], of_fleet].into_iter().flatten().collect()
+        let mut findings: Vec<_> =
+            [examine_settings(settings), in_cluster, of_queue, vec![routing], of_fleet].into_iter().flatten().collect();
+        // Someone who has been paged needs these first.
+        findings.sort_by_key(|it| ![controller::CONTROLLER.0, queue::BACKLOG.0].contains(&it.check));
+        findings
     }
 
     async fn examine_cluster(&self, settings: &Settings) -> (Vec<Finding>, Contents) {
@@ -85,15 +91,18 @@ impl Check {
             Ok(reached) => reached,
             Err(error) => {
                 let fix = "Check the kubeconfig or the pod's ServiceAccount token, and the way to the API server.";
-                let rbac = rbac::RBAC.unknown("the API server cannot be asked");
-                return (vec![KUBERNETES.fail(format!("{error:#}"), fix), rbac], Contents::default());
+                let [controller, rbac] =
+                    [controller::CONTROLLER, rbac::RBAC].map(|topic| topic.unknown("the API server cannot be asked"));
+                return (vec![controller, KUBERNETES.fail(format!("{error:#}"), fix), rbac], Contents::default());
             }
         };
-        let mut findings = vec![KUBERNETES.ok("the API server answers")];
+        let mut findings = controller::check(&cluster, settings).await;
+        findings.push(KUBERNETES.ok("the API server answers"));
         let (of_policies, policies) = policies::check(&cluster, settings).await;
         let needs = needs(settings, &policies);
         findings.extend(rbac::check(&cluster, settings, &needs, &caller, self.service_account.as_ref()).await);
         findings.extend(surge::check(&cluster, settings).await);
+        findings.extend(history::check(&cluster, settings).await);
         findings.extend(of_policies);
         (findings, Contents { nodes: Some(retried(|| cluster.find_nodes(|_| true)).await), policies })
     }

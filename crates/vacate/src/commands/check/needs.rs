@@ -3,7 +3,7 @@
 use vacate_core::policy::Policy;
 
 use self::{
-    Permission::{Iam, Lease, Rbac},
+    Permission::{Iam, Lease, Rbac, StatusLease},
     Use::{Off, Optional, Required},
 };
 use super::finding::Verdict;
@@ -15,6 +15,8 @@ pub enum Permission {
     Rbac(&'static [&'static str], &'static str),
     /// Verbs on the controller's own Lease.
     Lease(&'static [&'static str]),
+    /// Verbs on the Lease in which it reports itself.
+    StatusLease(&'static [&'static str]),
     Iam(Action),
 }
 
@@ -138,6 +140,10 @@ pub fn needs(settings: &Settings, policies: &[Policy]) -> Vec<Need> {
             &[Iam(Action::DescribeSpotInstanceRequests)]),
         ("--emit-kubernetes-events", required_if(settings.events.is_some()), &[Rbac(&["create"], "events")]),
         ("--leader-election", required_if(settings.lease.is_some()), &[Lease(&["get", "create", "update"])]),
+        ("telling `vacate status` that it is alive", optional_if(settings.status_lease.is_some()),
+            &[StatusLease(&["create", "patch"])]),
+        ("--history-retention", optional_if(settings.history_retention.is_some()),
+            &[Rbac(&["get", "list", "create", "patch", "delete"], "drainreports.vacate.dev")]),
     ];
     let in_use = features.iter().filter(|(_, usage, _)| *usage != Off);
     let needs = in_use.flat_map(|&(feature, usage, permissions)| {

@@ -13,6 +13,7 @@ use crate::{
 };
 
 const QUEUE: Topic = Topic("queue");
+pub const BACKLOG: Topic = Topic("queue-backlog");
 const DELAY: Topic = Topic("queue-delay");
 const RETENTION: Topic = Topic("queue-retention");
 const REDRIVE: Topic = Topic("queue-redrive");
@@ -47,10 +48,12 @@ pub async fn check(aws: &Aws, settings: &QueueSettings) -> Vec<Finding> {
     }];
     match attributes {
         Ok(queue) => {
+            findings.push(BACKLOG.ok(format!("messages waiting: {}", queue.waiting)));
             findings.extend([delay(&queue), retention(&queue), redrive(&queue)].into_iter().chain(encryption(&queue)));
         }
         Err(failure) => findings.extend(
-            [DELAY, RETENTION, REDRIVE, ENCRYPTION].map(|topic| topic.unverified("sqs:GetQueueAttributes", &failure)),
+            [BACKLOG, DELAY, RETENTION, REDRIVE, ENCRYPTION]
+                .map(|topic| topic.unverified("sqs:GetQueueAttributes", &failure)),
         ),
     }
     findings

@@ -10,6 +10,7 @@ use super::{
 use crate::{commands::retried, settings::Settings};
 
 pub const RBAC: Topic = Topic("rbac");
+const LEASES: &str = "leases.coordination.k8s.io";
 
 /// Asks about `account`, or else about `caller`, who runs this command.
 pub async fn check(
@@ -51,9 +52,12 @@ pub async fn check(
 fn accesses<'a>(need: &Need, settings: &'a Settings, home: &'a str) -> impl Iterator<Item = Access<'a>> + use<'a> {
     let (verbs, resource, namespace, name) = match need.permission {
         Permission::Rbac(verbs, resource) => (verbs, resource, None, None),
-        Permission::Lease(verbs) => (verbs, "leases.coordination.k8s.io", Some(home), settings.lease.as_deref()),
+        Permission::Lease(verbs) => (verbs, LEASES, Some(home), settings.lease.as_deref()),
+        Permission::StatusLease(verbs) => (verbs, LEASES, Some(home), settings.status_lease.as_deref()),
         Permission::Iam(_) => Default::default(),
     };
-    // An object that is yet to be created has no name that a rule could match.
-    verbs.iter().map(move |&verb| Access { verb, resource, namespace, name: name.filter(|_| verb != "create") })
+    // An object that is yet to be created has no name that a rule could match, unless it is applied.
+    let is_applied = matches!(need.permission, Permission::StatusLease(_));
+    let name = move |verb| name.filter(|_| is_applied || verb != "create");
+    verbs.iter().map(move |&verb| Access { verb, resource, namespace, name: name(verb) })
 }

@@ -1,15 +1,103 @@
-//! The command.
+//! `vacate history`.
 
-use anyhow::{Result, bail};
+mod summary;
+mod tables;
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
+
+use anyhow::{Result, ensure};
 use clap::Args;
+use jiff::Timestamp;
+use serde_json::json;
+use vacate_cluster::Cluster;
+use vacate_core::{Node, TimeExt, history::DrainReport};
 
-use super::Exit;
+use super::{
+    Exit, connect_cluster, node_name,
+    output::{Output, brief},
+    retried,
+};
+use crate::settings::{KubernetesFlags, go::duration};
 
+const DEFAULT_SINCE: Duration = Duration::from_hours(24);
+
+/// Show past drains: why, how long, and what became of each pod; needs only a kubeconfig
+///
+/// Exits with 3 if a drain that it shows lost a pod, missed its deadline or let a hook time out.
 #[derive(Args)]
-pub struct History {}
+pub struct History {
+    /// A Node's name or an instance's id, to see its drains in full
+    #[arg(value_parser = node_name)]
+    node: Option<String>,
+    /// How far back to look; 24h for all nodes, and all that is kept for one
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    since: Option<Duration>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    kubernetes: KubernetesFlags,
+}
 
 impl History {
     pub async fn run(&self) -> Result<Exit> {
-        bail!("not built yet")
+        let (cluster, now) = (connect_cluster(&self.kubernetes.connection()?).await?, Timestamp::now());
+        ensure!(
+            retried(|| cluster.serves_drain_reports()).await?,
+            "no history is kept, as the CRD drainreports.vacate.dev is not installed. Apply the chart's crds/ folder"
+        );
+        let since = self.since.or(self.node.is_none().then_some(DEFAULT_SINCE));
+        let (mut drains, mut unreadable) = (Vec::new(), 0);
+        cluster
+            .visit_drain_reports(|stored| match stored.report {
+                Some(report) if self.is_about(&report) => drains.push(report),
+                Some(_) => {}
+                None => unreadable += 1,
+            })
+            .await?;
+        presume_ends(&cluster, &mut drains, now).await;
+        drains.retain(|it| it.ended.is_none() || since.is_none_or(|since| it.updated >= now.minus(since)));
+        drains.sort_by_key(|report| report.started);
+
+        let interruptions = summary::interruptions(&drains);
+        let period = since.map(|since| format!(" in the last {}", brief(since))).unwrap_or_default();
+        let mut lines = match &self.node {
+            Some(node) if drains.is_empty() => vec![format!("There is no report of a drain of {node}{period}.")],
+            None if drains.is_empty() => vec![format!("There is no report of a drain{period}.")],
+            Some(_) => {
+                drains.iter().map(|report| tables::in_full(report, now)).collect::<Vec<_>>().join(&String::new())
+            }
+            None => tables::overview(&drains, &interruptions, &period, now),
+        };
+        lines.extend((unreadable > 0).then(|| format!("Reports that cannot be read: {unreadable}")));
+        self.output
+            .print(&json!({"drains": drains, "interruptions": interruptions, "unreadable": unreadable}), lines)?;
+        Ok(if drains.iter().any(DrainReport::has_losses) { Exit::Trouble } else { Exit::Fine })
+    }
+
+    fn is_about(&self, report: &DrainReport) -> bool {
+        self.node.as_deref().is_none_or(|name| name == report.node || name == report.instance.as_str())
+    }
+}
+
+/// Ends the reports that a controller would, were one running. Without the Nodes they stay as they were written.
+async fn presume_ends(cluster: &Cluster, drains: &mut [DrainReport], now: Timestamp) {
+    let names: BTreeSet<_> = drains.iter().filter(|it| it.ended.is_none()).map(|it| it.node.clone()).collect();
+    if names.is_empty() {
+        return;
+    }
+    let Ok(nodes) = retried(|| cluster.find_nodes(|node| names.contains(&node.name))).await else { return };
+    let nodes: HashMap<_, _> = nodes.iter().map(|node| (&node.name, &**node)).collect();
+    for report in drains {
+        // A later instance may have the name by now.
+        let is_its = |node: &&Node| {
+            let recorded = node.stored.record().map(|record| record.instance.clone());
+            recorded.or_else(|| node.instance()).is_none_or(|instance| instance == report.instance)
+        };
+        if let Some(ended) = report.presumed_end(nodes.get(&report.node).copied().filter(is_its), now) {
+            *report = ended;
+        }
     }
 }

@@ -1,0 +1,372 @@
+//! The report of one drain.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{InstanceId, Node, Outcome, Stage};
+
+/// The most pods that EKS allows on a node.
+const MAX_PODS: usize = 250;
+const MAX_PERIODS: usize = 16;
+
+/// One drain: from a node's being marked until nothing more is owed for it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
+pub struct DrainReport {
+    /// The instance.
+    pub instance: InstanceId,
+    /// When the node was marked.
+    pub started: Timestamp,
+    /// The Node's name.
+    #[serde(default)]
+    pub node: String,
+    /// The instance's Auto Scaling group.
+    pub group: Option<String>,
+    /// Its availability zone.
+    pub zone: Option<String>,
+    /// Its type.
+    pub instance_type: Option<String>,
+    /// The first of the reasons, or an interruption that followed it.
+    #[serde(default)]
+    pub reason: String,
+    /// Every reason that the node had, in the order of their coming.
+    #[serde(default)]
+    pub reasons: Vec<String>,
+    /// The policy that was retiring the node.
+    pub policy: Option<String>,
+    /// Its grounds, such as `Drifted`.
+    pub policy_reason: Option<String>,
+    /// When AWS was to take the instance.
+    pub deadline: Option<Timestamp>,
+    /// When the drain ended.
+    pub ended: Option<Timestamp>,
+    /// When the report last changed.
+    #[serde(default)]
+    pub updated: Timestamp,
+    /// How it ended.
+    #[serde(default)]
+    pub result: DrainResult,
+    /// Pods were left at the deadline.
+    #[serde(default)]
+    pub missed_deadline: bool,
+    /// A terminate hook had stopped waiting before it was answered.
+    #[serde(default)]
+    pub hook_timed_out: bool,
+    /// No controller saw the end, which is worked out from the last that one did see.
+    #[serde(default)]
+    pub presumed: bool,
+    /// The stages that it went through.
+    #[serde(default)]
+    pub stages: Vec<Period>,
+    /// What held it up.
+    #[serde(default)]
+    pub waits: Vec<Period>,
+    /// The pods that were to go, by namespace and name.
+    #[serde(default)]
+    pub pods: Vec<PodReport>,
+    /// How many more there were, which have left the node.
+    #[serde(default)]
+    pub pods_omitted: usize,
+    /// This process has seen the pods while the instance ran, so one that it does not list had left by then.
+    #[serde(skip)]
+    pub(super) saw_pods: bool,
+    /// It has seen the instance off.
+    #[serde(skip)]
+    pub(super) saw_loss: bool,
+}
+
+/// How a drain ended.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum DrainResult {
+    /// It has not.
+    #[default]
+    Draining,
+    /// The pods left.
+    Drained,
+    /// The node was cordoned, which is all that was asked.
+    Cordoned,
+    /// The instance went before the drain was done.
+    Lost,
+    /// It was called off.
+    Restored,
+    /// A later release's word.
+    #[serde(untagged)]
+    Unknown(String),
+}
+
+/// A stage or a wait, from its first start to its last end.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Period {
+    /// Its name, or what was waited for.
+    pub name: String,
+    /// Its start.
+    pub from: Timestamp,
+    /// Its end, or the last time that it was seen to last.
+    pub until: Timestamp,
+    #[serde(flatten)]
+    unknown: Map<String, Value>,
+}
+
+/// What became of one pod.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodReport {
+    /// Its namespace.
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
+    /// How it went.
+    pub result: PodResult,
+    /// The last thing that kept it from being evicted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_by: Option<String>,
+    /// The end of its grace period, if it was still stopping when last seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stopping_until: Option<Timestamp>,
+    #[serde(flatten)]
+    unknown: Map<String, Value>,
+}
+
+/// How a pod went.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PodResult {
+    /// It did not.
+    #[default]
+    Running,
+    /// It was evicted.
+    Evicted,
+    /// It was deleted despite its budget, before a deadline.
+    Stopped,
+    /// Something else deleted it, or it ended by itself.
+    Deleted,
+    /// It went with the instance, before it had been told to stop or had had its grace period.
+    Killed,
+    /// A later release's word.
+    #[serde(untagged)]
+    Unknown(String),
+}
+
+impl DrainReport {
+    pub(super) fn new(instance: InstanceId, node: String, started: Timestamp) -> Self {
+        Self {
+            instance,
+            started,
+            node,
+            group: None,
+            zone: None,
+            instance_type: None,
+            reason: String::new(),
+            reasons: Vec::new(),
+            policy: None,
+            policy_reason: None,
+            deadline: None,
+            ended: None,
+            updated: started,
+            result: DrainResult::Draining,
+            missed_deadline: false,
+            hook_timed_out: false,
+            presumed: false,
+            stages: Vec::new(),
+            waits: Vec::new(),
+            pods: Vec::new(),
+            pods_omitted: 0,
+            saw_pods: false,
+            saw_loss: false,
+        }
+    }
+
+    /// The name of its object, which every process works out alike from the Node's record.
+    pub fn name(&self) -> String {
+        format!("{}-{}", self.instance, self.started.as_millisecond())
+    }
+
+    /// How many of its pods went this way.
+    pub fn count(&self, result: &PodResult) -> usize {
+        self.pods.iter().filter(|pod| pod.result == *result).count()
+    }
+
+    /// Whether it cost a pod, a deadline or a hook.
+    pub fn has_losses(&self) -> bool {
+        self.missed_deadline || self.hook_timed_out || self.count(&PodResult::Killed) > 0
+    }
+
+    /// The pod's entry, which is added if need be.
+    pub(super) fn pod(&mut self, namespace: &str, name: &str) -> &mut PodReport {
+        let at = self.find_pod(namespace, name).unwrap_or_else(|at| {
+            self.pods.insert(at, PodReport { namespace: namespace.into(), name: name.into(), ..PodReport::default() });
+            at
+        });
+        &mut self.pods[at]
+    }
+
+    fn find_pod(&self, namespace: &str, name: &str) -> Result<usize, usize> {
+        self.pods.binary_search_by(|pod| (pod.namespace.as_str(), pod.name.as_str()).cmp(&(namespace, name)))
+    }
+
+    /// Takes the pods that are left to have gone with the instance.
+    pub(super) fn lose_pods(&mut self, now: Timestamp) {
+        let lost = self.time_of_loss(now);
+        self.pods.iter_mut().for_each(|pod| pod.lose(lost));
+    }
+
+    fn time_of_loss(&self, now: Timestamp) -> Timestamp {
+        self.deadline.map_or(now, |deadline| deadline.min(now))
+    }
+
+    /// Ends it with `result`, unless it has lost pods.
+    pub(super) fn end(&mut self, result: DrainResult, now: Timestamp) {
+        self.result = if self.count(&PodResult::Killed) > 0 { DrainResult::Lost } else { result };
+        self.ended = Some(now);
+    }
+
+    /// This report as it is written over `stored`, of which an earlier process may have seen what this one has not.
+    #[must_use]
+    pub fn succeeding(&self, stored: Option<Self>) -> Self {
+        let Some(stored) = stored else { return self.clone().bounded() };
+        let mut reasons = stored.reasons.clone();
+        reasons.extend(self.reasons.iter().filter(|reason| !stored.reasons.contains(reason)).cloned());
+        // A later notice for a node that is drained already.
+        if stored.ended.is_some() && !stored.presumed && self.pods.is_empty() && !self.hook_timed_out {
+            return Self { reasons, reason: self.reason.clone(), updated: self.updated, ..stored };
+        }
+        let mut merged = Self { reasons, ..self.clone() };
+        merged.missed_deadline |= stored.missed_deadline;
+        merged.hook_timed_out |= stored.hook_timed_out;
+        for (ours, theirs) in [(&mut merged.stages, stored.stages), (&mut merged.waits, stored.waits)] {
+            for period in std::mem::replace(ours, theirs) {
+                Period::extend(ours, &period.name, period.from, period.until);
+            }
+        }
+        let lost = self.time_of_loss(self.updated);
+        for mut theirs in stored.pods {
+            match merged.find_pod(&theirs.namespace, &theirs.name) {
+                Ok(at) => merged.pods[at].absorb(theirs),
+                Err(at) => {
+                    if self.saw_pods {
+                        theirs.leave();
+                    } else if self.saw_loss {
+                        theirs.lose(lost);
+                    }
+                    merged.pods.insert(at, theirs);
+                }
+            }
+        }
+        if let Some(ended) = self.ended {
+            merged.end(self.result.clone(), ended);
+        }
+        merged.bounded()
+    }
+
+    /// Leaves out the pods that matter least.
+    fn bounded(mut self) -> Self {
+        let mut excess = self.pods.len().saturating_sub(MAX_PODS);
+        self.pods_omitted = excess;
+        let spare: [fn(&PodReport) -> bool; 3] = [
+            |pod| matches!(pod.result, PodResult::Evicted | PodResult::Deleted),
+            |pod| pod.result != PodResult::Killed,
+            |_| true,
+        ];
+        for is_spare in spare {
+            excess -= self.pods.extract_if(.., |pod| is_spare(pod)).take(excess).count();
+        }
+        self
+    }
+
+    /// The report of a drain whose end no controller saw, going by the instance's Node; none if there is nothing to add.
+    pub fn presumed_end(&self, node: Option<&Node>, now: Timestamp) -> Option<Self> {
+        let record = node.and_then(|node| node.stored.record()).filter(|it| it.marked == Some(self.started));
+        if self.ended.is_some() || record.is_some_and(|record| record.any_at(Stage::Open)) {
+            return None;
+        }
+        let mut report = Self { presumed: true, ..self.clone() };
+        let has = |outcome| record.is_some_and(|record| record.reported.contains(&outcome));
+        let result = match record {
+            _ if has(Outcome::Drained) => DrainResult::Drained,
+            _ if has(Outcome::Cordoned) => DrainResult::Cordoned,
+            None if node.is_some() => DrainResult::Restored,
+            _ => DrainResult::Lost,
+        };
+        let mut ended = self.updated;
+        if result == DrainResult::Drained {
+            report.pods.iter_mut().for_each(PodReport::leave);
+        } else if result == DrainResult::Lost {
+            report.lose_pods(now);
+            if report.count(&PodResult::Running) + report.count(&PodResult::Killed) > 0 {
+                ended = self.deadline.filter(|deadline| *deadline <= now).map_or(ended, |it| it.max(ended));
+                report.missed_deadline |= ended > self.updated;
+            }
+        }
+        for period in report.stages.iter_mut().chain(&mut report.waits).filter(|it| it.until == self.updated) {
+            period.until = ended;
+        }
+        let unharmed = result == DrainResult::Lost && report.count(&PodResult::Killed) == 0 && !report.pods.is_empty();
+        report.end(if unharmed { DrainResult::Drained } else { result }, ended);
+        Some(report)
+    }
+}
+
+impl Period {
+    /// Notes that the period of this name has lasted over this time. When there are too many, the shortest gives way.
+    pub(super) fn extend(periods: &mut Vec<Self>, name: &str, from: Timestamp, until: Timestamp) {
+        if let Some(known) = periods.iter_mut().find(|known| known.name == name) {
+            (known.from, known.until) = (known.from.min(from), known.until.max(until));
+            return;
+        }
+        if periods.len() >= MAX_PERIODS
+            && let Some(shortest) =
+                (0..periods.len()).min_by_key(|&at| periods[at].until.duration_since(periods[at].from))
+        {
+            periods.remove(shortest);
+        }
+        periods.push(Self { name: name.to_owned(), from, until, unknown: Map::new() });
+    }
+}
+
+impl PodReport {
+    /// It is no longer on the node.
+    pub(super) fn leave(&mut self) {
+        if self.result == PodResult::Running {
+            self.result = PodResult::Deleted;
+        }
+        self.stopping_until.take_if(|_| self.result != PodResult::Killed);
+    }
+
+    /// The instance went at `time`. A stopped pod's grace period was cut to fit, on purpose.
+    fn lose(&mut self, time: Timestamp) {
+        let is_cut_short = self.result != PodResult::Stopped && self.stopping_until.is_some_and(|end| end > time);
+        if self.result == PodResult::Running || is_cut_short {
+            self.result = PodResult::Killed;
+        }
+    }
+
+    fn absorb(&mut self, stored: Self) {
+        // This process found it stopping, and cannot know who had told it to.
+        let is_told = matches!(
+            (&self.result, &stored.result),
+            (PodResult::Deleted, PodResult::Evicted | PodResult::Stopped) | (PodResult::Killed, PodResult::Stopped)
+        );
+        if is_told {
+            self.result = stored.result;
+        }
+        (self.held_by, self.unknown) = (self.held_by.take().or(stored.held_by), stored.unknown);
+    }
+}
+
+impl fmt::Display for DrainResult {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for PodResult {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

@@ -1,0 +1,61 @@
+//! Telling `vacate status` and `vacate check` that this process acts.
+
+use std::{cell::Cell, future::pending, time::Duration};
+
+use jiff::Timestamp;
+use tokio::time::sleep;
+use tracing::warn;
+use vacate_cluster::ControllerStatus;
+
+use super::process::Process;
+
+const BACKLOG_INTERVAL: Duration = Duration::from_secs(30);
+/// The first status is written before the queue has answered, so the second comes soon.
+const STARTING_INTERVAL: Duration = Duration::from_secs(1);
+/// A call that is refused fills audit logs, and seldom comes right by itself.
+const REFUSED_INTERVAL: Duration = Duration::from_mins(5);
+
+pub async fn report(Process { settings, lookups, sinks, .. }: &Process) {
+    let Some(lease) = &settings.status_lease else { return pending().await };
+    let (backlog, metrics) = (Cell::new(None), &sinks.metrics);
+    let measure = async {
+        loop {
+            // NTH's IAM policy does not allow it.
+            let answer = lookups.aws.optional().queue_attributes(&settings.queue.url).await;
+            backlog.set(answer.as_ref().ok().map(|queue| queue.waiting));
+            metrics.backlog(backlog.get());
+            sleep(if answer.is_err_and(|it| it.is_refusal()) { REFUSED_INTERVAL } else { BACKLOG_INTERVAL }).await;
+        }
+    };
+    let mut status = ControllerStatus {
+        namespace: settings.namespace.as_deref().unwrap_or_else(|| lookups.cluster.default_namespace()).to_owned(),
+        lease: lease.clone(),
+        pod: settings.case.own_pod.as_ref().map(|pod| pod.name.clone()),
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        since: Timestamp::now(),
+        queue: settings.queue.url.clone(),
+        ..ControllerStatus::default()
+    };
+    let renew = async {
+        let mut is_refused = false;
+        loop {
+            status.renewed = Timestamp::now();
+            status.last_poll = Timestamp::from_second(metrics.last_poll.get()).ok().filter(|at| at.as_second() > 0);
+            status.messages_held = metrics.messages_held.get().unsigned_abs();
+            status.backlog = backlog.get();
+            let refusal = lookups.cluster.renew_status_lease(&status).await.err().filter(|it| it.is_refusal());
+            if let Some(error) = refusal.as_ref().filter(|_| !is_refused) {
+                warn!(%error, "`vacate status` cannot tell that this controller is alive until this call is allowed");
+            }
+            is_refused = refusal.is_some();
+            let is_starting = status.renewed.duration_since(status.since).unsigned_abs() < STARTING_INTERVAL;
+            sleep(match () {
+                () if is_refused => REFUSED_INTERVAL,
+                () if is_starting => STARTING_INTERVAL,
+                () => ControllerStatus::INTERVAL,
+            })
+            .await;
+        }
+    };
+    tokio::join!(measure, renew);
+}
