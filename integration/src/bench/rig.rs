@@ -38,6 +38,7 @@ impl Rig {
 
     pub async fn start_as(profile: Profile) -> Result<Self> {
         let sandbox = Sandbox::start_as(profile).await?;
+        sandbox.install_history().await?;
         let service_account = sandbox.scope.folder().join("serviceaccount");
         fs::create_dir(&service_account)?;
         fs::write(service_account.join("token"), &sandbox.controller_token)?;

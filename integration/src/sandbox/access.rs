@@ -23,7 +23,7 @@ const NAMESPACE: &str = "kube-system";
 const NAME: &str = "vacate-sandbox";
 
 /// API group, resource and verbs.
-const ROLE: [(&str, &str, &[&str]); 11] = [
+const ROLE: [(&str, &str, &[&str]); 12] = [
     ("", "nodes", &["get", "list", "watch", "patch"]),
     ("", "pods", &["get", "list", "watch", "delete", "patch"]),
     ("", "pods/eviction", &["create"]),
@@ -33,7 +33,8 @@ const ROLE: [(&str, &str, &[&str]); 11] = [
     ("apps", "daemonsets", &["get"]),
     ("apps", "deployments", &["get"]),
     ("apps", "replicasets", &["get"]),
-    ("coordination.k8s.io", "leases", &["get", "create", "update"]),
+    ("coordination.k8s.io", "leases", &["get", "list", "create", "update", "patch"]),
+    ("vacate.dev", "drainreports", &["get", "list", "create", "patch", "delete"]),
     ("storage.k8s.io", "volumeattachments", &["list", "watch"]),
 ];
 

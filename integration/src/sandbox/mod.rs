@@ -5,6 +5,7 @@ mod audit;
 mod autoscaler;
 mod cluster;
 mod groups;
+mod history;
 mod nodes;
 mod policies;
 mod registrations;

@@ -1,7 +1,5 @@
 //! When a drain runs, and what is said about how it goes.
 
-use std::sync::Arc;
-
 use jiff::Timestamp;
 
 use super::{
@@ -15,7 +13,7 @@ use super::{
     worker::Worker,
     writer::{Cordon, cordon},
 };
-use crate::{CallResult, Outcome, Phase, Pod, Reason, Stage, TimeExt};
+use crate::{CallResult, Outcome, Phase, Reason, Stage, TimeExt};
 
 #[derive(Debug, Default)]
 pub(super) struct Drainer {
@@ -30,10 +28,7 @@ pub(super) struct Drainer {
 #[derive(Debug, Default)]
 pub(crate) struct DrainProgress {
     pub stage: &'static str,
-    /// The pods that are to go and are still there; none while they cannot be seen.
-    pub pods: Option<Vec<Arc<Pod>>>,
-    /// The obstacles, each with the pod that it is about.
-    pub blocked: Vec<(Option<Arc<Pod>>, String)>,
+    pub status: DrainStatus,
 }
 
 pub(super) struct DrainStep {
@@ -132,8 +127,7 @@ impl Drainer {
             None if cordon == Cordon::Done && wanted => "worker",
             None => "cordon",
         };
-        let (pods, blocked) = status.map(|status| (status.pods, status.blocked)).unwrap_or_default();
-        self.progress = DrainProgress { stage, pods, blocked };
+        self.progress = DrainProgress { stage, status: status.unwrap_or_default() };
         // A reason that was opened just now has had no drain yet.
         DrainStep { finished: open && finished, changed }
     }

@@ -18,6 +18,8 @@ pub struct Recorder {
     /// As of the last decision.
     stage: Option<&'static str>,
     waiting_for: Option<String>,
+    /// The pods for which a call was unanswered, and what it would make of them.
+    asked: Vec<(Arc<Pod>, PodResult)>,
 }
 
 /// What a drain has newly cost.
@@ -70,11 +72,10 @@ impl Recorder {
         }
         let Some(report) = &mut self.report else { return };
 
-        let (known, progress) = (Losses::of(report), case.drain_progress());
+        let (known, progress @ DrainProgress { status, .. }) = (Losses::of(report), case.drain_progress());
         let mut is_changed = note_reasons(report, record);
         // A later reason for a drained node is only listed, unless it finds pods at work.
-        if is_open && progress.pods.iter().flatten().any(|pod| pod.deletion.is_none()) && report.ended.take().is_some()
-        {
+        if is_open && status.pods.iter().flatten().any(|pod| pod.deletion.is_none()) && report.ended.take().is_some() {
             (report.result, is_changed) = (DrainResult::Draining, true);
         }
         for news in news {
@@ -83,7 +84,16 @@ impl Recorder {
         let is_running = report.ended.is_none();
         if is_running {
             is_changed |= note_facts(report, case);
-            is_changed |= note_pods(report, progress, case.is_lost(), now);
+            is_changed |= note_pods(report, case, now);
+            // A pod can be gone, and its drain over, before the call that removed it is answered.
+            for (pod, result) in self.asked.drain(..) {
+                let entry = report.pod(&pod.namespace, &pod.name);
+                if entry.result == PodResult::Deleted {
+                    (entry.result, is_changed) = (result, true);
+                }
+            }
+            self.asked.extend(status.evicting.iter().map(|pod| (Arc::clone(pod), PodResult::Evicted)));
+            self.asked.extend(status.stopping.iter().map(|pod| (Arc::clone(pod), PodResult::Stopped)));
             if !is_open {
                 end(report, record, now);
             }
@@ -184,28 +194,27 @@ fn has_timed_out(hook: &Hook, case: &Case, now: Timestamp) -> bool {
 }
 
 /// Returns whether a pod is new, or newly held.
-fn note_pods(report: &mut DrainReport, progress: &DrainProgress, is_lost: bool, now: Timestamp) -> bool {
-    let (listed, mut is_changed) = (report.pods.len(), false);
-    for pod in progress.pods.iter().flatten() {
+fn note_pods(report: &mut DrainReport, case: &Case, now: Timestamp) -> bool {
+    let (status, listed, mut is_changed) = (&case.drain_progress().status, report.pods.len(), false);
+    for pod in status.pods.iter().flatten() {
         let entry = report.pod(&pod.namespace, &pod.name);
         if pod.deletion.is_some() && entry.result != PodResult::Killed {
             entry.leave();
             entry.stopping_until = pod.deletion;
         }
     }
-    for (pod, what) in progress.blocked.iter().filter_map(|(pod, what)| Some((pod.as_ref()?, what))) {
+    for (pod, what) in status.blocked.iter().filter_map(|(pod, what)| Some((pod.as_ref()?, what))) {
         let why = Some(excerpt(what.strip_prefix(&format!("pod {pod}: ")).unwrap_or(what), 200));
         let entry = report.pod(&pod.namespace, &pod.name);
         if entry.result == PodResult::Running && entry.held_by != why {
             (entry.held_by, is_changed) = (why, true);
         }
     }
-    if is_lost {
+    if case.is_lost() {
         // Whatever removes a pod now finds it dead.
-        report.saw_loss = true;
         report.lose_pods(now);
-    } else if let Some(pods) = &progress.pods {
-        report.saw_pods = true;
+    } else if let Some(pods) = &status.pods {
+        report.saw_pods |= case.node().is_some_and(|node| node.is_ready());
         leave_absent(report, pods);
     }
     is_changed || report.pods.len() > listed

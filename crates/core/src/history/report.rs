@@ -71,12 +71,9 @@ pub struct DrainReport {
     /// How many more there were, which have left the node.
     #[serde(default)]
     pub pods_omitted: usize,
-    /// This process has seen the pods while the instance ran, so one that it does not list had left by then.
+    /// This process has seen the pods on a Node that was Ready, so one that it does not list had left by then.
     #[serde(skip)]
     pub(super) saw_pods: bool,
-    /// It has seen the instance off.
-    #[serde(skip)]
-    pub(super) saw_loss: bool,
 }
 
 /// How a drain ended.
@@ -178,7 +175,6 @@ impl DrainReport {
             pods: Vec::new(),
             pods_omitted: 0,
             saw_pods: false,
-            saw_loss: false,
         }
     }
 
@@ -251,7 +247,7 @@ impl DrainReport {
                 Err(at) => {
                     if self.saw_pods {
                         theirs.leave();
-                    } else if self.saw_loss {
+                    } else if matches!(self.result, DrainResult::Drained | DrainResult::Lost) {
                         theirs.lose(lost);
                     }
                     merged.pods.insert(at, theirs);

@@ -101,9 +101,12 @@ impl<'a> HistoryWriter<'a> {
         for stored in &unfinished {
             let Some(report) = stored.report.as_ref().filter(|report| report.name() == stored.name()) else { continue };
             let node = index.node(&report.instance);
-            // A case that has lost its Node is about to say what really happened.
-            let is_followed = !index.is_current() || (node.is_none() && cases.is_open(&report.instance));
-            if let Some(ended) = report.presumed_end(node.as_deref(), Timestamp::now()).filter(|_| !is_followed) {
+            // A case has said what really happened, or has lost its Node and is about to.
+            if self.unwritten.has(report) || (node.is_none() && cases.is_open(&report.instance)) || !index.is_current()
+            {
+                continue;
+            }
+            if let Some(ended) = report.presumed_end(node.as_deref(), Timestamp::now()) {
                 self.cluster.write_drain_report(&ended, Some(stored)).await?;
                 self.metrics.pools.count_losses(&ended, Losses::between(Losses::of(report), &ended));
             }

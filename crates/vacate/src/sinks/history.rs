@@ -44,6 +44,10 @@ impl UnwrittenReports {
         }
     }
 
+    pub fn has(&self, report: &DrainReport) -> bool {
+        self.reports.lock().iter().any(|known| is_same(known, report))
+    }
+
     pub fn len(&self) -> usize {
         self.reports.lock().len()
     }

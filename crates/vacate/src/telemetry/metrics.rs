@@ -138,7 +138,11 @@ impl Metrics {
             leader: plain(own, "leader", "1 if this process acts, 0 on a standby"),
             policies: PolicyMetrics::register(own),
             stranded: plain(own, "instances_stranded", "Instances that vacate put in Standby and cannot bring back"),
-            notifications: plain(own, "notifications", "Webhook posts and Kubernetes Events, by how they ended"),
+            notifications: plain(
+                own,
+                "notifications",
+                "Webhook posts, Kubernetes Events and reports, by how they ended",
+            ),
             nth_actions,
             nth_poll_errors,
             nth_tagged_instances,

@@ -20,8 +20,8 @@ use vacate_core::{
 
 use super::registry::plain;
 
-/// Further pools are counted together, without labels.
-const MAX_POOLS: usize = 500;
+/// Further pools are counted together, without labels. A scrape over the chart's `sampleLimit` would fail as a whole.
+const MAX_POOLS: usize = 250;
 /// How long a pool's series outlast its last instance.
 const LINGER: Duration = Duration::from_hours(6);
 
@@ -127,8 +127,8 @@ mod tests {
     fn pools_beyond_the_bound_are_counted_together_until_old_ones_have_gone() {
         let mut registry = Registry::default();
         let metrics = PoolMetrics::register(&mut registry);
-        (0..600).for_each(|number| metrics.count_drain(Some(&in_group(&number.to_string()))));
-        assert_eq!(drains(&registry).len(), 501);
+        (0..350).for_each(|number| metrics.count_drain(Some(&in_group(&number.to_string()))));
+        assert_eq!(drains(&registry).len(), 251);
         assert!(drains(&registry).contains(&r#"drains_total{group="",zone="",instance_type=""} 100"#.to_owned()));
 
         metrics.admit(of(Some(&in_group(r#"a"b\c"#))), Instant::now() + LINGER * 2);

@@ -1,4 +1,5 @@
-# Prometheus rules for vacate. docs/monitoring.md has a runbook entry for each alert.
+# Prometheus rules for vacate. Each `runbook_url` leads to the alert's entry in the docs. The chart puts
+# `prometheusRule.runbookUrl` in place of the page's path.
 #
 # One installation is one (cluster, namespace, job), whichever of those labels exist.
 #
@@ -6,29 +7,32 @@
 # alert on a counter has a second half, for series that are above zero and did not exist before the window.
 groups:
   - name: vacate
-    interval: 30s
+    # A spot warning gives two minutes, of which the scrape and Alertmanager take their share.
+    interval: 10s
     rules:
       - alert: VacateAbsent
         expr: absent(vacate_build_info)
-        for: 5m
+        for: 1m
         labels:
           severity: critical
         annotations:
           summary: Prometheus sees no vacate
-          description: No replica has been scraped for 5 minutes. If none runs, no node is being drained.
+          description: No replica has been scraped for a minute. If none runs, no node is being drained.
+          runbook_url: docs/monitoring.md#vacateabsent
 
       # The latest poll by any replica, past or present: standbys and new pods report 0.
       - alert: VacateQueueNotPolled
         expr: |
           time() - max by (cluster, namespace, job) (
             max_over_time(vacate_last_successful_poll_timestamp_seconds[1h])
-          ) > 90
-        for: 2m
+          ) > 60
+        for: 20s
         labels:
           severity: critical
         annotations:
           summary: vacate is not reading its queue
-          description: No replica has polled the queue for over 3 minutes, so interruptions go unnoticed.
+          description: No replica has polled the queue for over a minute, so interruptions go unnoticed.
+          runbook_url: docs/monitoring.md#vacatequeuenotpolled
 
       - record: vacate:late_notices:total
         expr: vacate_notice_age_seconds_count - ignoring (le) vacate_notice_age_seconds_bucket{le=~"60|60.0"}
@@ -45,6 +49,17 @@ groups:
         annotations:
           summary: Notices reach vacate late
           description: A notice was over a minute old when vacate accepted it. A spot warning gives two.
+          runbook_url: docs/monitoring.md#vacatenoticeslate
+
+      # The controller itself leaves out the first 20 seconds, so no further scrape is waited for.
+      - alert: VacateSpotDrainBlocked
+        expr: max by (cluster, namespace, job) (vacate_spot_drains_blocked) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: A spot node is about to be lost with pods on it
+          description: "Blocked drains of interrupted nodes: {{ $value }}. `vacate status` names what holds them."
+          runbook_url: docs/monitoring.md#vacatespotdrainblocked
 
       - alert: VacateDrainAtRisk
         expr: max by (cluster, namespace, job) (vacate_drains_at_risk) > 0
@@ -54,6 +69,7 @@ groups:
         annotations:
           summary: A drain is blocked near its deadline
           description: "Blocked drains with under 10 minutes left: {{ $value }}. `vacate status` names what holds them."
+          runbook_url: docs/monitoring.md#vacatedrainatrisk
 
       - alert: VacateDeadlineMissed
         expr: |
@@ -67,6 +83,21 @@ groups:
         annotations:
           summary: A node was not drained in time
           description: A node still had pods at its deadline, and they may have been killed without warning.
+          runbook_url: docs/monitoring.md#vacatedeadlinemissed
+
+      - alert: VacatePodsKilled
+        expr: |
+          sum by (cluster, namespace, job) (
+            increase(vacate_pods_killed_total[15m]) > 0
+            or max_over_time(vacate_pods_killed_total[15m]) > 0
+              unless max_over_time(vacate_pods_killed_total[1h] offset 15m)
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: Pods were killed with their instance
+          description: An instance went away before its pods had stopped. `vacate history` names them, and what held them.
+          runbook_url: docs/monitoring.md#vacatepodskilled
 
       - alert: VacateCallsDenied
         expr: |
@@ -80,6 +111,7 @@ groups:
         annotations:
           summary: vacate lacks a permission
           description: "`{{ $labels.action }}` was denied, so what needs it does not work."
+          runbook_url: docs/monitoring.md#vacatecallsdenied
 
       - alert: VacateMalformedMessages
         expr: |
@@ -93,6 +125,7 @@ groups:
         annotations:
           summary: vacate cannot read some messages
           description: The queue has messages that vacate does not understand. Any notice in them is not acted on.
+          runbook_url: docs/monitoring.md#vacatemalformedmessages
 
       - alert: VacateRollHalted
         expr: max by (cluster, namespace, job, policy) (vacate_policy_condition{type="Halted"}) == 1
@@ -102,6 +135,7 @@ groups:
         annotations:
           summary: A roll has halted
           description: "Policy {{ $labels.policy }} starts on no more nodes. `vacate status` names the step that is overdue."
+          runbook_url: docs/monitoring.md#vacaterollhalted
 
       - alert: VacateRepairStopped
         expr: max by (cluster, namespace, job, policy) (vacate_policy_condition{type="RepairAllowed"}) == 0
@@ -111,6 +145,7 @@ groups:
         annotations:
           summary: Unhealthy nodes are not being repaired
           description: "Policy {{ $labels.policy }} holds repairs back. `vacate status` says why."
+          runbook_url: docs/monitoring.md#vacaterepairstopped
 
       - alert: VacatePolicyInvalid
         expr: max by (cluster, namespace, job, policy) (vacate_policy_condition{type="Valid"}) == 0
@@ -120,6 +155,7 @@ groups:
         annotations:
           summary: A disruption policy is invalid
           description: "Policy {{ $labels.policy }} permits nothing, so its nodes are neither repaired nor replaced."
+          runbook_url: docs/monitoring.md#vacatepolicyinvalid
 
       - alert: VacateInstanceStranded
         expr: |
@@ -130,6 +166,7 @@ groups:
         annotations:
           summary: An instance is stranded
           description: "An instance stays in Standby, or is retained by its group. `vacate status` names it."
+          runbook_url: docs/monitoring.md#vacateinstancestranded
 
       - alert: VacatePodsWithoutRoom
         expr: |
@@ -143,6 +180,7 @@ groups:
         annotations:
           summary: Pods were evicted with nowhere to go
           description: Despite waitForRoom, pods left a node before another had room for them. The NoRoom Event says why.
+          runbook_url: docs/monitoring.md#vacatepodswithoutroom
 
       # A shortage that the group's own retries soon end needs nobody.
       - alert: VacateCapacityShort
@@ -153,6 +191,7 @@ groups:
         annotations:
           summary: A group cannot reach its desired capacity
           description: "A group of policy {{ $labels.policy }} has been short for 15 minutes. `vacate status` says why."
+          runbook_url: docs/monitoring.md#vacatecapacityshort
 
       # One failed launch clears after 3 minutes.
       - alert: VacateFallbackNotReady
@@ -163,3 +202,4 @@ groups:
         annotations:
           summary: A fallback may not be able to launch
           description: "Policy {{ $labels.policy }} cannot rely on its fallback groups. `vacate status` says why."
+          runbook_url: docs/monitoring.md#vacatefallbacknotready

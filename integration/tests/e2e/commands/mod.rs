@@ -1,6 +1,8 @@
 //! The commands for the person on call.
 
 mod check;
+mod controller;
+mod drain;
 mod drill;
 mod policies;
 mod proxy;

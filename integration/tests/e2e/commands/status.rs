@@ -17,7 +17,10 @@ async fn each_node_is_shown_with_its_reason_phase_and_obstacle() -> Result<()> {
     sandbox.add_pod("static", &blocked).mirror().await?;
     let drained = node_with_pod(&sandbox, "web").await?;
     let (later, _idle) = (sandbox.add_node().await?, sandbox.add_node().await?);
-    assert_eq!(on_laptop(&sandbox, &["status"]).run().await?.stdout, "No node is being vacated.\n");
+    let empty = on_laptop(&sandbox, &["status"]).run().await?.stdout;
+    assert!(
+        empty.starts_with("Controller UNKNOWN: none has reported") && empty.ends_with("\nNo node is being vacated.\n")
+    );
 
     let _vacate = sandbox.controller().env("MAINTENANCE_LEAD_TIME", "1h").start().await?;
     let start = Timestamp::now() + Duration::from_hours(50);
@@ -60,7 +63,7 @@ async fn bad_records_are_shown_and_cannot_steer_the_terminal() -> Result<()> {
         sandbox.patch_node(node, json!({"metadata": {"annotations": {RECORD: text}}})).await?;
     }
 
-    for (format, lines) in [("table", 3), ("json", 1)] {
+    for (format, lines) in [("table", 5), ("json", 1)] {
         let output = on_laptop(&sandbox, &["status", "-output", format]).run().await?;
         assert_eq!((output.status.code(), output.stdout.lines().count()), (Some(3), lines), "{output:#?}");
         assert!(!output.stdout.replace('\n', "").contains(char::is_control), "{output:#?}");

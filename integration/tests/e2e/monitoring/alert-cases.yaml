@@ -4,21 +4,21 @@
 # that list, as most cases have only the series that they are about.
 rule_files:
   - ../../../../deploy/helm/vacate/monitoring/alerts.yaml
-evaluation_interval: 30s
+evaluation_interval: 10s
 
 tests:
   - name: vacate is absent when it is gone for good, not while it restarts
     interval: 1m
     input_series:
       - series: vacate_build_info{job="vacate", pod="a"}
-        values: 1x5 stale _x2 1x5 stale
+        values: 1x5 stale 1x5 stale
     promql_expr_test:
       - eval_time: 5m
         expr: &absent count by (alertname) (ALERTS{alertstate="firing", alertname="VacateAbsent"})
         exp_samples: []
-      - {eval_time: 9m, expr: *absent, exp_samples: []}
-      - {eval_time: 18m, expr: *absent, exp_samples: []}
-      - eval_time: 22m
+      - {eval_time: 6m50s, expr: *absent, exp_samples: []}
+      - {eval_time: 7m10s, expr: *absent, exp_samples: []}
+      - eval_time: 14m
         expr: *absent
         exp_samples: [{labels: '{alertname="VacateAbsent"}', value: 1}]
 
@@ -42,8 +42,8 @@ tests:
       - series: vacate_last_successful_poll_timestamp_seconds{job="vacate", pod="b"}
         values: 0x30
     promql_expr_test:
-      - {eval_time: 12m, expr: *firing, exp_samples: []}
-      - eval_time: 15m
+      - {eval_time: 11m, expr: *firing, exp_samples: []}
+      - eval_time: 11m30s
         expr: *firing
         exp_samples: [{labels: '{alertname="VacateQueueNotPolled", job="vacate"}', value: 1}]
       - {eval_time: 22m, expr: *firing, exp_samples: []}
@@ -54,9 +54,9 @@ tests:
       - series: vacate_last_successful_poll_timestamp_seconds{job="vacate", pod="a"}
         values: 0+60x10 stale
       - series: vacate_last_successful_poll_timestamp_seconds{job="vacate", pod="b"}
-        values: 0x11 720+60x18
+        values: 0x10 660+60x19
     promql_expr_test:
-      - {eval_time: 13m, expr: *firing, exp_samples: []}
+      - {eval_time: 11m20s, expr: *firing, exp_samples: []}
       - {eval_time: 14m, expr: *firing, exp_samples: []}
       - {eval_time: 30m, expr: *firing, exp_samples: []}
 
@@ -66,8 +66,8 @@ tests:
       - series: vacate_last_successful_poll_timestamp_seconds{job="vacate", pod="a"}
         values: _x10 0x10
     promql_expr_test:
-      - {eval_time: 11m, expr: *firing, exp_samples: []}
-      - eval_time: 13m
+      - {eval_time: 10m10s, expr: *firing, exp_samples: []}
+      - eval_time: 11m
         expr: *firing
         exp_samples: [{labels: '{alertname="VacateQueueNotPolled", job="vacate"}', value: 1}]
 
@@ -129,6 +129,33 @@ tests:
         expr: *firing
         exp_samples: [{labels: '{alertname="VacateDrainAtRisk", job="vacate"}', value: 1}]
       - {eval_time: 8m, expr: *firing, exp_samples: []}
+
+  - name: a blocked spot drain is reported at its first scrape
+    interval: 1m
+    input_series:
+      - series: vacate_spot_drains_blocked{job="vacate", pod="a"}
+        values: 0 0 1 0
+    promql_expr_test:
+      - {eval_time: 1m50s, expr: *firing, exp_samples: []}
+      - eval_time: 2m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="VacateSpotDrainBlocked", job="vacate"}', value: 1}]
+      - {eval_time: 3m, expr: *firing, exp_samples: []}
+
+  - name: killed pods are reported, also those that a new pod counts before its first scrape
+    interval: 1m
+    input_series:
+      - series: vacate_pods_killed_total{job="vacate", pod="a", group="spot"}
+        values: 0x20 3x20 stale
+      - series: vacate_pods_killed_total{job="vacate", pod="b", group="spot"}
+        values: _x45 1x20
+    promql_expr_test:
+      - {eval_time: 20m, expr: *firing, exp_samples: []}
+      - eval_time: 21m
+        expr: *firing
+        exp_samples: &killed [{labels: '{alertname="VacatePodsKilled", job="vacate"}', value: 1}]
+      - {eval_time: 44m, expr: *firing, exp_samples: []}
+      - {eval_time: 46m, expr: *firing, exp_samples: *killed}
 
   - name: each missed deadline is reported for a while
     interval: 1m

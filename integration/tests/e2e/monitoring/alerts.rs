@@ -32,6 +32,12 @@ fn each_alert_has_a_case_and_a_runbook_entry() -> Result<()> {
     assert_eq!(page.lines().filter_map(|line| line.strip_prefix("### ")).collect::<BTreeSet<_>>(), alerts);
     for alert in alerts {
         assert!(cases.contains(&format!("alertname=\"{alert}\"")), "{alert} never fires in {CASES}");
+        let entry = page.split(&format!("### {alert}\n")).nth(1).unwrap_or_default();
+        assert!(entry.starts_with("\n```sh\n"), "the runbook for {alert} does not start with a command");
+    }
+    for rule in &rules {
+        let url = rule["alert"].as_str().map(|alert| format!("docs/monitoring.md#{}", alert.to_lowercase()));
+        assert_eq!(rule["annotations"]["runbook_url"].as_str(), url.as_deref());
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! Metrics, alerts and the dashboard.
 
 mod alerts;
+mod night;
 mod prometheus;
 mod scrape;

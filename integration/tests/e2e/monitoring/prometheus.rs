@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use vacate_sandbox::{Controller, HTTP, Sandbox, free_port};
 
-use crate::helm::chart::{chart_file, items};
+use crate::helm::chart::{CHART, items, path};
 
 /// Killed when dropped.
 pub struct Prometheus {
@@ -21,11 +21,9 @@ pub struct Prometheus {
 impl Prometheus {
     /// Starts one that scrapes a controller as the job `vacate`, and waits for the first scrape.
     pub async fn start(sandbox: &Sandbox, target: &Controller) -> Result<Self> {
-        let mut rules = chart_file("monitoring/alerts.yaml")?;
-        rules["groups"][0]["interval"] = "1s".into();
         let config = json!({
             "global": {"scrape_interval": "1s"},
-            "rule_files": [sandbox.write_file("rules.json", rules.to_string())?],
+            "rule_files": [path(CHART).join("monitoring/alerts.yaml")],
             "scrape_configs": [{
                 "job_name": "vacate",
                 "static_configs": [{"targets": [format!("127.0.0.1:{}", target.metrics_port)]}],
@@ -56,10 +54,13 @@ impl Prometheus {
         Ok(answer["data"].take())
     }
 
-    /// The labels of each series that an expression gives now.
+    /// The labels of each series for which an expression gives a number now.
     pub async fn query(&self, expression: &str) -> Result<Vec<Value>> {
         let data = self.get("query", &[("query", expression)]).await?;
-        Ok(items(&data["result"]).map(|series| series["metric"].clone()).collect())
+        Ok(items(&data["result"])
+            .filter(|series| series["value"][1] != "NaN")
+            .map(|series| series["metric"].clone())
+            .collect())
     }
 }
 

@@ -18,16 +18,14 @@ use std::{mem, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
+pub(super) use self::options::{Deadline, DrainOptions, MARGIN};
+pub(crate) use self::status::DrainStatus;
 use self::{
     evictions::Evictions,
     filter::{Filter, Treatment},
     room::RoomWait,
     stages::Stages,
     view::Views,
-};
-pub(super) use self::{
-    options::{Deadline, DrainOptions, MARGIN},
-    status::DrainStatus,
 };
 use super::protocol::Effects;
 use crate::{

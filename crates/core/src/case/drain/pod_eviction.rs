@@ -112,6 +112,11 @@ impl PodEviction {
             _ => status.leaving.push(Arc::clone(pod)),
         }
         self.evict(pod, options, out);
+        if self.deletion.is_in_flight() {
+            status.stopping.push(Arc::clone(pod));
+        } else if self.eviction.is_in_flight() {
+            status.evicting.push(Arc::clone(pod));
+        }
     }
 
     pub fn evict(&mut self, pod: &Arc<Pod>, options: &DrainOptions<'_>, out: &mut Effects) {

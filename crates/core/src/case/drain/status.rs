@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::{Pod, model::text::summary};
 
 #[derive(Debug, Default)]
-pub(in crate::case) struct DrainStatus {
+pub(crate) struct DrainStatus {
     /// The view is no older than the cordon.
     pub(super) proven: bool,
     /// Pods that are on their way out, or next in line.
@@ -14,6 +14,9 @@ pub(in crate::case) struct DrainStatus {
     pub pods: Option<Vec<Arc<Pod>>>,
     /// The obstacles, each with the pod that it keeps from going, if it is about one.
     pub blocked: Vec<(Option<Arc<Pod>>, String)>,
+    /// The pods whose eviction, or else deletion, has been asked for and not answered.
+    pub evicting: Vec<Arc<Pod>>,
+    pub stopping: Vec<Arc<Pod>>,
     /// There is no point in waiting for those, since their instance is off.
     given_up: bool,
     /// What is waited for once the pods are gone; none for a first look that may find nothing.
@@ -23,7 +26,7 @@ pub(in crate::case) struct DrainStatus {
 
 /// What the record notes of a drain's pods.
 #[derive(Debug, Default)]
-pub(in crate::case) struct Found {
+pub(crate) struct Found {
     /// Pods are known to be left, and not just in doubt.
     pub(super) pod: bool,
     /// A pod that is to go has a volume that may need detaching.

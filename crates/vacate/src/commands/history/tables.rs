@@ -62,9 +62,12 @@ pub fn in_full(report: &DrainReport, now: Timestamp) -> Vec<String> {
     let others = if others.is_empty() { String::new() } else { format!("; also {}", others.join(", ")) };
     let deadline = report.deadline.map(|deadline| format!("; deadline {}", time(deadline))).unwrap_or_default();
     let [instance_type, zone, group] = [instance_type, zone, group].map(|fact| or_dash(fact.as_deref()));
-    let lasted = |period: &Period| {
+    let length = |period: &Period| {
         let is_current = report.ended.is_none() && period.until == report.updated;
-        let lasted = if is_current { now } else { period.until }.elapsed_since(period.from);
+        if is_current { now } else { period.until }.elapsed_since(period.from)
+    };
+    let lasted = |period: &Period| {
+        let lasted = length(period);
         if lasted.as_secs() < 10 { format!("{:.1}s", lasted.as_secs_f64()) } else { brief(lasted) }
     };
     let stages: Vec<_> = report.stages.iter().map(|stage| format!("{} {}", stage.name, lasted(stage))).collect();
@@ -76,7 +79,8 @@ pub fn in_full(report: &DrainReport, now: Timestamp) -> Vec<String> {
         ("Result", format!("{} after {}", result(report), took(report, now))),
         ("Stages", stages.join(", ")),
     ];
-    let waits = report.waits.iter().map(|wait| ("Waited", format!("{} for {}", lasted(wait), wait.name)));
+    let waits = report.waits.iter().filter(|wait| length(wait).as_millis() >= 100);
+    let waits = waits.map(|wait| ("Waited", format!("{} for {}", lasted(wait), wait.name)));
     let mut lines: Vec<_> = facts.into_iter().chain(waits).map(|(label, text)| format!("{label:10}{text}")).collect();
     if !report.pods.is_empty() {
         let mut pods: Vec<_> = report.pods.iter().collect();
