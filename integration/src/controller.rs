@@ -26,12 +26,13 @@ pub struct ControllerBuilder<'a> {
     env: BTreeMap<String, Option<OsString>>,
     args: Vec<OsString>,
     token: Option<String>,
+    on_terminal: bool,
 }
 
 impl Sandbox {
     /// Prepares a run of the binary. Several can run at once.
     pub fn controller(&self) -> ControllerBuilder<'_> {
-        ControllerBuilder { sandbox: self, env: BTreeMap::new(), args: Vec::new(), token: None }
+        ControllerBuilder { sandbox: self, env: BTreeMap::new(), args: Vec::new(), token: None, on_terminal: false }
     }
 }
 
@@ -62,6 +63,12 @@ impl ControllerBuilder<'_> {
     /// Authenticates to the API server with another token, such as one from [`Sandbox::token_for`].
     pub fn token(mut self, token: impl Into<String>) -> Self {
         self.token = Some(token.into());
+        self
+    }
+
+    /// Runs it on a pseudo-terminal, all of which counts as its standard output.
+    pub fn on_terminal(mut self) -> Self {
+        self.on_terminal = true;
         self
     }
 
@@ -109,7 +116,11 @@ impl ControllerBuilder<'_> {
                 None => command.env_remove(name),
             };
         }
-        let process = sandbox.scope.spawn(&mut command)?;
+        let process = if self.on_terminal {
+            sandbox.scope.spawn_on_terminal(command)?
+        } else {
+            sandbox.scope.spawn(&mut command)?
+        };
         sandbox.logs.lock().push((process.id(), process.log.clone()));
         Ok(Controller { probes_port, metrics_port, process, journal: sandbox.journal.clone() })
     }
@@ -173,6 +184,11 @@ impl Controller {
     /// Its standard output, then its standard error.
     pub fn logs(&self) -> String {
         self.stdout() + &self.stderr()
+    }
+
+    /// Types on its [terminal](ControllerBuilder::on_terminal).
+    pub fn type_in(&self, keys: &str) -> Result<()> {
+        self.process.type_in(keys)
     }
 
     /// Sends SIGTERM and waits for the exit.

@@ -3,16 +3,21 @@
 use std::{
     collections::BTreeSet,
     fs::{self, File},
+    io::{self, Write},
     net::{Ipv4Addr, TcpListener},
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
     sync::atomic::{AtomicUsize, Ordering},
+    thread::{self, JoinHandle},
 };
 
 use anyhow::{Context, Result, bail};
 use parking_lot::Mutex;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::{
+    process::{Pid, Signal, kill_process},
+    pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt},
+};
 
 /// A temporary folder and a process group, both gone once this is dropped or the program ends, even by SIGKILL.
 ///
@@ -64,12 +69,32 @@ impl Scope {
 
     /// Starts a [`Scope::command`] with its output going to files.
     pub fn spawn(&self, command: &mut Command) -> Result<Process> {
-        let name = Path::new(command.get_program()).file_name().unwrap_or_default().display().to_string();
+        let name = program_name(command);
         let log = Log { stdout: self.write("stdout", "")?, stderr: self.write("stderr", "")? };
         command.stdout(File::create(&log.stdout)?).stderr(File::create(&log.stderr)?);
         let child = command.spawn().with_context(|| format!("starting {name}"))?;
-        Ok(Process { name, child: Mutex::new(child), log })
+        Ok(Process { name, child: Mutex::new(child), log, terminal: None })
     }
+
+    /// Starts a [`Scope::command`] on a pseudo-terminal. All that shows there is logged as its standard output.
+    pub fn spawn_on_terminal(&self, mut command: Command) -> Result<Process> {
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let terminal = File::from(openpt(flags)?);
+        unlockpt(&terminal)?;
+        let device = ioctl_tiocgptpeer(&terminal, flags)?;
+        command.stdin(device.try_clone()?).stdout(device.try_clone()?).stderr(device);
+        let log = Log { stdout: self.write("stdout", "")?, stderr: self.write("stderr", "")? };
+        let (mut screen, mut file) = (terminal.try_clone()?, File::create(&log.stdout)?);
+        let child = command.spawn().context("starting a program on a terminal")?;
+        // It ends with an error once the program has closed the terminal.
+        let copier = thread::spawn(move || drop(io::copy(&mut screen, &mut file)));
+        let terminal = Some(Terminal { keyboard: terminal, copier });
+        Ok(Process { name: program_name(&command), child: Mutex::new(child), log, terminal })
+    }
+}
+
+fn program_name(command: &Command) -> String {
+    Path::new(command.get_program()).file_name().unwrap_or_default().display().to_string()
 }
 
 impl Drop for Scope {
@@ -85,6 +110,12 @@ pub(crate) struct Process {
     pub name: String,
     child: Mutex<Child>,
     pub log: Log,
+    terminal: Option<Terminal>,
+}
+
+struct Terminal {
+    keyboard: File,
+    copier: JoinHandle<()>,
 }
 
 impl Process {
@@ -93,7 +124,13 @@ impl Process {
     }
 
     pub fn exit_status(&self) -> Option<ExitStatus> {
-        self.child.lock().try_wait().ok().flatten()
+        let is_logged = self.terminal.as_ref().is_none_or(|terminal| terminal.copier.is_finished());
+        self.child.lock().try_wait().ok().flatten().filter(|_| is_logged)
+    }
+
+    pub fn type_in(&self, keys: &str) -> Result<()> {
+        let mut keyboard = &self.terminal.as_ref().context("it has no terminal")?.keyboard;
+        Ok(keyboard.write_all(keys.as_bytes())?)
     }
 
     pub fn ensure_running(&self) -> Result<()> {

@@ -5,7 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use aws_config::{BehaviorVersion, Region, SdkConfig, retry::RetryConfig, timeout::TimeoutConfig};
+use aws_config::{
+    BehaviorVersion, Region, SdkConfig, profile::ProfileFileCredentialsProvider, provider_config::ProviderConfig,
+    retry::RetryConfig, timeout::TimeoutConfig,
+};
 use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
@@ -94,7 +97,10 @@ async fn load_config(region: &str, endpoint: Option<&str>, profile: Option<&str>
         loader = loader.endpoint_url(endpoint);
     }
     if let Some(profile) = profile {
-        loader = loader.profile_name(profile);
+        // The default chain would prefer keys in the environment, which the AWS CLI's `--profile` does not.
+        let config = ProviderConfig::without_region().with_region(Some(Region::new(region.to_owned())));
+        let credentials = ProfileFileCredentialsProvider::builder().configure(&config).profile_name(profile).build();
+        loader = loader.profile_name(profile).credentials_provider(credentials);
     }
     Box::pin(loader.load()).await
 }
@@ -105,7 +111,7 @@ impl Aws {
         Self::connect_as(None, region, endpoint, observer).await
     }
 
-    /// The same, with a named profile if there is one.
+    /// The same, with the credentials of a named profile if there is one, and no others.
     pub async fn connect_as(
         profile: Option<String>,
         region: String,
@@ -125,6 +131,14 @@ impl Aws {
             observer,
         });
         Self { session, background: false, optional: false }
+    }
+
+    /// Whether the shared config and credentials files can be read, and have this profile.
+    #[expect(clippy::default_trait_access, reason = "the SDK does not export these types from here")]
+    pub async fn has_profile(name: &str) -> bool {
+        let profiles =
+            aws_config::profile::load(&Default::default(), &Default::default(), &Default::default(), None).await;
+        profiles.is_ok_and(|profiles| profiles.get_profile(name).is_some())
     }
 
     /// The same connection, for work that can wait. All of Auto Scaling's calls draw on one allowance, so these are

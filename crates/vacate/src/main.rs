@@ -16,11 +16,13 @@ mod telemetry;
 
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
+use vacate_aws::Aws;
 
 use crate::{
     cli::{Cli, Command},
-    commands::conclude,
+    commands::{Exit, conclude, controller_is_meant},
+    settings::Flags,
 };
 
 fn main() -> ExitCode {
@@ -34,8 +36,14 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     // The work is all waiting for other servers. One thread does it in the least memory.
     let tokio = tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start")?;
     let result = tokio.block_on(async {
+        if !matches!(cli.command, Some(Command::Decode(_) | Command::Completion(_))) {
+            check_profile(&cli.flags).await?;
+        }
         match cli.command {
-            None => Box::pin(runtime::run(&cli.flags)).await.map(|()| ExitCode::SUCCESS),
+            None if !controller_is_meant(&cli.flags).await? => conclude(Ok(Exit::Refused)),
+            None => run_controller(&cli.flags).await,
+            Some(Command::Run(flags)) => run_controller(&flags).await,
+            Some(Command::Completion(completion)) => conclude(completion.run(Cli::definition())),
             Some(Command::Decode(decode)) => decode.run(),
             Some(Command::Check(check)) => conclude(check.run().await),
             Some(Command::Status(status)) => conclude(status.run().await),
@@ -53,4 +61,20 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     // A name look-up that hangs must not hold up the exit.
     tokio.shutdown_background();
     result
+}
+
+async fn run_controller(flags: &Flags) -> anyhow::Result<ExitCode> {
+    Box::pin(runtime::run(flags)).await.map(|()| ExitCode::SUCCESS)
+}
+
+/// The SDK would find a misspelt profile only at its first call, and the controller would take that for an outage.
+async fn check_profile(flags: &Flags) -> anyhow::Result<()> {
+    if let Some(name) = flags.kubernetes.profile.as_deref().filter(|name| !name.is_empty()) {
+        let found = Aws::has_profile(name).await;
+        ensure!(
+            found,
+            "cannot find the AWS profile `{name}`: `aws configure list-profiles` shows those that there are"
+        );
+    }
+    Ok(())
 }

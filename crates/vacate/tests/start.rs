@@ -72,8 +72,10 @@ fn a_template_that_never_gives_json_only_warns() {
 #[test]
 fn help_names_variables_without_their_values_even_if_one_is_malformed() {
     let secrets = ["WEBHOOK_URL", "WEBHOOK_HEADERS", "WEBHOOK_PROXY", "WEBHOOK_TEMPLATE", "WORKERS"];
-    for flag in ["--help", "-help", "-h"] {
-        expect(0, "WEBHOOK_URL", run(&[flag], &secrets.map(|name| (name, "s3cret"))));
+    let variables = secrets.map(|name| (name, "s3cret"));
+    for (flag, variable) in [("--help", "WEBHOOK_URL"), ("-help", "WEBHOOK_URL"), ("-h", "QUEUE_URL")] {
+        expect(0, variable, run(&["run", flag], &variables));
+        expect(0, "vacate run --help", run(&[flag], &variables));
     }
     expect(0, env!("CARGO_PKG_VERSION"), run(&["-version"], &[]));
 }

@@ -21,7 +21,11 @@ use vacate_core::{
     case::{Lane, Priority},
 };
 
-use self::{connect::Clients, eviction_queue::EvictionQueues, request_queue::RequestQueue};
+use self::{
+    connect::{Clients, cluster_name},
+    eviction_queue::EvictionQueues,
+    request_queue::RequestQueue,
+};
 pub use self::{
     connect::{ConnectError, Connection},
     request_queue::RateLimit,
@@ -103,13 +107,23 @@ impl<'a> Call<'a> {
 impl Cluster {
     /// Sets up the clients. The server is not contacted yet, so that its outage cannot end the process.
     pub async fn connect(connection: &Connection, observer: CallObserver) -> Result<Self, ConnectError> {
-        Self::new(connection.config().await?, connection.rate_limit, observer)
+        let (config, context) = connection.config().await?;
+        Self::in_context(context.as_deref(), config, connection.rate_limit, observer)
     }
 
     /// Like [`connect`](Self::connect), with a configuration that does not come from the environment.
     pub fn new(config: Config, rate_limit: Option<RateLimit>, observer: CallObserver) -> Result<Self, ConnectError> {
+        Self::in_context(None, config, rate_limit, observer)
+    }
+
+    fn in_context(
+        context: Option<&str>,
+        config: Config,
+        rate_limit: Option<RateLimit>,
+        observer: CallObserver,
+    ) -> Result<Self, ConnectError> {
         Ok(Self(Arc::new(Inner {
-            name: config.cluster_url.to_string(),
+            name: cluster_name(context, &config.cluster_url),
             default_namespace: config.default_namespace.clone(),
             call_clients: Clients::new(config.clone())?,
             watch_clients: Clients::new(config)?,
@@ -121,7 +135,7 @@ impl Cluster {
         })))
     }
 
-    /// What a person would know the cluster by.
+    /// What a person would know the cluster by: the kubeconfig's context, if any, and the server.
     pub fn name(&self) -> &str {
         &self.0.name
     }

@@ -30,7 +30,7 @@ impl Decode {
             match decode(&body, Timestamp::now()) {
                 Ok(decoded) => lines(decoded).iter().try_for_each(|line| writeln!(io::stdout(), "{line}"))?,
                 Err(error) => {
-                    eprintln!("error: {name} is malformed: {error}");
+                    writeln!(io::stderr(), "error: {name} is malformed: {error}")?;
                     code = ExitCode::FAILURE;
                 }
             }

@@ -1,6 +1,7 @@
 //! Commands for people and scripts. `docs/operations.md` describes their output and exit codes.
 
 mod check;
+mod completion;
 mod consent;
 mod controllers;
 mod decode;
@@ -29,6 +30,8 @@ use vacate_core::{CallResult, Node, case::Lane};
 
 pub use self::{
     check::Check,
+    completion::Completion,
+    consent::controller_is_meant,
     decode::Decode,
     drain::Drain,
     drill::Drill,

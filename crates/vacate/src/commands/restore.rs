@@ -11,7 +11,7 @@ use vacate_core::{
     Cause, Node, Patch, Phase, RECORD_ANNOTATION, Reason, Record, Retirement, Stage, Stored, case::Lane, excerpt,
 };
 
-use super::{Exit, connect_cluster, existing_node, node_name, output::Output, progress, retried};
+use super::{Exit, connect_cluster, consent::Consent, existing_node, node_name, output::Output, progress, retried};
 use crate::settings::KubernetesFlags;
 
 /// A patch fails whenever anyone else has just written to the Node.
@@ -28,6 +28,8 @@ pub struct Restore {
     /// Restore it even if its instance is going away, or a policy is retiring it
     #[arg(long)]
     force: bool,
+    #[command(flatten)]
+    consent: Consent,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -47,6 +49,11 @@ impl Restore {
             let message = format!("{name} has no marks of vacate's.{}", remains(&before));
             return self.report("unchanged", &message, Exit::Fine);
         }
+        let names: Vec<_> = ended.iter().map(|reason| progress::name(reason)).collect();
+        let effect = format!("This restores {name} from {}, so that pods can land on it again.", names.join(", "));
+        if !self.consent.is_given(&cluster, &effect)? {
+            return self.report("refused", &format!("{name} was not restored: it was not confirmed."), Exit::Refused);
+        }
         // Only these were judged. One that arrives in the meantime keeps the node.
         let judged = |reason: &Reason| ended.iter().any(|it| is_same(it, reason));
         let after = end_reasons(&cluster, Arc::clone(&before), judged).await?;
@@ -54,7 +61,6 @@ impl Restore {
             let message = format!("{name} stays marked: {} has just been announced.", progress::name(reason));
             return self.report("overtaken", &message, Exit::Trouble);
         }
-        let names: Vec<_> = ended.iter().map(|reason| progress::name(reason)).collect();
         let caveats = retirement(&before).map(caveats).unwrap_or_default();
         let message = format!("{name} is restored from {}.{}{caveats}", names.join(", "), remains(&after));
         self.report("restored", &message, Exit::Fine)

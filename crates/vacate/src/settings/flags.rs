@@ -17,6 +17,9 @@ const STARTUP_TAINTS: &str = "*/agent-not-ready,cni.istio.io/not-ready,node.kube
     node.cloudprovider.kubernetes.io/uninitialized,node.cluster.x-k8s.io/uninitialized,karpenter.sh/unregistered,\
     startup-taint.cluster-autoscaler.kubernetes.io/*,ignore-taint.cluster-autoscaler.kubernetes.io/*";
 
+/// The heading of the flags that every command takes.
+const GLOBAL: &str = "Cluster and account";
+
 #[derive(Args)]
 pub struct Flags {
     // First, as clap takes each value out of the matches when it reads it.
@@ -223,14 +226,14 @@ pub struct PolicyFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Kubernetes")]
 pub struct KubernetesFlags {
-    /// The kubeconfig to use, in place of KUBECONFIG, ~/.kube/config or the pod's own credentials
-    #[arg(long, value_name = "PATH")]
+    /// Kubeconfig to use, in place of KUBECONFIG or the pod's own credentials
+    #[arg(long, global = true, value_name = "PATH", help_heading = GLOBAL)]
     pub kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context to use, in place of its current one
-    #[arg(long, value_name = "NAME")]
+    /// Context of the kubeconfig to use, in place of its current one
+    #[arg(long, global = true, value_name = "NAME", help_heading = GLOBAL)]
     pub context: Option<String>,
-    /// The AWS profile to use, also for a kubeconfig that gets its token from the AWS CLI
-    #[arg(long, value_name = "NAME")]
+    /// AWS profile to use, also for the kubeconfig's credential plugin
+    #[arg(long, global = true, value_name = "NAME", help_heading = GLOBAL)]
     pub profile: Option<String>,
     /// The node that vacate runs on
     #[arg(long, env, value_name = "NAME")]

@@ -1,1 +1,4 @@
-//! What every command has in common.
+//! What users of kubectl and the AWS CLI expect of every command, and of `make sandbox`.
+
+mod asking;
+mod choosing;

@@ -2,15 +2,15 @@
 
 mod run;
 
-use std::io::{self, IsTerminal, Write};
-
 use anyhow::Result;
 use clap::Args;
 use serde_json::json;
 use vacate_core::{InstanceId, Node, Stored};
 
 use self::run::{Options, Run};
-use super::{Exit, connect_aws, connect_cluster, existing_node, node_name, progress, restore::holding};
+use super::{
+    Exit, connect_aws, connect_cluster, consent::Consent, existing_node, node_name, progress, restore::holding,
+};
 use crate::settings::{Flags, Settings};
 
 /// Drain a node for real, by way of the queue and the running controller, and then restore it
@@ -22,9 +22,8 @@ pub struct Drill {
     /// The Node's name
     #[arg(value_parser = node_name)]
     node: String,
-    /// Do not ask for confirmation
-    #[arg(short, long)]
-    yes: bool,
+    #[command(flatten)]
+    consent: Consent,
     #[command(flatten)]
     options: Options,
     #[command(flatten)]
@@ -36,8 +35,9 @@ impl Drill {
         let settings = self.flags.settings()?;
         let cluster = connect_cluster(&settings.connection).await?;
         let mut node = existing_node(&cluster, &self.node).await?;
-        if !self.yes && subject(&node, &settings).is_ok() {
-            if !self.confirmed()? {
+        if subject(&node, &settings).is_ok() {
+            let effect = format!("This evicts the pods on {}, and they do not move back.", self.node);
+            if !self.consent.is_explicit(&cluster, &effect)? {
                 return self.refuse("it was not confirmed. Without a terminal, pass --yes.");
             }
             // The answer may have been long in coming.
@@ -50,15 +50,6 @@ impl Drill {
             }
             Err(why) => self.refuse(&why),
         }
-    }
-
-    fn confirmed(&self) -> io::Result<bool> {
-        let mut answer = String::new();
-        if io::stdin().is_terminal() {
-            write!(io::stderr(), "This evicts the pods on {}, and they do not move back. Go on? [y/N] ", self.node)?;
-            io::stdin().read_line(&mut answer)?;
-        }
-        Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
     }
 
     fn refuse(&self, why: &str) -> Result<Exit> {

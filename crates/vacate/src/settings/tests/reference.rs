@@ -26,8 +26,9 @@ fn row(argument: &Arg) -> String {
     let value = if is_switch { String::new() } else { format!(" {}", argument.get_value_names().unwrap()[0]) };
     let default: String =
         argument.get_default_values().iter().flat_map(|it| ["`", it.to_str().unwrap(), "`"]).collect();
-    let (flag, variable) = (argument.get_long().unwrap(), argument.get_env().unwrap().display());
-    format!("| `--{flag}{value}` | `{variable}` | {default} | {} |\n", argument.get_help().unwrap())
+    let flag = argument.get_long().unwrap();
+    let variable = argument.get_env().map(|name| format!("`{}`", name.display())).unwrap_or_default();
+    format!("| `--{flag}{value}` | {variable} | {default} | {} |\n", argument.get_help().unwrap())
 }
 
 #[test]

@@ -80,6 +80,10 @@ const ROWS: &[Row] = rows! { |it, flags|
     "maintenance-poll-interval=0": it.maintenance_poll_interval, "Some(300s)" => "None";
     "rebalance-restore-after=1h": it.case.rebalance_restore_after, "None" => "Some(3600s)";
 
+    "kubeconfig=file": it.connection.kubeconfig, "None" => "Some(file)";
+    "context=blue": it.connection.context, "None" => "Some(blue)";
+    "profile=ops": (&it.queue.profile, &it.connection.aws_profile), "(None, None)" => "(Some(ops), Some(ops))";
+
     "node-name=here": it.node_name, "None" => "Some(here)";
     "pod-name=me": it.case.own_pod.as_ref().map(|pod| &pod.name), "None" => "Some(me)";
     "pod-namespace=ours --pod-name=me": it.case.own_pod.as_ref().unwrap().namespace, "None" => "Some(ours)";
@@ -98,6 +102,7 @@ const ROWS: &[Row] = rows! { |it, flags|
     "bind-address=::1": it.listeners.address, "None" => "Some(::1)";
     "emit-kubernetes-events=true": it.events, "None" => "Some({})";
     "kubernetes-events-extra-annotations=a=1,b= --emit-kubernetes-events": it.events, "Some({})" => "Some({a: 1, b: })";
+    "history-retention=0": it.history_retention, "Some(604800s)" => "None";
     "log-level=dEbUg": flags.log_level().unwrap().as_str(), "INFO" => "DEBUG";
     "json-logging=true": flags.monitoring.json_logging, "false" => "true";
     "log-format-version=7": it.log_fields_v2, "false" => "true";
@@ -183,7 +188,10 @@ fn every_flag_has_its_default_and_sets_its_value() {
 #[test]
 fn every_variable_sets_its_value() {
     for row in ROWS {
-        in_environment(&[(&row.variable(), row.name_and_value().1)], || row.expect("", row.when_set));
+        // KUBECONFIG is a list that the client reads, and CONTEXT or PROFILE could mean anything.
+        let has_none = matches!(row.name_and_value().0, "kubeconfig" | "context" | "profile");
+        let expected = if has_none { row.by_default } else { row.when_set };
+        in_environment(&[(&row.variable(), row.name_and_value().1)], || row.expect("", expected));
     }
 }
 
