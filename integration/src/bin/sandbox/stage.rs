@@ -20,13 +20,22 @@ pub struct Stage {
 }
 
 impl Stage {
-    pub async fn set() -> Result<Self> {
+    pub async fn start_sandbox() -> Result<Sandbox> {
         println!("Starting etcd, the Kubernetes control plane and a stand-in for AWS...");
-        let sandbox = Sandbox::start_as(Profile::Standalone).await?;
+        Sandbox::start_as(Profile::Standalone).await
+    }
+
+    /// On three nodes that nothing replaces.
+    pub async fn set() -> Result<Self> {
+        let sandbox = Self::start_sandbox().await?;
         let mut workers = Vec::new();
         for name in ["node-a", "node-b", "node-c"] {
             workers.push(sandbox.add_node().name(name).await?);
         }
+        Self::set_on(sandbox, workers).await
+    }
+
+    pub async fn set_on(sandbox: Sandbox, workers: Vec<Worker>) -> Result<Self> {
         sandbox.add_deployment(APP, REPLICAS).starts_in(STARTS_IN).stops_in(STOPS_IN).await?;
         sandbox.add_budget(APP, Budget::MaxUnavailable(1)).await?;
         sandbox.install_policies().await?;
