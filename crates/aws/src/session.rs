@@ -9,7 +9,10 @@ use aws_config::{
     BehaviorVersion, Region, SdkConfig, profile::ProfileFileCredentialsProvider, provider_config::ProviderConfig,
     retry::RetryConfig, timeout::TimeoutConfig,
 };
-use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_sqs::{
+    config::SharedCredentialsProvider,
+    error::{ProvideErrorMetadata, SdkError},
+};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use vacate_core::{CallObserver, CallResult, Failure, FailureKind};
@@ -96,13 +99,15 @@ async fn load_config(region: &str, endpoint: Option<&str>, profile: Option<&str>
     if let Some(endpoint) = endpoint {
         loader = loader.endpoint_url(endpoint);
     }
-    if let Some(profile) = profile {
-        // The default chain would prefer keys in the environment, which the AWS CLI's `--profile` does not.
-        let config = ProviderConfig::without_region().with_region(Some(Region::new(region.to_owned())));
-        let credentials = ProfileFileCredentialsProvider::builder().configure(&config).profile_name(profile).build();
-        loader = loader.profile_name(profile).credentials_provider(credentials);
-    }
-    Box::pin(loader.load()).await
+    let Some(profile) = profile else { return Box::pin(loader.load()).await };
+    let config = Box::pin(loader.profile_name(profile).load()).await;
+    // The default chain would prefer keys in the environment, which the AWS CLI's `--profile` does not.
+    let for_sts = ProviderConfig::without_region()
+        .with_region(config.region().cloned())
+        .with_use_fips(config.use_fips())
+        .with_use_dual_stack(config.use_dual_stack());
+    let credentials = ProfileFileCredentialsProvider::builder().configure(&for_sts).profile_name(profile).build();
+    config.into_builder().credentials_provider(SharedCredentialsProvider::new(credentials)).build()
 }
 
 impl Aws {
