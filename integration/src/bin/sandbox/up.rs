@@ -58,6 +58,7 @@ fn print_commands(Stage { sandbox, workers, .. }: &Stage) -> Result<()> {
     }
     println!("  export AWS_ENDPOINT={}", sandbox.aws.endpoint());
     println!("  export QUEUE_URL={}", sandbox.aws.queue_url());
+    println!("  export ENABLE_POLICIES=true");
     println!("  kubectl get pods -o wide");
     println!("  {aws} autoscaling describe-auto-scaling-groups");
 

@@ -36,8 +36,8 @@ async fn aws_commands_name_the_endpoint_and_the_others_replace_every_node() -> R
 
     let endpoint = shell(&[&exports, "printf %s \"$AWS_ENDPOINT_URL\""]).await?;
     assert!(endpoint.starts_with("http://127.0.0.1:"), "{endpoint}");
-    let named = format!("aws --endpoint-url {endpoint} ");
-    assert!(!starting("aws ").is_empty() && starting("aws ").iter().all(|line| line.starts_with(&named)), "{text}");
+    let prefix = format!("aws --endpoint-url {endpoint} ");
+    assert!(!starting("aws ").is_empty() && starting("aws ").iter().all(|line| line.starts_with(&prefix)), "{text}");
 
     let crds = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/helm/vacate/crds"))?.count();
     assert_eq!(shell(&[&exports, "kubectl get crds -o name"]).await?.lines().count(), crds);
