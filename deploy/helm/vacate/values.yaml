@@ -1,5 +1,5 @@
 # A setting has the name that aws-node-termination-handler's chart gives it, or else its flag's name in camelCase.
-# docs/chart.md explains the chart, and `vacate --help` each setting. A duration is written like 90s or 2h30m.
+# docs/chart.md explains the chart, and `vacate run --help` each setting. A duration is like 90s or 2h30m.
 
 image:
   # Put before a repository that names no registry.
@@ -106,6 +106,11 @@ groupPollInterval: 15s
 allowScaleDown: false
 # Grants the same for a policy's capacity.waitForRoom and capacity.fallback. The latter needs more IAM actions.
 allowCapacity: false
+# DisruptionPolicy resources to create, as a map from name to spec. Needs enablePolicies. For example:
+#   workers:
+#     groups: {names: [prod-workers]}
+#     replacement: {onDrift: true}
+policies: {}
 
 ## Webhook
 
@@ -129,6 +134,8 @@ logFormatVersion: 1
 emitKubernetesEvents: false
 # As key=value,key=value.
 kubernetesEventsExtraAnnotations: ""
+# How long each drain's report is kept for `vacate history`. Grants keeping DrainReports, unless it is 0 for none.
+historyRetention: 7d
 # Serves metrics behind a Service. The next three need it.
 enablePrometheusServer: false
 prometheusServerPort: 9092
@@ -145,6 +152,8 @@ prometheusRule:
   create: false
   namespace: ""
   labels: {}
+  # Where your copy of docs/monitoring.md is. Each alert's runbook_url is this, then # and its name in lower case.
+  runbookUrl: ""
 
 # A ConfigMap for Grafana's dashboard sidecar.
 grafanaDashboard:
@@ -163,7 +172,7 @@ kubeApiBurst: 10
 replicas: 1
 # Elects a leader even with one replica. With more there always is an election.
 leaderElection: false
-# If empty, a new pod must be ready before an old one stops.
+# If empty, a new pod must be ready before an old one stops. With hostNetwork the old one stops first.
 strategy: {}
 # Such as `maxUnavailable: 1`. Applies only with more than one replica.
 podDisruptionBudget: {}
@@ -176,6 +185,8 @@ nodeSelector: {}
 affinity: {}
 tolerations: []
 dnsConfig: {}
+# Uses the node's network, where the ports for probes and metrics must be free. Each replica then needs its own node.
+hostNetwork: false
 terminationGracePeriodSeconds: null
 
 # The liveness probe. Readiness is probed at /readyz on the same port.
@@ -213,6 +224,11 @@ rbac:
 
 # More environment variables. One that the chart also sets is replaced.
 extraEnv: []
+# More volumes for the pod and mounts for its container, as in a pod's spec.
+extraVolumes: []
+extraVolumeMounts: []
+# More objects for the release. A map is taken as it is, and a string is a template for `tpl`.
+extraObjects: []
 
 nameOverride: ""
 fullnameOverride: ""

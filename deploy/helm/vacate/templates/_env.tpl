@@ -12,7 +12,7 @@ maintenanceLeadTime maintenancePollInterval rebalanceRestoreAfter
 enablePolicies maxParallelRolls maxExtraNodes groupPollInterval
 webhookTemplate
 logLevel jsonLogging logFormatVersion emitKubernetesEvents kubernetesEventsExtraAnnotations
-enablePrometheusServer prometheusServerPort
+historyRetention enablePrometheusServer prometheusServerPort
 kubeApiQps kubeApiBurst
 checkASGTagBeforeDraining managedAsgTag gracePeriod
 {{- end }}
@@ -73,6 +73,7 @@ checkASGTagBeforeDraining managedAsgTag gracePeriod
 {{- define "vacate.env" -}}
 {{- $plain := dict
   "ENABLE_PROBES_SERVER" true
+  "LEADER_ELECTION_LEASE" (include "vacate.fullname" .)
   "PROBES_SERVER_PORT" .Values.probes.httpGet.port
   "PROBES_SERVER_ENDPOINT" .Values.probes.httpGet.path
   "WEBHOOK_TEMPLATE_FILE" (include "vacate.templateFile" .)
@@ -82,7 +83,6 @@ checkASGTagBeforeDraining managedAsgTag gracePeriod
 {{- end }}
 {{- if include "vacate.elects" . }}
 {{- $_ := set $plain "LEADER_ELECTION" true }}
-{{- $_ := set $plain "LEADER_ELECTION_LEASE" (include "vacate.fullname" .) }}
 {{- end }}
 
 {{- $variables := dict }}

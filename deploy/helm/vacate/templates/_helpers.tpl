@@ -71,6 +71,11 @@ annotations:
 {{ if or .Values.leaderElection (gt (int .Values.replicas) 1) }}true{{ end }}
 {{- end }}
 
+{{/* Not empty if drains' reports are kept. An empty value leaves the binary's default, which keeps them. */}}
+{{- define "vacate.keepsHistory" -}}
+{{ if not (regexMatch "^[0.]+([a-z]+[0.]*)*$" (include "vacate.text" .Values.historyRetention)) }}true{{ end }}
+{{- end }}
+
 {{/* What the schema cannot say, or not helpfully. */}}
 {{- define "vacate.validate" -}}
 {{- $_ := include "vacate.ignored" . }}

@@ -8,7 +8,7 @@ They are ignored here too, unless they look like a misspelling.
 "": >-
   {{- include "vacate.settings" . | nindent 2 }}
   affinity allowCapacity allowScaleDown awsAccessKeyID awsSecretAccessKey customLabels dnsConfig enabled
-  enableSqsTerminationDraining
+  enableSqsTerminationDraining extraObjects extraVolumeMounts extraVolumes hostNetwork policies
   extraEnv fullnameOverride global grafanaDashboard image leaderElection nameOverride nodeSelector podAnnotations
   podDisruptionBudget podLabels podSecurityContext priorityClassName probes prometheusRule rbac replicas resources
   securityContext serviceAccount serviceMonitor strategy terminationGracePeriodSeconds tolerations
@@ -16,7 +16,7 @@ They are ignored here too, unless they look like a misspelling.
   webhookURL webhookURLSecretName
 grafanaDashboard: annotations create labels namespace
 image: digest pullPolicy pullSecrets registry repository tag
-prometheusRule: create labels namespace
+prometheusRule: create labels namespace runbookUrl
 rbac: create
 serviceAccount: annotations create name
 serviceMonitor: create interval labels namespace sampleLimit

@@ -22,6 +22,12 @@ rules:
     resources: [events]
     verbs: [create]
   {{- end }}
+  {{- if include "vacate.keepsHistory" . }}
+  # historyRetention
+  - apiGroups: [vacate.dev]
+    resources: [drainreports]
+    verbs: [get, list, create, patch, delete]
+  {{- end }}
   {{- if .Values.deleteTerminatedNodes }}
   # deleteTerminatedNodes
   - apiGroups: [""]

@@ -1,6 +1,14 @@
 {{- include "vacate.validate" . -}}
 {{- $metrics := include "vacate.on" .Values.enablePrometheusServer -}}
+{{- $hostNetwork := include "vacate.on" .Values.hostNetwork -}}
 {{- $probesPort := int .Values.probes.httpGet.port -}}
+{{- $volumes := .Values.extraVolumes | default list -}}
+{{- $mounts := .Values.extraVolumeMounts | default list -}}
+{{- if include "vacate.templateFile" . -}}
+{{- $source := dict "name" .Values.webhookTemplateConfigMapName -}}
+{{- $volumes = prepend $volumes (dict "name" "webhook-template" "configMap" $source) -}}
+{{- $mounts = prepend $mounts (dict "name" "webhook-template" "mountPath" "/config" "readOnly" true) -}}
+{{- end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -8,8 +16,14 @@ metadata:
 spec:
   replicas: {{ int .Values.replicas }}
   strategy:
-    {{- with .Values.strategy }}
-    {{- toYaml . | nindent 4 }}
+    {{- if .Values.strategy }}
+    {{- toYaml .Values.strategy | nindent 4 }}
+    {{- else if $hostNetwork }}
+    # The old pod holds its node's ports, and there may be no other node for the new one.
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: 0
+      maxUnavailable: 1
     {{- else }}
     # Two pods acting for a moment is safe. None acting, because the new one is broken, is not.
     type: RollingUpdate
@@ -34,6 +48,10 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: {{ include "vacate.serviceAccountName" . | quote }}
+      {{- if $hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       containers:
         - name: vacate
           image: {{ include "vacate.image" . | quote }}
@@ -74,15 +92,13 @@ spec:
           securityContext:
             {{- toYaml . | nindent 12 }}
           {{- end }}
-      {{- if include "vacate.templateFile" . }}
+          {{- with $mounts }}
           volumeMounts:
-            - name: webhook-template
-              mountPath: /config
-              readOnly: true
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+      {{- with $volumes }}
       volumes:
-        - name: webhook-template
-          configMap:
-            name: {{ .Values.webhookTemplateConfigMapName | quote }}
+        {{- toYaml . | nindent 8 }}
       {{- end }}
       nodeSelector:
         {{- merge dict (.Values.nodeSelector | default dict) (dict "kubernetes.io/os" "linux") | toYaml | nindent 8 }}

@@ -33,7 +33,12 @@ allowCapacity: true
 maxParallelRolls: 2
 maxExtraNodes: 4
 groupPollInterval: 1s
+policies:
+  batch:
+    groups: {names: [batch]}
+    replacement: {onDrift: true}
 
+historyRetention: 30d
 jsonLogging: true
 emitKubernetesEvents: true
 kubernetesEventsExtraAnnotations: team=platform
@@ -44,9 +49,22 @@ serviceMonitor:
 prometheusRule:
   create: true
   namespace: monitoring
+  runbookUrl: https://wiki.example/vacate
 grafanaDashboard:
   create: true
 
 replicas: 2
 podDisruptionBudget:
   maxUnavailable: 1
+hostNetwork: true
+extraVolumes: [{name: roots, configMap: {name: roots}}]
+extraVolumeMounts: [{name: roots, mountPath: /roots}]
+extraObjects:
+  - |
+    apiVersion: networking.k8s.io/v1
+    kind: NetworkPolicy
+    metadata:
+      {{- include "vacate.metadata" (list . dict) | nindent 2 }}
+    spec:
+      podSelector:
+        matchLabels: {{ include "vacate.selectorLabels" . | nindent 6 }}

@@ -59,7 +59,7 @@ fn no_value_of_the_schema_is_taken_for_an_unknown_one() -> Result<()> {
 fn an_empty_value_of_any_type_is_unset() -> Result<()> {
     let names = "affinity awsRegion customLabels dnsConfig extraEnv kubernetesEventsExtraAnnotations nameOverride \
         nodeSelector podAnnotations podDisruptionBudget podLabels resources strategy tolerations \
-        topologySpreadConstraints webhookHeaders webhookTemplate";
+        topologySpreadConstraints webhookHeaders webhookTemplate extraObjects extraVolumeMounts extraVolumes policies";
     let plain = Manifest::with(json!({}))?;
     for empty in [json!(""), json!([]), json!({}), Value::Null] {
         let values: Map<_, _> = names.split_whitespace().map(|name| (name.to_owned(), empty.clone())).collect();

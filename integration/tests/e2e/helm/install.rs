@@ -5,7 +5,7 @@ use serde_json::json;
 use vacate_sandbox::{Sandbox, messages};
 
 use super::{
-    chart::{NAMESPACE, everything, nth, read, run},
+    chart::{CHART, NAMESPACE, everything, nth, path, read, run},
     release,
 };
 
@@ -16,7 +16,7 @@ async fn a_release_is_installed_upgraded_and_uninstalled() -> Result<()> {
     sandbox.add_node().await?;
     let objects = || {
         let kinds = "deployments,services,secrets,configmaps,serviceaccounts,poddisruptionbudgets,roles,rolebindings,\
-                     clusterroles,clusterrolebindings";
+                     clusterroles,clusterrolebindings,disruptionpolicies,networkpolicies";
         let selector = "--selector=app.kubernetes.io/instance=vacate";
         let names =
             run(sandbox.command("kubectl")?.args(["get", kinds, selector, "--all-namespaces", "--output=name"]))?;
@@ -24,7 +24,7 @@ async fn a_release_is_installed_upgraded_and_uninstalled() -> Result<()> {
     };
 
     release::install(&sandbox, &[])?;
-    assert_eq!(objects()?, 4);
+    assert_eq!(objects()?, 6);
 
     let template = "{{ range $i, $p := .Pods }}'$(NODE_NAME)' costs $$5 # \\n\n---\n  {{ $p }}: \"{{ end }}\n";
     let headers = r#"{"Authorization": "Bearer $(NODE_NAME)$$"}"#;
@@ -39,10 +39,63 @@ async fn a_release_is_installed_upgraded_and_uninstalled() -> Result<()> {
     assert_eq!(given, [template, headers, "1e3", "1000000"]);
 
     release::install(&sandbox, &[json!({"strategy": {"type": "Recreate"}})])?;
-    assert_eq!(objects()?, 4);
+    assert_eq!(objects()?, 6);
 
     run(sandbox.command("helm")?.args(["uninstall", "vacate", "--namespace", NAMESPACE]))?;
     assert_eq!(objects()?, 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_first_install_creates_policies_as_they_are_written() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    sandbox.add_node().await?;
+    run(sandbox.command("kubectl")?.args(["delete", "--ignore-not-found", "-f"]).arg(path(CHART).join("crds")))?;
+    let spec = json!({"groups": {"names": ["1e3"]}, "scaleDown": {}});
+    let values = json!({"enablePolicies": true, "policies": {"workers": spec, "dropped": spec}});
+
+    release::install(&sandbox, &[values, json!({"policies": {"dropped": null}})])?;
+
+    let policy = sandbox.policies().get("workers").await?;
+    assert_eq!(policy.data["spec"]["groups"], spec["groups"]);
+    assert!(policy.data["spec"]["scaleDown"].is_object());
+    assert!(sandbox.policies().get_opt("dropped").await?.is_none());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_pod_on_the_hosts_network_is_replaced_on_the_only_node() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    sandbox.add_node().await?;
+
+    // Each install waits until its rollout has ended.
+    for workers in [1, 2] {
+        let manifest = release::install(&sandbox, &[json!({"hostNetwork": true, "workers": workers})])?;
+        assert_eq!(manifest.pod()["spec"]["dnsPolicy"], "ClusterFirstWithHostNet");
+    }
+
+    let pods = release::pods(&sandbox).await?;
+    assert_eq!((pods.len(), &*release::environment(&sandbox, &pods[0]).await?["WORKERS"]), (1, "2"));
+    assert!(pods[0].spec.as_ref().is_some_and(|spec| spec.host_network == Some(true) && spec.node_name.is_some()));
+    Ok(())
+}
+
+#[tokio::test]
+async fn without_an_election_only_the_status_lease_may_be_written() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    sandbox.add_node().await?;
+    let manifest = release::install(&sandbox, &[json!({"fullnameOverride": "blue"})])?;
+    assert_eq!(manifest.env()["LEADER_ELECTION_LEASE"], "blue");
+
+    let apply = |name: &str| {
+        let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": name}});
+        let account = format!("--as=system:serviceaccount:{NAMESPACE}:blue");
+        let mut kubectl = sandbox.command("kubectl")?;
+        kubectl.args(["apply", "--server-side", "--validate=false", "--namespace", NAMESPACE, &account, "-f"]);
+        run(kubectl.arg(sandbox.write_file("lease.json", lease.to_string())?))
+    };
+    apply("blue-status")?;
+    assert!(apply("blue").is_err_and(|error| error.to_string().contains("forbidden")));
     Ok(())
 }
 

@@ -21,7 +21,8 @@ fn the_plain_manifest_is_the_charts() -> Result<()> {
 #[test]
 fn the_default_is_one_confined_pod_of_this_version() -> Result<()> {
     let manifest = Manifest::with(json!({}))?;
-    assert_eq!(manifest.kinds(), ["ClusterRole", "ClusterRoleBinding", "Deployment", "ServiceAccount"].into());
+    let kinds = ["ClusterRole", "ClusterRoleBinding", "Deployment", "Role", "RoleBinding", "ServiceAccount"];
+    assert_eq!(manifest.kinds(), kinds.into());
     let (deployment, container) = (&manifest.object("Deployment")["spec"], manifest.container());
     assert_eq!(deployment["replicas"], 1);
     assert_eq!(deployment["strategy"]["rollingUpdate"]["maxUnavailable"], 0);
@@ -34,15 +35,19 @@ fn the_default_is_one_confined_pod_of_this_version() -> Result<()> {
 
 #[test]
 fn each_feature_grants_only_its_own_permissions() -> Result<()> {
-    let granted = |values| {
-        Ok::<_, anyhow::Error>(Manifest::render(&[required(), json!({"waitForVolumes": false}), values])?.permissions())
-    };
+    let least = json!({"waitForVolumes": false, "historyRetention": 0});
+    let granted = |values| anyhow::Ok(Manifest::render(&[required(), least.clone(), values])?.permissions());
     let base = granted(json!({}))?;
-    let always =
-        "create pods/eviction, get daemonsets, get nodes, list nodes, list pods, patch nodes, watch nodes, watch pods";
+    let always = "create leases, create pods/eviction, get daemonsets, get nodes, list leases, list nodes, list pods, \
+        patch leases, patch nodes, watch nodes, watch pods";
     assert_eq!(Vec::from_iter(base.clone()).join(", "), always);
 
+    let history = "create drainreports, delete drainreports, get drainreports, list drainreports, patch drainreports";
     let features = [
+        (json!({"historyRetention": "0h30m"}), history),
+        (json!({"historyRetention": ""}), history),
+        (json!({"historyRetention": "0"}), ""),
+        (json!({"historyRetention": "0h0.0m"}), ""),
         (json!({"emitKubernetesEvents": true}), "create events"),
         (json!({"deleteTerminatedNodes": true}), "delete nodes"),
         (json!({"stopPodsBeforeDeadline": true}), "delete pods"),
@@ -53,8 +58,8 @@ fn each_feature_grants_only_its_own_permissions() -> Result<()> {
             "delete pods, list disruptionpolicies, list poddisruptionbudgets, patch disruptionpolicies/status, \
              watch disruptionpolicies",
         ),
-        (json!({"replicas": 2}), "create leases, get leases, update leases"),
-        (json!({"leaderElection": true}), "create leases, get leases, update leases"),
+        (json!({"replicas": 2}), "get leases, update leases"),
+        (json!({"leaderElection": true}), "get leases, update leases"),
         (json!({"waitForLoadBalancers": true, "stopDaemonSetsLast": true, "honorDoNotDisrupt": true}), ""),
     ];
     for (values, expected) in features {
@@ -91,12 +96,52 @@ fn probes_and_scrapes_reach_the_ports_that_the_binary_opens() -> Result<()> {
 
 #[test]
 fn the_rules_and_the_dashboard_are_the_plain_files() -> Result<()> {
-    let manifest = Manifest::render(&[everything()?])?;
+    let manifest = Manifest::render(&[everything()?, json!({"prometheusRule": {"runbookUrl": ""}})])?;
     let rule = manifest.object("PrometheusRule");
     assert_eq!(rule["spec"], chart_file("monitoring/alerts.yaml")?);
     assert_eq!(rule["metadata"]["namespace"], "monitoring");
     let dashboard = manifest.object("ConfigMap")["data"]["vacate.json"].as_str().context("no dashboard")?;
     assert_eq!(serde_json::from_str::<Value>(dashboard)?, chart_file("monitoring/dashboard.json")?);
+    Ok(())
+}
+
+#[test]
+fn every_alert_links_to_the_users_runbook_and_is_otherwise_unchanged() -> Result<()> {
+    let base = r#"https://wiki.example/view?page=a: "b" 'c'&d=$1\"#;
+    let mut expected = chart_file("monitoring/alerts.yaml")?;
+    for group in expected["groups"].as_array_mut().context("no groups")? {
+        for rule in group["rules"].as_array_mut().context("no rules")? {
+            if let Some(alert) = rule["alert"].as_str().map(str::to_lowercase) {
+                rule["annotations"]["runbook_url"] = format!("{base}#{alert}").into();
+            }
+        }
+    }
+    let manifest = Manifest::render(&[everything()?, json!({"prometheusRule": {"runbookUrl": base}})])?;
+    assert_eq!(manifest.object("PrometheusRule")["spec"], expected);
+    Ok(())
+}
+
+#[test]
+fn extra_volumes_come_beside_the_charts() -> Result<()> {
+    let template = json!({"webhookTemplateConfigMapName": "hooks", "webhookTemplateConfigMapKey": "slack"});
+    for (values, expected) in [(json!({}), &["roots"][..]), (template, &["webhook-template", "roots"])] {
+        let manifest = Manifest::render(&[everything()?, values])?;
+        for list in [&manifest.pod()["spec"]["volumes"], &manifest.container()["volumeMounts"]] {
+            assert_eq!(items(list).map(|it| &it["name"]).collect::<Vec<_>>(), expected);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn an_extra_object_is_a_template_only_as_a_string() -> Result<()> {
+    let data = json!({"a": "{{ $labels.node }}\n---\nb: 'c' # d", "on": "yes", "z": "ends with lines\n\n"});
+    let plain =
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "plain"}, "size": 1_000_000, "z": data});
+    let template = "apiVersion: v1\nkind: Secret\nmetadata:\n  name: {{ .Release.Name }}-own\n";
+    let manifest = Manifest::with(json!({"extraObjects": [plain, template, "{{ if false }}off{{ end }}"]}))?;
+    assert_eq!(*manifest.object("ConfigMap"), plain);
+    assert_eq!(manifest.object("Secret")["metadata"]["name"], "vacate-own");
     Ok(())
 }
 

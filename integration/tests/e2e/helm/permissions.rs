@@ -21,8 +21,10 @@ use super::{
 use crate::policies::support::{put_in_standby, wait_terminated};
 
 /// Granted, and not seen here. A Node is read only after a lost race, a drain's pod watch is counted only when it fails,
-/// and the queue's attributes are for `vacate check`.
-const UNSEEN: [&str; 3] = ["get nodes", "watch pods", "sqs:GetQueueAttributes"];
+/// and the queue's attributes and the list of Leases are for commands. An apply that creates a Lease counts as a patch,
+/// and no report gets old enough to be deleted.
+const UNSEEN: [&str; 6] =
+    ["get nodes", "watch pods", "sqs:GetQueueAttributes", "list leases", "create leases", "delete drainreports"];
 
 #[tokio::test]
 async fn the_default_values_have_exactly_the_permissions_they_use() -> Result<()> {
@@ -42,7 +44,10 @@ async fn every_feature_on_two_replicas_has_exactly_the_permissions_it_uses() -> 
     let sandbox = Sandbox::start().await?;
     let iam = ["base", "maintenance_polling", "spot_polling", "heartbeats", "load_balancers", "policies", "scale_down"];
     sandbox.aws.edit_target_group("ingress", |_| {});
-    let installation = Installation::start(&sandbox, everything()?, &iam).await?;
+    // The replicas share a node, and the test brings its own policy.
+    let mut values = everything()?;
+    (values["hostNetwork"], values["policies"]) = (json!(false), json!({}));
+    let installation = Installation::start(&sandbox, values, &iam).await?;
 
     expect_check_passes(&sandbox).await?;
     scale_in_a_busy_node(&sandbox, Duration::from_secs(40)).await?;

@@ -13,11 +13,12 @@ const NOT_FLAGS: &str = "affinity awsAccessKeyID awsSecretAccessKey customLabels
     fullnameOverride grafanaDashboard image nameOverride nodeSelector podAnnotations podDisruptionBudget podLabels \
     podSecurityContext priorityClassName probes prometheusRule rbac replicas resources securityContext serviceAccount \
     serviceMonitor strategy terminationGracePeriodSeconds tolerations topologySpreadConstraints \
-    webhookTemplateConfigMapKey webhookTemplateConfigMapName webhookURLSecretName allowCapacity";
+    webhookTemplateConfigMapKey webhookTemplateConfigMapName webhookURLSecretName allowCapacity extraObjects \
+    extraVolumeMounts extraVolumes hostNetwork policies";
 
-/// The binary's variables, each with its default if it has one, from `--help`.
+/// The binary's variables, each with its default if it has one, from `run --help`.
 fn variables() -> Result<BTreeMap<String, Option<String>>> {
-    let help = run(offline(tools::vacate()?).arg("--help"))?.split_whitespace().collect::<Vec<_>>().join(" ");
+    let help = run(offline(tools::vacate()?).args(["run", "--help"]))?.split_whitespace().collect::<Vec<_>>().join(" ");
     let variable = |entry: &str| {
         let (name, rest) = entry.split_once(']')?;
         let default = rest.strip_prefix(" [default: ").and_then(|rest| rest.split_once(']'));
@@ -102,6 +103,13 @@ fn mistakes_are_refused_by_name() {
         (json!({"enablePolicies": "false"}), "enablePolicies"),
         (json!({"allowScaleDown": true}), "allowScaleDown needs enablePolicies"),
         (json!({"allowCapacity": true}), "allowCapacity needs enablePolicies"),
+        (json!({"policies": {"workers": {}}}), "policies needs enablePolicies"),
+        (json!({"enablePolicies": true, "policies": [{"name": "workers"}]}), "policies"),
+        (json!({"enablePolicies": true, "policies": {"My_Workers": {}}}), "My_Workers"),
+        (json!({"extraObjects": [{"metadata": {"name": "a"}}]}), "extraObjects"),
+        (json!({"extraVolumeMounts": [{"name": "roots"}]}), "mountPath"),
+        (json!({"historyRetention": "a week"}), "historyRetention"),
+        (json!({"prometheusRule": {"runbookUrl": "https://wiki.example/a#b"}}), "runbookUrl"),
         (json!({"spotPollInterval": "often"}), "spotPollInterval"),
         (json!({"maxExtraNodes": -1}), "maxExtraNodes"),
         (json!({"workers": "many"}), "workers"),
@@ -127,6 +135,7 @@ fn a_misspelt_name_is_refused_with_the_right_one() {
         (json!({"worker": 3}), "worker", "workers"),
         (json!({"hartbeatIntervall": 30}), "hartbeatIntervall", "heartbeatInterval"),
         (json!({"enablePolicy": true}), "enablePolicy", "enablePolicies"),
+        (json!({"extraVolume": []}), "extraVolume", "extraVolumes"),
         (json!({"urlWebhook": "u"}), "urlWebhook", "webhookURL"),
         (json!({"managedASGTag": "a"}), "managedASGTag", "managedAsgTag"),
         (json!({"image": {"tga": "1"}}), "image.tga", "image.tag"),
