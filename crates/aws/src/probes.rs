@@ -1,4 +1,4 @@
-//! Calls that the commands make, and the controller never does.
+//! Calls that the commands make. The controller only asks for the queue's backlog.
 
 use std::{collections::HashMap, time::Duration};
 

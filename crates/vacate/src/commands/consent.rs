@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Context, Result};
 use clap::Args;
+use rustix::{process::getpid, termios::tcgetpgrp};
 use vacate_cluster::Cluster;
 
 use super::{connect_cluster, output::printable};
@@ -42,9 +43,11 @@ pub async fn controller_is_meant(flags: &Flags) -> Result<bool> {
     Ok(Consent { yes: false }.is_given(&cluster, &effect)?)
 }
 
-/// A script that is started from a terminal has it as its input too, but seldom as both of its outputs.
+/// Whether a person has typed this command at a terminal.
 fn is_attended() -> bool {
-    io::stdin().is_terminal() && io::stdout().is_terminal() && io::stderr().is_terminal()
+    // A shell gives each typed command a process group of its own. A script's commands share the script's.
+    let in_script = tcgetpgrp(io::stdin()).is_ok_and(|foreground| foreground != getpid());
+    io::stdin().is_terminal() && io::stdout().is_terminal() && io::stderr().is_terminal() && !in_script
 }
 
 fn name(cluster: &Cluster) -> io::Result<()> {

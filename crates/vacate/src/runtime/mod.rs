@@ -36,7 +36,13 @@ pub async fn run(flags: &Flags) -> Result<()> {
     let process = Process::connect(settings).await?;
     let Process { settings, supervisor, lookups, sinks, health, .. } = &process;
     server::start(&settings.listeners, Arc::clone(&sinks.metrics), Arc::clone(health), supervisor).await?;
-    info!(version = env!("CARGO_PKG_VERSION"), queue = settings.queue.url, dry_run = settings.case.dry_run, "Started");
+    info!(
+        version = env!("CARGO_PKG_VERSION"),
+        cluster = lookups.cluster.name(),
+        queue = settings.queue.url,
+        dry_run = settings.case.dry_run,
+        "Started"
+    );
 
     let stopping = async {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }

@@ -38,8 +38,6 @@ async fn install(sandbox: &Sandbox) -> Result<()> {
         let output = sandbox.run(Duration::from_mins(1), kubectl.args(verb).args(["--filename", CRDS])).await?;
         ensure!(output.status.success(), "cannot install the CRDs: {}", output.stderr);
     }
-    sandbox.grant("vacate.dev", "drainreports", &["get", "list", "create", "patch", "delete"]).await?;
-    sandbox.grant("coordination.k8s.io", "leases", &["patch"]).await?;
     sandbox.grant_pod_cache().await
 }
 

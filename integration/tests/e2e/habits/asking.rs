@@ -1,6 +1,8 @@
 //! A command that changes something names its cluster, and asks a person at a terminal first.
 
-use vacate_sandbox::{Controller, ControllerBuilder, Result, Sandbox, Worker, messages};
+use std::{process::Stdio, time::Duration};
+
+use vacate_sandbox::{Controller, ControllerBuilder, Result, Sandbox, Worker, messages, tools};
 
 use crate::{
     commands::{assert_says, on_laptop},
@@ -53,6 +55,24 @@ async fn restore_only_names_the_cluster_with_yes_or_in_a_script() -> Result<()> 
 
         assert!(output.status.success() && !sandbox.is_cordoned(&node).await?, "{output:#?}");
         assert_says(if on_terminal { &output.stdout } else { &output.stderr }, CLUSTER);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_script_at_a_terminal_is_not_asked_and_a_typed_command_is() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    let node = marked_node(&sandbox).await?;
+    // `script` gives the line a controlling terminal, and ends its input at once.
+    for (line, is_asked) in [(r#"exec "$VACATE" restore "$NODE""#, true), (r#""$VACATE" restore "$NODE"; true"#, false)]
+    {
+        let mut script = sandbox.command("script")?;
+        script.env("VACATE", tools::vacate()?).env("NODE", &node.name).args(["-qc", line, "/dev/null"]);
+
+        let output = sandbox.run(Duration::from_secs(30), script.stdin(Stdio::null())).await?;
+
+        let outcome = (output.stdout.contains(QUESTION), sandbox.is_cordoned(&node).await?);
+        assert_eq!(outcome, (is_asked, is_asked), "{output:#?}");
     }
     Ok(())
 }

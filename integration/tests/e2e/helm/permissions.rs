@@ -21,10 +21,9 @@ use super::{
 use crate::policies::support::{put_in_standby, wait_terminated};
 
 /// Granted, and not seen here. A Node is read only after a lost race, a drain's pod watch is counted only when it fails,
-/// and the queue's attributes and the list of Leases are for commands. An apply that creates a Lease counts as a patch,
+/// and the list of Leases is for commands. An apply that creates a Lease counts as a patch,
 /// and no report gets old enough to be deleted.
-const UNSEEN: [&str; 6] =
-    ["get nodes", "watch pods", "sqs:GetQueueAttributes", "list leases", "create leases", "delete drainreports"];
+const UNSEEN: [&str; 5] = ["get nodes", "watch pods", "list leases", "create leases", "delete drainreports"];
 
 #[tokio::test]
 async fn the_default_values_have_exactly_the_permissions_they_use() -> Result<()> {

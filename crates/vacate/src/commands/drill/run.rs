@@ -129,7 +129,10 @@ impl<'a> Run<'a> {
                         return ending;
                     }
                     match Progress::of(&self.node).filter(|_| self.stage().is_some()) {
-                        Some(progress) => describe(&progress.with_pods(&self.cluster).await),
+                        Some(progress) => {
+                            let progress = progress.with_pods(&self.cluster).await;
+                            (progress.describe(), json!(progress))
+                        }
                         None => Default::default(),
                     }
                 }
@@ -233,10 +236,4 @@ impl<'a> Run<'a> {
         // With nobody left to read it, the node must still be restored.
         drop(self.options.output.print(&data, [format!("{:>6}  {message}", brief(elapsed))]));
     }
-}
-
-fn describe(progress: &Progress) -> (String, Value) {
-    let pods = progress.pods_left.map(|count| format!("; pods left: {count}")).unwrap_or_default();
-    let obstacle = progress.waiting_for.as_ref().map(|what| format!("; waiting for {what}")).unwrap_or_default();
-    (format!("Marked{pods}{obstacle}"), json!(progress))
 }
