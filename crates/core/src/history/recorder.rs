@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::{DrainReport, DrainResult, Period, PodResult};
 use crate::{
     Cause, Hook, Outcome, Pod, Record, Stage, TimeExt,
-    case::{Case, DrainProgress, Report},
+    case::{Case, Decision, DrainProgress, Effect, Report},
     excerpt,
 };
 
@@ -47,11 +47,11 @@ impl Losses {
 }
 
 impl Recorder {
-    /// Catches up with a decision and its `news`. `changed` gets each report that is worth writing again.
-    pub fn follow<'a>(
+    /// Catches up with a decision of the case's. `changed` gets each report that is worth writing again.
+    pub fn follow(
         &mut self,
         case: &Case,
-        news: impl Iterator<Item = &'a Report>,
+        decision: &Decision,
         now: Timestamp,
         mut changed: impl FnMut(&DrainReport, Losses),
     ) {
@@ -78,15 +78,15 @@ impl Recorder {
         if is_open && status.pods.iter().flatten().any(|pod| pod.deletion.is_none()) && report.ended.take().is_some() {
             (report.result, is_changed) = (DrainResult::Draining, true);
         }
-        for news in news {
-            is_changed |= note_news(report, news, case, now);
+        for effect in &decision.effects {
+            is_changed |= matches!(effect, Effect::Report(news) if note_news(report, news, case, now));
         }
         let is_running = report.ended.is_none();
         if is_running {
             is_changed |= note_facts(report, case);
             is_changed |= note_pods(report, case, now);
             // A pod can be gone, and its drain over, before the call that removed it is answered.
-            for (pod, result) in self.asked.drain(..) {
+            for (pod, result) in self.asked.drain(..).filter(|(pod, _)| !pod.pending) {
                 let entry = report.pod(&pod.namespace, &pod.name);
                 if entry.result == PodResult::Deleted {
                     (entry.result, is_changed) = (result, true);
@@ -166,7 +166,8 @@ fn note_facts(report: &mut DrainReport, case: &Case) -> bool {
 
 fn note_news(report: &mut DrainReport, news: &Report, case: &Case, now: Timestamp) -> bool {
     match news {
-        Report::Evicted(pod) if !pod.finished => tell(report, pod, PodResult::Evicted, now),
+        Report::Evicted(pod) | Report::Stopped(pod) if pod.finished || pod.stays() => return false,
+        Report::Evicted(pod) => tell(report, pod, PodResult::Evicted, now),
         Report::Stopped(pod) => tell(report, pod, PodResult::Stopped, now),
         Report::HookAnswered { hook, in_time: false } => report.hook_timed_out |= has_timed_out(hook, case, now),
         _ => return false,
@@ -177,7 +178,7 @@ fn note_news(report: &mut DrainReport, news: &Report, case: &Case, now: Timestam
 /// The answer to a call may come before or after the watch shows its effect.
 fn tell(report: &mut DrainReport, pod: &Pod, result: PodResult, now: Timestamp) {
     let entry = report.pod(&pod.namespace, &pod.name);
-    if entry.result == PodResult::Running && !pod.stays() {
+    if entry.result == PodResult::Running && !pod.pending {
         entry.stopping_until = Some(now.plus(pod.grace));
     }
     if matches!(entry.result, PodResult::Running | PodResult::Deleted) {
@@ -196,14 +197,24 @@ fn has_timed_out(hook: &Hook, case: &Case, now: Timestamp) -> bool {
 /// Returns whether a pod is new, or newly held.
 fn note_pods(report: &mut DrainReport, case: &Case, now: Timestamp) -> bool {
     let (status, listed, mut is_changed) = (&case.drain_progress().status, report.pods.len(), false);
-    for pod in status.pods.iter().flatten() {
+    // One that has not started has nothing to lose, and may have been bound to a node that was dead already.
+    for pod in status.pods.iter().flatten().filter(|pod| !pod.pending) {
         let entry = report.pod(&pod.namespace, &pod.name);
-        if pod.deletion.is_some() && entry.result != PodResult::Killed {
-            entry.leave();
-            entry.stopping_until = pod.deletion;
+        match pod.deletion {
+            _ if entry.result == PodResult::Killed => {}
+            Some(_) => {
+                entry.leave();
+                entry.stopping_until = pod.deletion;
+            }
+            // The watch has yet to show its eviction.
+            None if entry.stopping_until.is_some() && !case.is_lost() => {}
+            // Also if a stale view left it out, or a webhook granted its eviction and did nothing.
+            None => (entry.result, entry.stopping_until) = (PodResult::Running, None),
         }
     }
-    for (pod, what) in status.blocked.iter().filter_map(|(pod, what)| Some((pod.as_ref()?, what))) {
+    for (pod, what) in
+        status.blocked.iter().filter_map(|(pod, what)| Some((pod.as_ref().filter(|it| !it.pending)?, what)))
+    {
         let why = Some(excerpt(what.strip_prefix(&format!("pod {pod}: ")).unwrap_or(what), 200));
         let entry = report.pod(&pod.namespace, &pod.name);
         if entry.result == PodResult::Running && entry.held_by != why {

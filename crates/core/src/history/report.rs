@@ -245,11 +245,13 @@ impl DrainReport {
             match merged.find_pod(&theirs.namespace, &theirs.name) {
                 Ok(at) => merged.pods[at].absorb(theirs),
                 Err(at) => {
+                    let was_seen = theirs.result == PodResult::Killed && !stored.presumed;
                     if self.saw_pods {
                         theirs.leave();
                     } else if matches!(self.result, DrainResult::Drained | DrainResult::Lost) {
                         theirs.lose(lost);
                     }
+                    merged.presumed |= theirs.result == PodResult::Killed && !was_seen;
                     merged.pods.insert(at, theirs);
                 }
             }

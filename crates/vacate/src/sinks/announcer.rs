@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use tracing::{Span, debug, info, warn};
 use vacate_core::{
     Cause, DisruptionReason, InstanceEvent, InstanceId, Node, Outcome, Pod, Stage, TimeExt,
-    case::{Case, Decision, Effect, Report, Step},
+    case::{Case, Decision, Report, Step},
     first_few,
     history::Recorder,
 };
@@ -82,9 +82,7 @@ impl Announcer {
 
     fn record(&mut self, case: &Case, decision: &Decision) {
         let Sinks { metrics, history, .. } = &*self.sinks;
-        let news =
-            decision.effects.iter().filter_map(|it| if let Effect::Report(news) = it { Some(news) } else { None });
-        self.recorder.follow(case, news, Timestamp::now(), |report, losses| {
+        self.recorder.follow(case, decision, Timestamp::now(), |report, losses| {
             metrics.pools.count_losses(report, losses);
             if losses.pods_killed > 0 {
                 warn!(pods = losses.pods_killed, "Pods were killed with their instance");

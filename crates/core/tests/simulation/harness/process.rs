@@ -12,6 +12,7 @@ use vacate_core::{
     Cache, CallResult, Config, InstanceId, InstanceInfo, LOAD_BALANCER_LABEL_VALUE, Node, Patch, Record, Stored,
     TimeExt,
     case::{Case, Input, Ticket},
+    history::Recorder,
     planner::HandlingTable,
 };
 
@@ -84,6 +85,7 @@ impl Cache for Index {
 
 pub struct Task {
     pub case: Case,
+    recorder: Recorder,
     /// The message behind each ticket.
     pub messages: BTreeMap<Ticket, u64>,
     wake: Option<Timestamp>,
@@ -166,8 +168,10 @@ impl<M: Model> World<M> {
                 M::intercept(self, &mut input);
                 case.observe(input, self.now);
             }
-            let (messages, wake, alarm, calls, patch, drain, worker, watches) = Default::default();
-            self.process().tasks.insert(at, Task { case, messages, wake, alarm, calls, patch, drain, worker, watches });
+            let (recorder, messages, wake, alarm, calls, patch, drain, worker, watches) = Default::default();
+            self.process()
+                .tasks
+                .insert(at, Task { case, recorder, messages, wake, alarm, calls, patch, drain, worker, watches });
         }
         self.task(at)
     }
@@ -216,11 +220,13 @@ impl<M: Model> World<M> {
         let now = self.now;
         for _ in 0..MAX_DECISIONS_AT_ONCE {
             let Process { tasks, handling, .. } = self.process();
-            let case = &mut tasks.get_mut(&at).unwrap().case;
+            let Task { case, recorder, .. } = tasks.get_mut(&at).unwrap();
             if let Some(handling) = handling.as_ref().and_then(|table| table.get(&instance(at), case.info())) {
                 case.observe(Input::Handling(handling), now);
             }
-            let decision = case.decide(now);
+            let (decision, mut reports) = (case.decide(now), Vec::new());
+            recorder.follow(case, &decision, now, |report, _| reports.push(report.clone()));
+            reports.iter().for_each(|report| M::store_report(self, report));
             for (done, effect) in decision.effects.into_iter().enumerate() {
                 if self.may_crash() {
                     if done > 0 {

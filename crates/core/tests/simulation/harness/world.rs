@@ -14,6 +14,7 @@ use jiff::Timestamp;
 use vacate_core::{
     CallResult, Failure, FailureKind, TimeExt,
     case::{Effect, Input},
+    history::DrainReport,
 };
 
 use super::Process;
@@ -48,6 +49,7 @@ pub trait Model: Sized + 'static {
     /// Sees each input on its way to a case.
     fn intercept(world: &mut World<Self>, input: &mut Input);
     fn perform(world: &mut World<Self>, at: usize, effect: Effect);
+    fn store_report(_world: &mut World<Self>, _report: &DrainReport) {}
     /// Arranges for the next process.
     fn crashed(world: &mut World<Self>, process: Process<Self>);
 }

@@ -207,6 +207,7 @@ impl World {
         self.sometime(5..20, move |world| {
             world.enter(if for_good { InstanceState::Terminated } else { InstanceState::Stopped });
             world.remove_pod(CONTROLLER_POD);
+            world.note_pods_at_loss();
             world.sometime(0..30, |world| world.set_readiness(Readiness::Unreachable));
             if for_good {
                 world.outlive_instance();

@@ -6,6 +6,7 @@
 mod calls;
 mod cloud;
 mod cluster;
+mod history;
 mod nodes;
 mod pods;
 mod process;
@@ -17,11 +18,15 @@ mod stages;
 use std::{fmt::Debug, time::Duration};
 
 use fastrand::Rng;
-use vacate_core::case::{Effect, Input};
+use vacate_core::{
+    case::{Effect, Input},
+    history::DrainReport,
+};
 
 use self::{
     cloud::Cloud,
     cluster::{Cluster, NODE},
+    history::History,
     process::Services,
     queue::Queue,
     rules::{Evidence, Rule},
@@ -43,6 +48,7 @@ struct Interruptions {
     queue: Queue,
     evidence: Evidence,
     timeline: Timeline,
+    history: History,
 }
 
 impl Model for Interruptions {
@@ -51,9 +57,9 @@ impl Model for Interruptions {
     const LAG: Duration = LAG;
 
     fn random(rng: &mut Rng) -> (Self, Luck) {
-        let ((scenario, luck), (cloud, cluster, queue, evidence, timeline)) =
+        let ((scenario, luck), (cloud, cluster, queue, evidence, timeline, history)) =
             (Scenario::random(rng), Default::default());
-        (Self { scenario, cloud, cluster, queue, evidence, timeline }, luck)
+        (Self { scenario, cloud, cluster, queue, evidence, timeline, history }, luck)
     }
 
     fn scenario(&self) -> &dyn Debug {
@@ -74,6 +80,7 @@ impl Model for Interruptions {
 
     fn end(world: &mut World) {
         world.check_all_is_closed();
+        world.check_history();
     }
 
     fn intercept(world: &mut World, input: &mut Input) {
@@ -88,6 +95,10 @@ impl Model for Interruptions {
 
     fn perform(world: &mut World, _: usize, effect: Effect) {
         world.perform(effect);
+    }
+
+    fn store_report(world: &mut World, report: &DrainReport) {
+        world.store_report(report);
     }
 
     fn crashed(world: &mut World, process: Process<Self>) {
@@ -139,6 +150,8 @@ const MILESTONES: &[&str] = &[
     "an eviction was granted and did nothing",
     "a mark was written while another was refused",
     "another instance took over a marked Node",
+    "a report has a killed pod",
+    "a report was written by several processes",
     "cordoned",
     "drained",
     "dry-run",

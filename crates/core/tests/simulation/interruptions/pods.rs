@@ -51,6 +51,7 @@ impl World {
             grace,
             created: self.now,
             ready: true,
+            pending: self.model.cloud.is_off(),
             ..Pod::default()
         }
     }

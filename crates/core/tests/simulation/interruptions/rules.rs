@@ -56,6 +56,8 @@ pub enum Rule {
     UndoExactly,
     /// A doomed node that was uncordoned is cordoned again.
     StayCordoned,
+    /// A report calls a pod killed only if it went with the instance, and does so for each that was never told to stop.
+    History,
     /// A case closes in the end.
     ComeToRest,
 }
