@@ -16,9 +16,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
 use vacate_core::{
-    CallResult, Failure, FailureKind,
+    CallResult, Failure, FailureKind, InstanceId,
     case::Lane,
-    policy::{Policy, PolicySpec, PolicyStatus, REPLACE_BEFORE_ANNOTATION},
+    policy::{PausedUntil, Policy, PolicySpec, PolicyStatus, REPLACE_BEFORE_ANNOTATION, ReplaceRequest},
 };
 
 use crate::{
@@ -28,6 +28,7 @@ use crate::{
     wire::{List, Object},
 };
 
+const GROUP_VERSION: &str = "/apis/vacate.dev/v1alpha1";
 const COLLECTION: &str = "/apis/vacate.dev/v1alpha1/disruptionpolicies";
 const STATUS_ATTEMPTS: usize = 3;
 
@@ -46,7 +47,8 @@ const STATUS_ATTEMPTS: usize = 3;
     printcolumn = r#"{"name": "Allowed", "type": "integer", "jsonPath": ".status.allowedDisruptions"}"#,
     printcolumn = r#"{"name": "State", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Progressing\")].reason"}"#,
     printcolumn = r#"{"name": "Message", "type": "string", "priority": 1, "jsonPath": ".status.conditions[?(@.type==\"Progressing\")].message"}"#,
-    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#
+    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name": "Paused-Until", "type": "string", "jsonPath": ".metadata.annotations.vacate\\.dev/paused-until"}"#
 )]
 struct Spec {
     #[serde(flatten)]
@@ -63,7 +65,7 @@ pub fn policy_crd() -> CustomResourceDefinition {
 
 /// Keeps the API server from pruning or refusing what a later release writes. Helm never upgrades a CRD, so any
 /// release may run under this one.
-fn admit_unknown(schema: &mut JSONSchemaProps) {
+pub(crate) fn admit_unknown(schema: &mut JSONSchemaProps) {
     (schema.enum_, schema.required) = (None, None);
     if let Some(fields) = &mut schema.properties {
         schema.x_kubernetes_preserve_unknown_fields = Some(true);
@@ -108,9 +110,13 @@ impl Cluster {
 
     /// All policies; none if the resource is not installed.
     pub async fn policies(&self) -> CallResult<Option<Vec<Policy>>> {
-        if self.call::<Value>(Lane::Patient.into(), Call::get("get /apis", "/apis")).await?.required()?["groups"]
-            .as_array()
-            .is_none_or(|groups| groups.iter().all(|group| group["name"] != "vacate.dev"))
+        let serves = async |path, list: &str, name: &str| -> CallResult<bool> {
+            let found: Value = self.call(Lane::Patient.into(), Call::get("get /apis", path)).await?.required()?;
+            Ok(found[list].as_array().is_some_and(|items| items.iter().any(|item| item["name"] == name)))
+        };
+        // The group has other resources, which may be installed without this one.
+        if !serves("/apis", "groups", "vacate.dev").await?
+            || !serves(GROUP_VERSION, "resources", "disruptionpolicies").await?
         {
             return Ok(None);
         }
@@ -127,7 +133,7 @@ impl Cluster {
         let named = list_path(COLLECTION, &ListParams::default().fields(&format!("metadata.name={}", policy.name)))?;
         let mut fields = json!(status);
         // A merge patch keeps what it leaves out, and these are left out when they are empty.
-        for field in ["blocked", "launches", "wouldLaunch", "moves", "cost"] {
+        for field in ["blocked", "launches", "wouldLaunch", "moves", "cost", "requests"] {
             fields[field] = fields[field].take();
         }
         for _ in 0..STATUS_ATTEMPTS {
@@ -145,9 +151,39 @@ impl Cluster {
 
     /// Asks for all of a policy's nodes that are older than `time` to be replaced.
     pub async fn request_roll(&self, policy: &Policy, time: Timestamp) -> CallResult<()> {
+        self.annotate_policy(policy, REPLACE_BEFORE_ANNOTATION, Some(time.to_string())).await
+    }
+
+    /// Pauses a policy, or with none resumes it.
+    pub async fn set_pause(&self, policy: &Policy, until: Option<PausedUntil>) -> CallResult<()> {
+        self.annotate_policy(policy, PausedUntil::ANNOTATION, until.map(|until| until.to_string())).await
+    }
+
+    /// Asks for one instance to be replaced, or with none withdraws that.
+    pub async fn set_request(
+        &self,
+        policy: &Policy,
+        instance: &InstanceId,
+        request: Option<&ReplaceRequest>,
+    ) -> CallResult<()> {
+        self.annotate_policy(policy, &ReplaceRequest::annotation(instance), request.map(|it| json!(it).to_string()))
+            .await
+    }
+
+    /// Removes the requests for these instances, unless the policy has changed: someone may have made one anew.
+    pub async fn remove_requests(&self, policy: &Policy, instances: &[&InstanceId]) -> CallResult<()> {
+        let removed: BTreeMap<_, _> =
+            instances.iter().map(|it| (ReplaceRequest::annotation(it), Value::Null)).collect();
+        self.patch_metadata(policy, json!({"resourceVersion": policy.version, "annotations": removed})).await.map(drop)
+    }
+
+    async fn annotate_policy(&self, policy: &Policy, key: &str, value: Option<String>) -> CallResult<()> {
+        self.patch_metadata(policy, json!({"annotations": {key: value}})).await?.required().map(drop)
+    }
+
+    async fn patch_metadata(&self, policy: &Policy, metadata: Value) -> CallResult<Reply<IgnoredAny>> {
         let path = format!("{COLLECTION}/{}", policy.name);
-        let body = json!({"metadata": {"annotations": {REPLACE_BEFORE_ANNOTATION: time}}});
-        let call = Call::write("patch disruptionpolicies", Method::PATCH, &path, body);
-        self.call::<IgnoredAny>(Lane::Patient.into(), call).await?.required().map(drop)
+        let call = Call::write("patch disruptionpolicies", Method::PATCH, &path, json!({"metadata": metadata}));
+        self.call(Lane::Patient.into(), call).await
     }
 }

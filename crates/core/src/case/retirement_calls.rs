@@ -69,6 +69,11 @@ impl RetirementCalls {
         self.done = None;
     }
 
+    /// Has a gate that has agreed asked again, since the node has been at work meanwhile.
+    pub fn forget_consent(&mut self) {
+        self.done.take_if(|(call, _)| matches!(call, Call::Gate(_)));
+    }
+
     pub fn is_making(&self, call: Call) -> bool {
         self.call == Some(call)
     }

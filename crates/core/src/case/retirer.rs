@@ -58,9 +58,8 @@ impl Retirer {
             // One that is sent back to the queue starts over.
             Some(Directive::Queue | Directive::Withdraw) => self.withdraw(&mut reason, state, out),
             Some(Directive::Suspend(until)) => {
-                if matches!(reason.phase(), Some(Phase::Draining | Phase::AfterDrain)) {
-                    enter(&mut reason, Phase::BeforeDrain, out.now);
-                }
+                step_back(&mut reason, out.now);
+                self.calls.forget_consent();
                 self.waiting_for = Some(until.clone());
             }
             Some(Directive::Proceed(spec)) => self.proceed(&mut reason, spec, state, hosts_controller, out),
@@ -156,7 +155,8 @@ impl Retirer {
             GateStage::AfterDrain | GateStage::AfterTermination => (&spec.after_drain, "the afterDrain gate"),
         };
         let (Some(gate), Some(retirement)) = (gate, reason.event.cause.retirement()) else { return true };
-        if gate.patience().is_some_and(|patience| out.due(reason.since.plus(patience))) {
+        let since = reason.since.max(spec.resumed.unwrap_or(reason.since));
+        if gate.patience().is_some_and(|patience| out.due(since.plus(patience))) {
             out.emit(Report::StoppedWaiting(name.to_owned()));
             return true;
         }
@@ -239,6 +239,15 @@ fn is_recorded(reason: &Reason, state: &NodeState) -> bool {
             .and_then(|stored| stored.find(&reason.event))
             .is_some_and(|stored| stored.since == reason.since)
     })
+}
+
+/// Puts a suspended retirement's node back to work. A removal starts over, as its pods may not fit elsewhere later.
+fn step_back(reason: &mut Reason, now: Timestamp) {
+    let Some(retirement) = reason.event.cause.retirement() else { return };
+    let start = if retirement.why.is_removal() { Phase::Admitted } else { Phase::BeforeDrain };
+    if start < retirement.phase && retirement.phase < Phase::Terminating {
+        enter(reason, start, now);
+    }
 }
 
 fn enter(reason: &mut Reason, phase: Phase, now: Timestamp) {

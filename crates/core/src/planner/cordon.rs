@@ -10,7 +10,7 @@ use super::{
     note::StatusReason,
 };
 use crate::{
-    InstanceId, TimeExt,
+    DisruptionReason, InstanceId, TimeExt,
     policy::{Mode, status::Blocked},
 };
 
@@ -46,7 +46,14 @@ pub(super) fn early_cordons<'a>(draft: &Draft<'_>, group: &'a GroupView<'_>) -> 
         served.contains(&member.zone) || last.get(&member.zone).is_some_and(|it| **it != member.instance)
     };
     let moving = is_moving(draft, group);
-    let due = outdated().filter(has_room).filter(|member| draft.is_retiring(member) || (moving && member.serving));
+    let view = draft.view;
+    let allowed =
+        DisruptionReason::all().filter(|why| why.is_roll() && view.timing.is_open(*why) && view.budget(*why) > 0);
+    let allowed: Vec<_> = allowed.collect();
+    // Work for another reason must not cordon a node whose own turn cannot come.
+    let is_next =
+        |member: &MemberView<'_>| moving && member.serving && member.outdated.iter().any(|it| allowed.contains(it));
+    let due = outdated().filter(has_room).filter(|member| draft.is_retiring(member) || is_next(member));
     cordons.extend(due.map(|member| &member.instance));
     cordons
 }
@@ -54,8 +61,11 @@ pub(super) fn early_cordons<'a>(draft: &Draft<'_>, group: &'a GroupView<'_>) -> 
 /// Whether the roll moves: also between batches, but not while nothing is likely to.
 fn is_moving(draft: &Draft<'_>, group: &GroupView<'_>) -> bool {
     let view = draft.view;
-    let stopped = view.mode == Mode::Paused || group.obstacle().or_else(|| view.outage()).is_some();
-    let busy = draft.in_group(group).any(|disruption| disruption.reason.is_roll());
+    let stopped = view.mode == Mode::Paused
+        || view.timing.pause.is_some()
+        || group.obstacle().or_else(|| view.outage()).is_some();
+    let busy =
+        draft.in_group(group).any(|it| it.reason.is_roll() && !group.find(it).is_some_and(MemberView::is_requested));
     // After each drain, the pods that moved commonly block the next node until they are Ready.
     let settling = draft.memory[group.at]
         .last_replacement
@@ -82,7 +92,7 @@ pub(super) fn cordon_blocked(
     may_begin: bool,
 ) -> bool {
     let view = draft.view;
-    if !view.terms.early_cordon || !has_open_neighbour(draft, group, member) {
+    if !view.terms.early_cordon || member.outdated.is_empty() || !has_open_neighbour(draft, group, member) {
         return false;
     }
     // Operators such as CloudNativePG move a primary only once its node is cordoned.

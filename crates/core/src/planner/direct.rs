@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use super::{
     Plan,
-    assess::{GroupView, MemberView, PolicyView},
+    assess::{GroupView, MemberView, PolicyView, timing::is_pausable},
     cordon::early_cordons,
     draft::Draft,
     handling::restrained_handling,
     methods::{method_for, scale_down::recheck},
+    pause,
 };
 use crate::{
     Action, Cause, DisruptionReason, Handling, InstanceEvent, Lifecycle, Notice, Phase, Retirement, Stage,
@@ -23,7 +24,9 @@ pub(super) fn direct(draft: &Draft<'_>, plan: &mut Plan) {
             let instance = &member.instance;
             let early_cordon = cordons.contains(instance);
             if let Some(disruption) = draft.in_group(group).find(|disruption| disruption.instance == *instance) {
-                let directive = if member.waits_for_zone() {
+                let directive = if draft.view.timing.stops(disruption.reason, member) {
+                    pause::suspension(draft.view.policy)
+                } else if member.waits_for_zone() {
                     Directive::Suspend(format!("zone {} to recover", member.zone))
                 } else {
                     Directive::Proceed(retirement_spec(draft.view, group, member, disruption, early_cordon))
@@ -125,6 +128,7 @@ fn retirement_spec(
         confirmed: view.input.stale.is_none() && (is_spare || disruption.reason == DisruptionReason::FailedLaunch),
         early_cordon: early_cordon && disruption.reason.is_roll(),
         force_after: method_for(disruption.reason).force_after(view),
+        resumed: view.timing.resumed.filter(|_| view.timing.pause.is_none() && is_pausable(disruption.reason)),
         before_drain: gates.and_then(|gates| gates.before_drain.clone()),
         after_drain: gates.and_then(|gates| gates.after_drain.clone()),
     }

@@ -8,6 +8,7 @@ use super::{
     assess::stored_status,
     draft::Draft,
     note::{Note, StatusReason, gather},
+    pause, requests,
 };
 use crate::{
     Lifecycle, TimeExt,
@@ -23,10 +24,12 @@ const GROUP_MEMORY: Duration = Duration::from_hours(24);
 /// The status of a policy that permits nothing.
 pub(super) fn suspended(policy: &Policy, note: &Note, now: Timestamp) -> PolicyStatus {
     let valid = policy.spec.is_ok();
-    let conditions = vec![
+    let mut conditions = vec![
         condition(policy, "Valid", valid, if valid { (StatusReason::Valid, String::new()) } else { note.clone() }, now),
         condition(policy, "Progressing", false, note.clone(), now),
     ];
+    let paused = pause::condition(policy, policy.pause(now).map(|until| (StatusReason::Paused, until.message())));
+    conditions.extend(paused.map(|(r#type, holds, note)| condition(policy, r#type, holds, note, now)));
     let (observed_generation, moves) = (policy.generation, Vec::new());
     PolicyStatus { observed_generation, conditions, allowed_disruptions: 0, moves, ..policy.status.clone() }
 }
@@ -52,10 +55,12 @@ pub(super) fn report(mut draft: Draft<'_>) -> PolicyStatus {
     let conflict = Some((StatusReason::GroupTaken, summary(&view.conflicts))).filter(|_| !view.conflicts.is_empty());
     let (stopped, stranded) = (draft.notes.repair_stopped.clone(), gather(&draft.notes.stranded));
     let is_replacing = draft.launches.iter().any(LaunchStatus::is_moving);
-    let moving = !observing && (is_replacing || !draft.disruptions.is_empty()) && halt.is_none();
+    let (paused, requests) = (pause::note(&draft), requests::answers(&draft));
+    let standstill = paused.clone().or_else(|| halt.clone());
+    let moving = !observing && (is_replacing || !draft.disruptions.is_empty()) && standstill.is_none();
     let conditions = [
         ("Valid", true, fine(StatusReason::Valid)),
-        ("Progressing", moving, halt.clone().unwrap_or_else(|| activity(&draft, stopped.as_ref(), conflict.as_ref()))),
+        ("Progressing", moving, standstill.unwrap_or_else(|| activity(&draft, stopped.as_ref(), conflict.as_ref()))),
         ("Halted", halt.is_some(), halt.unwrap_or_else(|| fine(StatusReason::NotHalted))),
         ("RepairAllowed", stopped.is_none(), stopped.unwrap_or_else(|| fine(StatusReason::WithinLimit))),
         ("Conflict", conflict.is_some(), conflict.unwrap_or_else(|| fine(StatusReason::NoConflict))),
@@ -101,6 +106,7 @@ pub(super) fn report(mut draft: Draft<'_>) -> PolicyStatus {
         conditions: conditions
             .into_iter()
             .chain(draft.notes.capacity)
+            .chain(pause::condition(policy, paused))
             .map(|(r#type, holds, note)| condition(policy, r#type, holds, note, now))
             .collect(),
         nodes,
@@ -110,6 +116,7 @@ pub(super) fn report(mut draft: Draft<'_>) -> PolicyStatus {
         allowed_disruptions: draft.notes.limit.saturating_sub(disrupted),
         in_progress: draft.disruptions,
         would_disrupt,
+        requests,
         kept,
         cost: draft.notes.cost,
         moves: draft.notes.moves,

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 
 use super::{
     GroupQuery, HandlingTable, Limits, Pass, Plan, PlannerEffect, PlannerInput, PolicyReport, catalog::CatalogReader,
-    groups::Groups, launches::Launches, pass::suspend, statuses::Statuses,
+    groups::Groups, launches::Launches, pass::suspend, pause, statuses::Statuses,
 };
 use crate::{
     Cache, CallResult, Cause, Failure, InstanceEvent, InstanceId, Notice, Reason, StartupTaints, TimeExt,
@@ -162,7 +162,13 @@ impl Planner {
             let catalog = Arc::clone(&self.catalog.catalog);
             let pass = Pass { policies, groups, nodes: cache.nodes(), stale, catalog, now, ..self.known.clone() };
             self.effects.push(PlannerEffect::Plan(Box::new(pass)));
-        } else if failure.is_some() {
+            return;
+        }
+        for (instance, directive) in pause::suspensions(&policies, now).filter(|_| !self.known.limits.dry_run) {
+            self.directed.insert(instance.clone());
+            self.effects.push(PlannerEffect::Direct(instance, Box::new(directive)));
+        }
+        if failure.is_some() {
             let statuses = self.suspend(policies.clone(), failure, cache, now);
             self.statuses.update(policies, statuses, &mut self.effects);
         }

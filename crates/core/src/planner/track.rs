@@ -126,6 +126,12 @@ fn await_gate(view: &PolicyView<'_>, mut disruption: Disruption, plan: &mut Plan
 /// Why a retirement that has outstayed its limit halts the roll.
 fn halt(view: &PolicyView<'_>, disruption: &Disruption) -> Option<Note> {
     let (terms, gates) = (&view.terms, &view.terms.gates);
+    // One that goes on through a pause keeps to its limits.
+    let since = match view.timing.pause {
+        _ if view.is_stopped(disruption) => return None,
+        Some(_) => disruption.since,
+        None => view.timing.counted_from(disruption.reason, disruption.since),
+    };
     let gate = |gate: Option<&Gate>, what| {
         gate.filter(|gate| gate.patience().is_none()).map(|gate| (gate.timeout, StatusReason::GateTimeout, what))
     };
@@ -152,6 +158,5 @@ fn halt(view: &PolicyView<'_>, disruption: &Disruption) -> Option<Note> {
         }
         None => String::new(),
     };
-    (disruption.since.plus(limit.0) <= view.now)
-        .then(|| (reason, format!("{name} {what} after {}{cause}", String::from(limit))))
+    (since.plus(limit.0) <= view.now).then(|| (reason, format!("{name} {what} after {}{cause}", String::from(limit))))
 }

@@ -1,10 +1,13 @@
 //! How many nodes may be disrupted at once.
 
-use jiff::{Timestamp, tz::TimeZone};
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{amount::Amount, schedule::Schedule};
+use super::{
+    amount::Amount,
+    schedule::{Schedule, time_zone},
+};
 use crate::{
     DisruptionReason,
     model::{retirement::ReasonClass, span::Span},
@@ -32,7 +35,7 @@ pub struct Budget {
     time_zone: Option<String>,
 }
 
-fn budgeted_reasons() -> Vec<DisruptionReason> {
+pub(super) fn budgeted_reasons() -> Vec<DisruptionReason> {
     DisruptionReason::all()
         .filter(|reason| matches!(reason.class(), ReasonClass::Outdated | ReasonClass::Unneeded))
         .collect()
@@ -47,11 +50,8 @@ impl Budget {
     }
 
     fn schedule(&self) -> Result<Option<Schedule>, String> {
-        let name = self.time_zone.as_deref().unwrap_or("UTC");
-        let zone = TimeZone::get(name).map_err(|_| format!("timeZone `{name}` is unknown"))?;
-        let parse =
-            |text| Schedule::parse(text, zone).ok_or_else(|| format!("schedule `{text}` is not five cron fields"));
-        self.schedule.as_deref().map(parse).transpose()
+        let zone = time_zone(self.time_zone.as_deref())?;
+        self.schedule.as_deref().map(|text| Schedule::parse(text, zone)).transpose()
     }
 
     fn applies(&self, why: DisruptionReason, now: Timestamp) -> bool {

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::Gate;
@@ -40,6 +41,8 @@ pub struct RetirementSpec {
     pub early_cordon: bool,
     /// After this long the drain is forced to its end.
     pub force_after: Option<Duration>,
+    /// When its last pause ended. No gate was asked until then, so none has had its time.
+    pub resumed: Option<Timestamp>,
     /// Must agree before the drain.
     pub before_drain: Option<Gate>,
     /// Must agree after it.

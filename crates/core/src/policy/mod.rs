@@ -5,10 +5,15 @@ pub(crate) mod budget;
 mod cost;
 mod directive;
 pub(crate) mod launch;
+mod pause;
+mod request;
 mod schedule;
 pub(crate) mod spec;
 pub(crate) mod status;
 mod unknown;
+mod window;
+
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -20,9 +25,12 @@ pub use self::{
     cost::{Cost, Move},
     directive::{Directive, GateCall, GateStage, RetirementSpec},
     launch::{LaunchPurpose, LaunchRequest, LaunchStatus, MoveProgress},
+    pause::PausedUntil,
+    request::{ReplaceRequest, RequestState, RequestStatus},
     spec::{Gate, GroupSelector, Mode, PolicySpec},
     status::{Condition, Disruption, Kept, PolicyStatus},
 };
+use crate::InstanceId;
 pub use crate::compat::policy::*;
 
 /// Asks for every node older than the time that it holds to be replaced.
@@ -35,6 +43,8 @@ pub struct Policy {
     pub name: String,
     /// Its UID.
     pub uid: String,
+    /// Its resource version.
+    pub version: String,
     /// Its generation.
     pub generation: i64,
     /// When it was created. Of two that match a group, the older has it.
@@ -47,6 +57,10 @@ pub struct Policy {
     pub spec: Result<PolicySpec, String>,
     /// The time in its [`REPLACE_BEFORE_ANNOTATION`].
     pub replace_before: Option<Timestamp>,
+    /// The pause in its annotations, which may have ended. That of an invalid policy counts too.
+    pub paused_until: Option<PausedUntil>,
+    /// The requests in its annotations.
+    pub requests: BTreeMap<InstanceId, ReplaceRequest>,
     /// Its last status.
     pub status: PolicyStatus,
 }
@@ -56,7 +70,8 @@ impl Policy {
     pub fn read(object: &Value) -> Self {
         let (metadata, spec) = (&object["metadata"], &object["spec"]);
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let replace_before = metadata["annotations"][REPLACE_BEFORE_ANNOTATION].as_str().map(|time| {
+        let annotations = &metadata["annotations"];
+        let replace_before = annotations[REPLACE_BEFORE_ANNOTATION].as_str().map(|time| {
             time.parse().map_err(|_| {
                 format!("annotation {REPLACE_BEFORE_ANNOTATION} is not a time such as 2030-01-15T10:00:00Z")
             })
@@ -66,14 +81,31 @@ impl Policy {
         Self {
             name: text(&metadata["name"]),
             uid: text(&metadata["uid"]),
+            version: text(&metadata["resourceVersion"]),
             generation: metadata["generation"].as_i64().unwrap_or_default(),
             created: text(&metadata["creationTimestamp"]).parse().unwrap_or_default(),
             groups: read_groups(spec, &status),
             handling: read_handling(spec),
             spec: replace_before.clone().transpose().and(parsed).and_then(PolicySpec::validated),
             replace_before: replace_before.and_then(Result::ok),
+            paused_until: annotations[PausedUntil::ANNOTATION].as_str().map(PausedUntil::read),
+            requests: annotations.as_object().into_iter().flatten().filter_map(ReplaceRequest::read).collect(),
             status,
         }
+    }
+
+    /// The pause that is in force. `mode: Paused` is not one.
+    pub fn pause(&self, now: Timestamp) -> Option<PausedUntil> {
+        self.paused_until.filter(|until| !matches!(until, PausedUntil::Time(end) if *end <= now))
+    }
+
+    /// What the status says of the present request for an instance.
+    pub fn answer(&self, instance: &InstanceId) -> Option<&RequestStatus> {
+        let ReplaceRequest { node, requested } = self.requests.get(instance)?;
+        self.status
+            .requests
+            .iter()
+            .find(|it| it.instance == *instance && it.node == *node && it.requested == *requested)
     }
 
     /// Whether it selects this group. One that it has had stays while it has no Node, or its missing nodes would no

@@ -17,7 +17,7 @@ pub(super) struct Schedule {
 }
 
 impl Schedule {
-    pub fn parse(text: &str, zone: TimeZone) -> Option<Self> {
+    pub fn parse(text: &str, zone: TimeZone) -> Result<Self, String> {
         let fields = match text.trim() {
             "@hourly" => "0 * * * *",
             "@daily" | "@midnight" => "0 0 * * *",
@@ -26,23 +26,38 @@ impl Schedule {
             "@yearly" | "@annually" => "0 0 1 1 *",
             fields => fields,
         };
-        Some(Self { crontab: cronexpr::parse_crontab(&format!("{} UTC", fields.to_ascii_uppercase())).ok()?, zone })
+        let crontab = cronexpr::parse_crontab(&format!("{} UTC", fields.to_ascii_uppercase()));
+        Ok(Self { crontab: crontab.map_err(|_| format!("schedule `{text}` is not five cron fields"))?, zone })
     }
 
-    /// Whether one of its times fell within the `period` up to `now`. A time that the clocks skip does not come, and
-    /// one that they repeat comes twice.
+    /// Whether one of its times fell within the `period` up to `now`.
     pub fn came_within(&self, period: Duration, now: Timestamp) -> bool {
-        let from = now.minus(period.min(LONGEST_CYCLE));
-        let changes = self.zone.following(from).map(|change| change.timestamp()).take_while(|change| *change <= now);
+        self.first_between(now.minus(period.min(LONGEST_CYCLE)), now).is_some()
+    }
+
+    /// The first of its times after this one; none if it never comes.
+    pub fn next_after(&self, time: Timestamp) -> Option<Timestamp> {
+        self.first_between(time, time.plus(LONGEST_CYCLE))
+    }
+
+    /// A time that the clocks skip does not come, and one that they repeat comes twice.
+    fn first_between(&self, from: Timestamp, to: Timestamp) -> Option<Timestamp> {
+        let changes = self.zone.following(from).map(|change| change.timestamp()).take_while(|change| *change <= to);
         // Each stretch has one offset, and runs from just after one bound up to the next.
         let just_before = changes.map(|change| change.minus(Duration::from_nanos(1)));
-        let bounds: Vec<_> = iter::once(from).chain(just_before).chain([now]).collect();
-        bounds.array_windows().any(|&[after, until]| {
+        let bounds: Vec<_> = iter::once(from).chain(just_before).chain([to]).collect();
+        bounds.array_windows().find_map(|&[after, until]| {
             let offset = SignedDuration::from(self.zone.to_offset(until));
-            let on_the_clock = |time: Timestamp| time.checked_add(offset).unwrap_or(time);
-            self.crontab.find_next(on_the_clock(after)).is_ok_and(|next| next.timestamp() <= on_the_clock(until))
+            let on_the_clock = self.crontab.find_next(after.checked_add(offset).unwrap_or(after)).ok()?;
+            on_the_clock.timestamp().checked_sub(offset).ok().filter(|next| *next <= until)
         })
     }
+}
+
+/// The zone that a `timeZone` field names.
+pub(super) fn time_zone(name: Option<&str>) -> Result<TimeZone, String> {
+    let name = name.unwrap_or("UTC");
+    TimeZone::get(name).map_err(|_| format!("timeZone `{name}` is unknown"))
 }
 
 #[cfg(test)]
@@ -84,6 +99,18 @@ mod tests {
                     assert_eq!(schedule.came_within(HOUR, now), expected, "{name} at {now}");
                 }
             }
+        }
+    }
+
+    #[test]
+    fn the_next_time_is_by_the_clocks_of_its_day() {
+        for (text, after, expected) in [
+            ("0 9 * * mon", "2030-03-29T12:00:00Z", "2030-04-01T07:00:00Z"),
+            ("30 2 * * *", "2030-03-30T12:00:00Z", "2030-04-01T00:30:00Z"),
+            ("30 2 * * *", "2030-10-27T00:30:00Z", "2030-10-27T01:30:00Z"),
+        ] {
+            let schedule = Schedule::parse(text, TimeZone::get("Europe/Paris").unwrap()).unwrap();
+            assert_eq!(schedule.next_after(after.parse().unwrap()), expected.parse().ok(), "{text} after {after}");
         }
     }
 

@@ -4,11 +4,17 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{LabelSelector, amount::Amount, budget::Budget};
-use crate::{Action, Group, Price, model::span::Span};
+use super::{
+    LabelSelector,
+    amount::Amount,
+    budget::Budget,
+    window::{self, Window},
+};
+use crate::{Action, DisruptionReason, Group, Price, model::span::Span};
 
 /// What Kubernetes' own conditions say on a healthy node.
 const HEALTHY: [(&str, &str); 5] = [
@@ -36,6 +42,10 @@ pub struct PolicySpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 50))]
     pub budgets: Vec<Budget>,
+    /// Work for a reason that some of these are for starts only inside one of them. With none, at any time.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 50))]
+    pub windows: Vec<Window>,
     /// What to do on a rebalance recommendation.
     pub rebalance: Option<Rebalance>,
     /// What to do about scheduled maintenance.
@@ -348,6 +358,11 @@ impl PolicySpec {
         self.scale_down.as_ref().is_some_and(|terms| terms.when == When::Balanced || terms.replace_with_cheaper)
     }
 
+    /// When the next window for this reason opens; none if work for it may start now.
+    pub fn next_window(&self, why: DisruptionReason, now: Timestamp) -> Option<Timestamp> {
+        window::closed_until(&self.windows, why, now)
+    }
+
     pub(crate) fn launches_on_warning(&self) -> bool {
         self.capacity.as_ref().is_some_and(|capacity| capacity.launch_on_warning)
     }
@@ -365,6 +380,9 @@ impl PolicySpec {
     pub(super) fn validated(self) -> Result<Self, String> {
         for (at, budget) in self.budgets.iter().enumerate() {
             budget.check().map_err(|error| format!("spec.budgets[{at}]: {error}"))?;
+        }
+        for (at, window) in self.windows.iter().enumerate() {
+            window.check().map_err(|error| format!("spec.windows[{at}]: {error}"))?;
         }
         if self
             .maintenance

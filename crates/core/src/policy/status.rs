@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::{
     cost::{Cost, Move},
     launch::{LaunchRequest, LaunchStatus},
+    request::RequestStatus,
     unknown::{Item, Unknown},
 };
 use crate::{DisruptionReason, InstanceId, Phase, Price};
@@ -26,7 +27,7 @@ pub struct PolicyStatus {
     #[schemars(with = "Option<String>")]
     pub replace_before: Option<Timestamp>,
     /// Valid, Conflict, Progressing, Halted, RepairAllowed and Stranded; with a capacity section, also CapacityShort
-    /// and FallbackReady. Progressing says why nothing is moving.
+    /// and FallbackReady; once it has been paused, also Paused. Progressing says why nothing is moving.
     pub conditions: Vec<Condition>,
     /// The nodes that it covers.
     pub nodes: usize,
@@ -42,6 +43,9 @@ pub struct PolicyStatus {
     pub in_progress: Vec<Disruption>,
     /// In Observe mode, those that would be.
     pub would_disrupt: Vec<Disruption>,
+    /// The answers to the requests to replace one node.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub requests: Vec<RequestStatus>,
     /// Nodes that scale-down leaves for a reason other than having pods; at most 100.
     pub kept: Vec<Kept>,
     /// Blocked nodes that earlyCordon has lately cordoned, in case an operator moves their pods.
@@ -181,8 +185,18 @@ impl Item for Condition {
     const KEY: &[&str] = &["type"];
 
     fn is_known(&self) -> bool {
-        ["Valid", "Progressing", "Halted", "RepairAllowed", "Conflict", "Stranded", "CapacityShort", "FallbackReady"]
-            .contains(&self.r#type.as_str())
+        [
+            "Valid",
+            "Progressing",
+            "Halted",
+            "RepairAllowed",
+            "Conflict",
+            "Stranded",
+            "CapacityShort",
+            "FallbackReady",
+            "Paused",
+        ]
+        .contains(&self.r#type.as_str())
     }
 }
 
@@ -231,6 +245,7 @@ impl PolicyStatus {
             allowed_disruptions: rest.take("allowedDisruptions"),
             in_progress: rest.take_list("inProgress"),
             would_disrupt: rest.take_list("wouldDisrupt"),
+            requests: rest.take_list("requests"),
             kept: rest.take_list("kept"),
             blocked: rest.take_list("blocked"),
             launches: rest.take_list("launches"),
@@ -240,6 +255,11 @@ impl PolicyStatus {
             groups: rest.take_list("groups"),
             unknown: rest,
         }
+    }
+
+    /// The retirement of this instance.
+    pub fn retirement(&self, instance: &InstanceId) -> Option<&Disruption> {
+        self.in_progress.iter().find(|disruption| disruption.instance == *instance)
     }
 
     /// The condition of this type.

@@ -12,7 +12,7 @@ use vacate_core::{
     CallResult, Catalog, Group, InstanceId, InstanceInfo, Launch, Lifecycle, Member, Node, NodeCondition, NodeDetails,
     Readiness, StartupTaints, Stored, TimeExt,
     planner::{Check, ConsolidationResult, Limits, Plan, PlanInput, Saving, plan},
-    policy::{Policy, PolicyStatus},
+    policy::{Directive, Policy, PolicyStatus},
 };
 
 /// A Tuesday.
@@ -63,6 +63,20 @@ impl Bench {
         self.add_policy("", spec);
         let Policy { spec, handling, .. } = self.policies.pop().unwrap();
         (self.policies[0].spec, self.policies[0].handling) = (spec, handling);
+    }
+
+    /// Gives the first policy these annotations, in place of any others.
+    pub fn annotate(&mut self, annotations: &Value) {
+        let Policy { paused_until, requests, .. } = Policy::read(&json!({"metadata": {"annotations": annotations}}));
+        (self.policies[0].paused_until, self.policies[0].requests) = (paused_until, requests);
+    }
+
+    pub fn pause(&mut self, until: &str) {
+        self.annotate(&json!({"vacate.dev/paused-until": until}));
+    }
+
+    pub fn resume(&mut self) {
+        self.annotate(&json!({}));
     }
 
     pub fn add_group(&mut self, name: &str, size: usize) {
@@ -210,6 +224,11 @@ impl Bench {
     pub fn holds(&self, condition: &str) -> bool {
         self.status().condition(condition).unwrap().is_true()
     }
+}
+
+/// How many nodes a plan cordons ahead of their turn.
+pub fn queued(plan: &Plan) -> usize {
+    plan.directives.values().filter(|directive| **directive == Directive::Queue).count()
 }
 
 /// A spec that replaces drifted nodes, so many at once, on these further terms.

@@ -10,7 +10,7 @@ use prometheus_client::{
 };
 use vacate_core::{
     planner::{PolicyFigures, Saving},
-    policy::PolicyStatus,
+    policy::{Condition, PolicyStatus},
 };
 
 use super::registry::{plain, register, set};
@@ -26,6 +26,7 @@ pub struct PolicyMetrics {
     nodes: Gauges,
     allowed_disruptions: Gauges,
     conditions: Gauges,
+    paused: Gauges,
     hourly_cost: Amounts,
     open_savings: Amounts,
     savings: Family<Labels, Counter<f64, AtomicU64>>,
@@ -72,6 +73,7 @@ impl PolicyMetrics {
                 "How many more nodes its budgets allow to go",
             ),
             conditions: plain(registry, "policy_condition", "1 for each of its conditions that is True"),
+            paused: plain(registry, "policy_paused", "1 while `vacate pause` stops its planned work"),
             hourly_cost: plain(
                 registry,
                 "policy_hourly_cost",
@@ -102,7 +104,7 @@ impl PolicyMetrics {
     }
 
     pub fn show(&self, statuses: &BTreeMap<String, PolicyStatus>) {
-        [&self.nodes, &self.allowed_disruptions, &self.conditions].into_iter().for_each(Family::clear);
+        [&self.nodes, &self.allowed_disruptions, &self.conditions, &self.paused].into_iter().for_each(Family::clear);
         [&self.hourly_cost, &self.open_savings].into_iter().for_each(Family::clear);
         for (name, _) in self.scored.lock().extract_if(.., |name, _| !statuses.contains_key(name)) {
             self.scores.remove(&of(&name));
@@ -129,6 +131,10 @@ impl PolicyMetrics {
                 set(&self.nodes.get_or_create(&labels("state", state)), count);
             }
             set(&self.allowed_disruptions.get_or_create(&of(name)), status.allowed_disruptions);
+            set(
+                &self.paused.get_or_create(&of(name)),
+                status.condition("Paused").is_some_and(Condition::is_true).into(),
+            );
             for condition in &status.conditions {
                 set(&self.conditions.get_or_create(&labels("type", &condition.r#type)), condition.is_true().into());
             }

@@ -37,6 +37,9 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .metadata.annotations.vacate\.dev/paused-until
+      name: Paused-Until
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -577,6 +580,42 @@ spec:
                     - Balanced
                     type: string
                 type: object
+              windows:
+                description: >-
+                  Work for a reason that some of these are for starts only inside one of them.
+                  With none, at any time.
+                items:
+                  properties:
+                    duration:
+                      description: How long it stays open each time.
+                      maxLength: 32
+                      minLength: 2
+                      pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
+                      type: string
+                    reasons:
+                      description: The reasons that it is for; all of these if there are none.
+                      items:
+                        enum:
+                        - Drifted
+                        - Expired
+                        - Requested
+                        - Empty
+                        - Underutilized
+                        type: string
+                      type: array
+                    schedule:
+                      description: "When it opens: five cron fields, or @hourly, @daily, @weekly, @monthly or @yearly."
+                      type: string
+                    timeZone:
+                      description: The schedule's IANA time zone; UTC if not set.
+                      nullable: true
+                      type: string
+                  required:
+                  - duration
+                  - schedule
+                  type: object
+                maxItems: 50
+                type: array
             type: object
           status:
             description: What vacate sees and does under a policy.
@@ -610,7 +649,7 @@ spec:
                 default: []
                 description: |-
                   Valid, Conflict, Progressing, Halted, RepairAllowed and Stranded; with a capacity section, also CapacityShort
-                  and FallbackReady. Progressing says why nothing is moving.
+                  and FallbackReady; once it has been paused, also Paused. Progressing says why nothing is moving.
                 items:
                   description: A condition, in the usual form.
                   properties:
@@ -923,6 +962,34 @@ spec:
                   come.
                 nullable: true
                 type: string
+              requests:
+                description: The answers to the requests to replace one node.
+                items:
+                  description: The answer to a request to replace one instance.
+                  properties:
+                    group:
+                      description: The instance's group, if that is one of the policy's.
+                      nullable: true
+                      type: string
+                    instance:
+                      description: The instance.
+                      type: string
+                    message:
+                      description: Why it is refused.
+                      nullable: true
+                      type: string
+                    node:
+                      description: The Node that the request names.
+                      type: string
+                    requested:
+                      description: When the request was made.
+                      type: string
+                    state:
+                      description: Accepted, Refused, Done, or Withdrawn while what was begun is undone.
+                      type: string
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
               unhealthy:
                 default: 0
                 description: Those that match a repair condition, and instances that never joined.

@@ -4,7 +4,7 @@ use std::{collections::HashSet, ops::Deref};
 
 use jiff::Timestamp;
 
-use super::{MemberView, ledger, risk, zones::ImpairedZones};
+use super::{MemberView, ledger, request, risk, zones::ImpairedZones};
 use crate::{
     Group, Lifecycle, Node, Phase, Stage,
     model::retirement::ReasonClass,
@@ -85,6 +85,7 @@ impl<'a> GroupView<'a> {
                 view.unhealthy = spec.repair.as_ref().and_then(|repair| view.repair_due(repair));
                 risk::assess(&mut view, input, policy, &memory);
             }
+            request::assess(&mut view, input, policy);
             view
         });
         let is_fallback = spec.fallback().is_some_and(|fallback| fallback.groups.contains(&group.name))

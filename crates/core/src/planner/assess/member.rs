@@ -10,7 +10,7 @@ use crate::{
     Stage, TimeExt,
     planner::{PlanInput, note::Note},
     policy::{
-        Disruption, LaunchStatus, Policy, PolicySpec,
+        Disruption, LaunchStatus, Policy, PolicySpec, RequestState,
         spec::{Repair, Replacement, ScaleDown},
     },
 };
@@ -47,6 +47,8 @@ pub struct MemberView<'a> {
     /// And nothing can stop that.
     pub doomed: bool,
     pub outdated: Vec<DisruptionReason>,
+    /// The answer to a request to replace it alone, and why if that is refused.
+    pub request: Option<(RequestState, Option<String>)>,
     /// Since when, or from when, its repair is due.
     pub unhealthy: Option<(DisruptionReason, Timestamp)>,
     /// A notice for which the policy wants it replaced.
@@ -136,6 +138,7 @@ impl<'a> MemberView<'a> {
             leaving: doomed || holding().next().is_some(),
             doomed,
             outdated: Vec::new(),
+            request: None,
             unhealthy: None,
             at_risk: None,
             deferred: None,
@@ -150,6 +153,14 @@ impl<'a> MemberView<'a> {
 
     pub fn is_available(&self) -> bool {
         self.serving && !self.leaving && !self.is_recorded_as_retiring()
+    }
+
+    pub fn request_state(&self) -> Option<RequestState> {
+        self.request.as_ref().map(|(state, _)| *state)
+    }
+
+    pub fn is_requested(&self) -> bool {
+        self.request_state() == Some(RequestState::Accepted)
     }
 
     pub fn takes_pods(&self) -> bool {

@@ -4,7 +4,9 @@ mod group;
 pub(super) mod ledger;
 mod member;
 pub(super) mod prices;
+mod request;
 pub(super) mod risk;
+pub(super) mod timing;
 pub(super) mod zones;
 
 use jiff::Timestamp;
@@ -13,7 +15,7 @@ pub(super) use self::{
     group::{GroupView, TEMPLATE_TAGS, stored_status},
     member::{MemberView, NEW_NODE_AGE},
 };
-use self::{prices::Prices, zones::ImpairedZones};
+use self::{prices::Prices, timing::Timing, zones::ImpairedZones};
 use super::{
     PlanInput,
     note::{Note, StatusReason},
@@ -37,6 +39,7 @@ pub(super) struct PolicyView<'a> {
     /// The `capacity.fallback` section, or the defaults, which name no group.
     pub fallback: Fallback,
     pub mode: Mode,
+    pub timing: Timing,
     pub impaired_zones: Vec<String>,
     pub groups: Vec<GroupView<'a>>,
     /// What scores are shares of.
@@ -63,6 +66,7 @@ impl<'a> PolicyView<'a> {
             policy,
             spec,
             mode,
+            timing: Timing::new(policy, spec, input.now),
             groups: groups.collect(),
             terms,
             fallback: spec.fallback().cloned().unwrap_or_default(),
@@ -120,6 +124,16 @@ impl<'a> PolicyView<'a> {
             _ if self.mode == Mode::Paused => Some((StatusReason::Paused, "the policy is paused".to_owned())),
             stale => stale.map(|why| (StatusReason::Stale, why.to_owned())),
         }
+    }
+
+    /// Why no work may start that a pause stops too.
+    pub fn planned_standstill(&self) -> Option<Note> {
+        self.timing.paused().or_else(|| self.standstill())
+    }
+
+    /// Whether the pause stops this retirement.
+    pub fn is_stopped(&self, disruption: &Disruption) -> bool {
+        self.timing.pause.is_some() && self.find(disruption).is_some_and(|it| self.timing.stops(disruption.reason, it))
     }
 
     /// The outage of a zone in which the policy has nodes. No working node is given up during one.

@@ -25,7 +25,9 @@ pub(super) fn provide(draft: &mut Draft<'_>, plan: &mut Plan) {
     let is_starting = draft.launches.iter().any(|launch| launch.state() < LaunchState::Ready || launch.is_moving());
     plan.awaits_capacity |= is_starting || draft.memory.iter().any(|group| group.short_since.is_some());
     if view.mode == Mode::Act {
-        plan.launches.extend(draft.launches.iter().filter(|launch| launch.is_unanswered()).cloned());
+        let goes_on = |purpose| view.timing.pause.is_none() || purpose == LaunchPurpose::Fallback;
+        let due = draft.launches.iter().filter(|launch| launch.is_unanswered() && goes_on(launch.request.purpose));
+        plan.launches.extend(due.cloned());
     }
     if let Some(upcoming) = &mut plan.upcoming {
         upcoming.sources.extend(upcoming::sources(draft));

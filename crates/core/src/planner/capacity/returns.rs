@@ -6,7 +6,7 @@
 
 use super::ledger;
 use crate::{
-    TimeExt,
+    DisruptionReason, TimeExt,
     planner::{assess::ledger::return_time, draft::Draft, note::KeptFor, spare::NOT_COVERED},
     policy::{LaunchPurpose, LaunchRequest, Mode, launch::LaunchState},
 };
@@ -41,9 +41,9 @@ pub fn admit(draft: &mut Draft<'_>) {
         // The group's own new nodes may be all that is needed.
         let is_settled = !group.members.iter().any(|it| it.is_starting(view.terms.ready_timeout.0, view.now));
         let zone = group.zones.iter().find(|zone| **zone == member.zone).or(group.zones.first());
-        if let Some(zone) =
-            zone.filter(|_| !must_wait && is_settled && view.mode == Mode::Act && view.standstill().is_none())
-        {
+        // The new node is of no use until the fallback node may be removed.
+        let is_allowed = view.planned_standstill().is_none() && view.timing.is_open(DisruptionReason::Underutilized);
+        if let Some(zone) = zone.filter(|_| !must_wait && is_settled && view.mode == Mode::Act && is_allowed) {
             let (name, purpose) = (group.name.clone(), LaunchPurpose::Return);
             let request = LaunchRequest { group: name.clone(), zone: zone.clone(), purpose, for_group: name };
             ledger::add(draft, request).replaces = Some(member.instance.clone());

@@ -40,7 +40,7 @@ impl Method for FailedLaunch {
                 // It may have pods by now.
                 Some(_) => !member.may_come_up(patience, view.now) && protection(member).is_none(),
             });
-            if is_late && !member.doomed && view.standstill().is_none() && !draft.is_retiring(member) {
+            if is_late && !member.doomed && view.planned_standstill().is_none() && !draft.is_retiring(member) {
                 draft.disruptions.push(member.disruption(DisruptionReason::FailedLaunch, false, view.now));
             }
         }

@@ -71,7 +71,7 @@ impl Method for Repair {
             return;
         }
 
-        let standstill = view.standstill();
+        let standstill = view.planned_standstill();
         for group in &view.groups {
             let (obstacle, before) = (standstill.clone().or_else(|| group.obstacle()), draft.memory[group.at].clone());
             for member in &group.members {

@@ -15,7 +15,7 @@ use crate::{
         note::{Note, StatusReason},
     },
     policy::{
-        Condition, Mode, PolicySpec,
+        Condition, Mode, PolicySpec, RequestState,
         spec::{OnTimeout, Order},
         status::GroupStatus,
     },
@@ -43,7 +43,7 @@ struct Budgets<'a> {
 }
 
 impl Budgets<'_> {
-    fn reason_with_room(&self, member: &MemberView<'_>) -> Option<DisruptionReason> {
+    fn reason_with_room(&self, member: &MemberView<'_>, reasons: &[DisruptionReason]) -> Option<DisruptionReason> {
         let needed = if member.is_idle_newcomer() {
             // Replacing these is how a roll recovers from a bad image, and the nodes that wait for them fill the budget.
             self.failed + 1
@@ -52,7 +52,7 @@ impl Budgets<'_> {
             (self.disrupted + usize::from(member.is_available())).max(1)
         };
         let has_room = |why: &DisruptionReason| self.limits.iter().any(|(of, limit)| of == why && needed <= *limit);
-        member.outdated.iter().copied().find(has_room)
+        reasons.iter().copied().find(has_room)
     }
 }
 
@@ -72,16 +72,19 @@ type Candidate<'a> = (&'a GroupView<'a>, &'a MemberView<'a>);
 pub struct Replacement;
 
 impl Method for Replacement {
-    fn is_enabled(&self, spec: &PolicySpec, _: &MemberView<'_>, reason: DisruptionReason) -> bool {
-        if reason.is_roll() {
-            spec.replacement.is_some()
-        } else {
-            spec.rebalance.is_some() || spec.maintenance.is_some()
+    fn is_enabled(&self, spec: &PolicySpec, member: &MemberView<'_>, reason: DisruptionReason) -> bool {
+        match member.request_state().filter(|_| reason == DisruptionReason::Requested) {
+            Some(RequestState::Accepted) => true,
+            // Also from Standby, which it enters within a second of a request for the wrong node.
+            Some(RequestState::Withdrawn) if !member.outdated.contains(&reason) => false,
+            _ if reason.is_roll() => spec.replacement.is_some(),
+            _ => spec.rebalance.is_some() || spec.maintenance.is_some(),
         }
     }
 
     fn has_grounds(&self, member: &MemberView<'_>, reason: DisruptionReason, _: Timestamp) -> bool {
-        if reason.is_roll() { !member.outdated.is_empty() } else { member.at_risk.is_some() }
+        let is_requested = reason == DisruptionReason::Requested && member.is_requested();
+        if reason.is_roll() { is_requested || !member.outdated.is_empty() } else { member.at_risk.is_some() }
     }
 
     fn force_after(&self, view: &PolicyView<'_>) -> Option<Duration> {
@@ -149,12 +152,13 @@ fn candidates<'a>(draft: &Draft<'a>) -> Vec<Candidate<'a>> {
     let wanted = all.filter(|(_, member)| {
         let present = member.lifecycle == Lifecycle::InService && !member.doomed && !member.is_recorded_as_retiring();
         let is_due = member.at_risk.is_some() || member.deferred.is_some() || !member.outdated.is_empty();
-        present && is_due && !draft.is_retiring(member)
+        present && (is_due || member.is_requested()) && !draft.is_retiring(member)
     });
     wanted.collect()
 }
 
-/// Puts the best last: at risk, then of no use anyway, then cordoned, then from the zone least disrupted and with most to do.
+/// Puts the best last: at risk, then requested, then of no use anyway, then cordoned, then from the zone least disrupted
+/// and with most to do.
 fn rank(draft: &Draft<'_>, candidates: &mut [Candidate<'_>], busy_members: &[&MemberView<'_>]) {
     let (busy, left) = (by_zone(busy_members.iter().copied()), by_zone(candidates.iter().map(|(_, member)| *member)));
     candidates.sort_by_cached_key(|(_, member)| {
@@ -162,7 +166,12 @@ fn rank(draft: &Draft<'_>, candidates: &mut [Candidate<'_>], busy_members: &[&Me
         let blocked =
             draft.view.input.checks.get(&member.instance).filter(|it| it.obstacle.is_some()).map(|it| it.time);
         let zone = (busy.get(&member.zone), Reverse(left.get(&member.zone)));
-        let need = (member.at_risk.is_none(), member.is_available(), cordoned_until(draft, member).is_none());
+        let need = (
+            member.at_risk.is_none(),
+            !member.is_requested(),
+            member.is_available(),
+            cordoned_until(draft, member).is_none(),
+        );
         Reverse((need, blocked, zone, member.born, member.instance.clone()))
     });
 }
@@ -209,15 +218,15 @@ fn admission(
         return obstacle.map_or(Ok(Admission { why, launch_first: true }), Err);
     }
 
-    let available = member.is_available();
+    let (reasons, available) = (reasons_now(draft, (group, member))?, member.is_available());
     if let Some(note) = batch_obstacle.filter(|_| available) {
         return Err(note.clone());
     }
-    if member.may_come_up(view.terms.ready_timeout.0, view.now) {
+    if member.may_come_up(view.terms.ready_timeout.0, view.now) && !member.is_requested() {
         return Err((StatusReason::AwaitingReplacements, format!("{name} is not Ready, and may yet be")));
     }
     let why = budgets
-        .reason_with_room(member)
+        .reason_with_room(member, &reasons)
         .ok_or_else(|| (StatusReason::Budget, "the budget allows no more disruption".to_owned()))?;
     let launch_first = available && view.terms.order == Order::LaunchFirst;
     if let Some(note) = standby::obstacle(draft, group, member, usage).filter(|_| launch_first) {
@@ -231,6 +240,18 @@ fn admission(
         return Err((StatusReason::NodeBlocked, format!("{name} is annotated do-not-disrupt")));
     }
     Ok(Admission { why, launch_first })
+}
+
+/// The reasons for which the pause and the windows let a node go now, or why there is none.
+fn reasons_now(draft: &Draft<'_>, (group, member): Candidate<'_>) -> Result<Vec<DisruptionReason>, Note> {
+    let timing = &draft.view.timing;
+    // A retirement under way cannot end until its failed replacement is replaced.
+    let is_awaited = member.is_idle_newcomer() && draft.in_group(group).any(|disruption| disruption.launch_first);
+    let outdated = member.outdated.iter().copied().filter(|why| is_awaited || timing.is_open(*why));
+    let reasons: Vec<_> =
+        member.is_requested().then_some(DisruptionReason::Requested).into_iter().chain(outdated).collect();
+    let closed = || timing.outside_window(&member.outdated).filter(|_| reasons.is_empty());
+    timing.paused().or_else(closed).map_or(Ok(reasons), Err)
 }
 
 /// What the last look at a node's pods found. Asks for another if that is old.

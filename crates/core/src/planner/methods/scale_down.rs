@@ -48,7 +48,8 @@ impl Method for ScaleDown {
             return Some(AT_MINIMUM.to_owned());
         }
         let overdrawn = || group.disrupted(&view.policy.status.in_progress) > view.budget(disruption.reason);
-        let stalled = |grace| disruption.since.plus(grace).plus(terms.drain_timeout.0) <= view.now;
+        let since = view.timing.counted_from(disruption.reason, disruption.since);
+        let stalled = |grace| since.plus(grace).plus(terms.drain_timeout.0) <= view.now;
         let found = || recheck(view, disruption).and_then(|check| check.obstacle.clone());
         let objection = match disruption.phase {
             Phase::Admitted | Phase::Terminating if stalled(Duration::ZERO) => {
@@ -86,7 +87,7 @@ impl Method for ScaleDown {
         draft.notes.limit = draft.notes.limit.max(limit);
         let qualified = qualified(draft, why);
         let room = limit.saturating_sub(draft.disrupted()).min(LONGEST_LINEUP);
-        let obstacle = match view.standstill().or_else(|| view.outage()) {
+        let obstacle = match view.planned_standstill().or_else(|| view.outage()) {
             _ if qualified.is_empty() => return,
             None if usage.removing => {
                 Some((StatusReason::AwaitingRemovals, "other nodes are being removed".to_owned()))
@@ -123,10 +124,14 @@ impl Method for ScaleDown {
 fn qualified<'a>(draft: &mut Draft<'a>, why: DisruptionReason) -> Vec<Placed<'a>> {
     let (view, mut qualified) = (draft.view, Vec::new());
     let waits: Vec<_> = view.groups.iter().map(|group| spare::group_wait(draft, group)).collect();
+    let closed = view.timing.outside_window(&[why]);
     for spare in spare::find(draft).into_iter().filter(|it| it.why == why && it.objection.is_none()) {
         let (member, from) = (spare.member, spare.from);
         if from > view.input.occupancy.time && spare.group.obstacle().is_none() {
             draft.wait((StatusReason::Qualifying, format!("{} can go from {from:.0}", member.name())));
+        } else if let Some(note) = closed.as_ref().filter(|_| !member.is_unsuitable()) {
+            // The removal of a failed move's node is the end of work under way.
+            draft.wait(note.clone());
         } else if let Some(note) = &waits[spare.group.at] {
             draft.wait(note.clone());
         } else {

@@ -32,8 +32,8 @@ pub fn remember(draft: &mut Draft<'_>) {
                 memory.failed_moves = None;
                 None
             }
-            // The loss of an old node says nothing about this group.
-            Some(launch) if launch.progress.remaining.iter().any(is_lost) => None,
+            // The loss of an old node says nothing about this group, nor does a move that a pause has kept waiting.
+            Some(launch) if view.timing.pause.is_some() || launch.progress.remaining.iter().any(is_lost) => None,
             Some(_) => {
                 let before = memory.failed_moves.unwrap_or_default();
                 memory.failed_moves = Some(before.saturating_add(1));

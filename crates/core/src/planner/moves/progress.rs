@@ -1,5 +1,7 @@
 //! From a move's launch to the removal of its last node.
 
+use jiff::Timestamp;
+
 use crate::{
     DisruptionReason, InstanceId, Phase, TimeExt,
     planner::{
@@ -84,12 +86,16 @@ fn admit(draft: &mut Draft<'_>, launch: &LaunchStatus, usage: &mut Usage, plan: 
     if remaining.iter().any(|it| is_removing(draft, it)) {
         return Ok(());
     }
+    if view.timing.pause.is_some() {
+        return Err(Stop::Wait("the pause to end".to_owned()));
+    }
     let ready = launch.ready.ok_or_else(|| until_ready(view, launch))?;
+    let ready = view.timing.counted_from(DisruptionReason::Underutilized, ready);
     let terms = view.spec.replacing_with_cheaper().filter(|_| view.mode != Mode::Observe);
     let terms = terms.ok_or_else(|| Stop::GiveUp("the policy no longer asks for it".to_owned()))?;
     let admitted = old_nodes(draft, launch).and_then(|old| {
         check_new_node(draft, launch)?;
-        look(view, launch, terms, &old, plan)?;
+        look(view, launch, ready, terms, &old, plan)?;
         batch(draft, usage, old)
     });
     let deadline = ready.plus(terms.settle_time.0 * SETTLE_TIMES).plus(terms.drain_timeout.0);
@@ -156,12 +162,13 @@ fn check_new_node(draft: &Draft<'_>, launch: &LaunchStatus) -> Result<(), Stop> 
 fn look(
     view: &PolicyView<'_>,
     launch: &LaunchStatus,
+    ready: Timestamp,
     terms: &ScaleDown,
     old: &[Placed<'_>],
     plan: &mut Plan,
 ) -> Result<(), Stop> {
     let found = view.input.occupancy;
-    let (ready, pending) = (launch.ready.unwrap_or(view.now), || Stop::Wait("a look at it".to_owned()));
+    let pending = || Stop::Wait("a look at it".to_owned());
     if ready.plus(terms.settle_time.0) > view.now {
         return Err(pending());
     }

@@ -105,6 +105,8 @@ fn still_holds<'a>(found: &FoundMove, request: &'a MoveRequest) -> Option<Vec<&'
 
 fn obstacle(draft: &Draft<'_>, usage: &Usage, nodes: usize) -> Option<Note> {
     let view = draft.view;
+    let standstill =
+        view.planned_standstill().or_else(|| view.timing.outside_window(&[DisruptionReason::Underutilized]));
     let mut own = draft.launches.iter().filter(|launch| launch.request.purpose == LaunchPurpose::Consolidation);
     // The node of one that has failed is removed first.
     let is_busy = own.any(|it| it.is_moving() || (it.failure.is_some() && it.since.plus(AVOIDANCE) > view.now));
@@ -115,7 +117,7 @@ fn obstacle(draft: &Draft<'_>, usage: &Usage, nodes: usize) -> Option<Note> {
     } else if view.budget(DisruptionReason::Underutilized) < draft.disrupted() + nodes {
         (StatusReason::Budget, "the budget allows no more disruption")
     } else {
-        return view.standstill().or_else(|| view.outage());
+        return standstill.or_else(|| view.outage());
     };
-    view.standstill().or(Some((reason, why.to_owned())))
+    standstill.or(Some((reason, why.to_owned())))
 }

@@ -4,6 +4,7 @@ mod aftermath;
 mod choosing;
 mod failing;
 mod listing;
+mod waiting;
 
 use serde_json::{Value, json};
 use vacate_core::{CatalogEntry, CatalogKey, Failure, FailureKind, Group, InstanceType, Price, TypeOverride};

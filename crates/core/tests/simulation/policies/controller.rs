@@ -87,6 +87,7 @@ impl Planned for Policies {
                 dead.for_each(|node| set_readiness(Arc::make_mut(node), Readiness::Ready, START));
             }
             Some(Bug::ForgetsGroups) => pass.policies.iter_mut().for_each(|policy| policy.status.groups.clear()),
+            Some(Bug::OverlooksPause) => pass.policies.iter_mut().for_each(|policy| policy.paused_until = None),
             Some(Bug::OverlooksZones) => pass.nodes.clear(),
             Some(Bug::OverlooksMinimum) => pass.groups.iter_mut().for_each(|group| group.min = 0),
             _ => {}

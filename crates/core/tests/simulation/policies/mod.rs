@@ -83,6 +83,7 @@ impl Model for Policies {
             Directive::Suspend(_) if !world.process().services.sees_policies => {
                 world.reach("silence suspended a retirement");
             }
+            Directive::Suspend(until) if until.contains("pause") => world.reach("a pause stopped a retirement"),
             _ => {}
         }
     }
@@ -115,6 +116,7 @@ const MILESTONES: &[&str] = &[
     "a drain was forced",
     "a node was drained after its replacement",
     "a node was repaired",
+    "a pause stopped a retirement",
     "a policy was edited while a node waited for its maintenance",
     "a node was removed",
     "a removal was called off",
@@ -149,6 +151,8 @@ enum Bug {
     OverlooksZones,
     /// Shows the planner no minimum size.
     OverlooksMinimum,
+    /// Shows the planner no pause.
+    OverlooksPause,
 }
 
 #[test]
@@ -189,6 +193,11 @@ fn an_early_drain_is_caught() {
 #[test]
 fn a_termination_in_an_impaired_zone_is_caught() {
     assert_caught::<Policies>(Bug::OverlooksZones, Rule::SpareImpairedZone);
+}
+
+#[test]
+fn a_termination_during_a_pause_is_caught() {
+    assert_caught::<Policies>(Bug::OverlooksPause, Rule::KeepPause);
 }
 
 #[test]

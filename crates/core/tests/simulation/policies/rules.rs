@@ -40,6 +40,8 @@ pub enum Rule {
     /// No removal is asked for that would take a group below its minimum size.
     KeepMinimum,
     ObserveOnly,
+    /// No instance is terminated or removed during a pause, unless AWS is taking it.
+    KeepPause,
     /// An instance in Standby is in the policy's status, or reported as stranded.
     ReportStandby,
     /// With a good image the roll ends, leaves no marks, and writes no more.
@@ -53,6 +55,8 @@ pub struct Evidence {
     pub disturbed: Timestamp,
     /// A policy was deleted, and its status with it.
     pub forgotten: bool,
+    /// By policy, when it was last paused.
+    pub paused: BTreeMap<usize, Timestamp>,
     /// The desired capacity was lowered.
     shrunk: bool,
     /// By group.
@@ -309,6 +313,17 @@ impl World {
         self.reach("a drain was forced");
     }
 
+    fn check_pause(&mut self, at: usize) {
+        let Instance { policy, node, history, .. } = &self.model.fleet.machines[at];
+        let is_paused = self.model.stored.get(policy).is_some_and(|it| it.pause(self.now).is_some());
+        // Without its watch, the planner goes on for a while.
+        if is_paused && self.model.evidence.paused[policy].plus(NEWS * 3 / 2) < self.now {
+            let mut reasons = node.iter().filter_map(|node| node.stored.record()).flat_map(|record| &record.reasons);
+            let has_notice = history.doomed || reasons.any(|it| it.event.cause == Cause::Rebalance);
+            self.require(Rule::KeepPause, has_notice, "an instance is terminated during a pause");
+        }
+    }
+
     pub fn check_removal(&mut self, at: usize) {
         let Instance { group, pods, .. } = &self.model.fleet.machines[at];
         let (has_room, is_empty) = (self.model.fleet.desired[*group] > MIN_SIZE, pods.is_empty());
@@ -325,6 +340,7 @@ impl World {
     pub fn check_termination(&mut self, at: usize) {
         self.check_touch();
         self.check_zone(at);
+        self.check_pause(at);
         let machine = &mut self.model.fleet.machines[at];
         let again = mem::replace(&mut machine.history.terminated, true);
         let repaired = machine.node.as_deref().and_then(retirement).is_some_and(|it| is_repair(it.why));

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use vacate_core::{
     Cause, InstanceEvent, Lifecycle, Maintenance, Notice, Readiness, SpotAction, TimeExt,
     case::Input,
-    policy::{Policy, PolicyStatus},
+    policy::{PausedUntil, Policy, PolicyStatus},
 };
 
 use super::{
@@ -35,7 +35,7 @@ impl World {
         }
         let at = pick(&mut self.rng, &ready);
         let Instance { group, policy, .. } = self.model.fleet.machines[at];
-        match self.rng.u8(..23) {
+        match self.rng.u8(..25) {
             0 | 1 => self.interrupt(at),
             2 => self.rebalance(at),
             3 | 4 => self.fail(at),
@@ -51,6 +51,7 @@ impl World {
             16 => self.restart_while_throttled(),
             17 => self.cut_off_zone(at),
             18 => self.lose_policy_watch(),
+            19 | 20 => self.pause(policy),
             _ => self.edit_policy(policy),
         }
     }
@@ -89,14 +90,14 @@ impl World {
     }
 
     fn apply_policy(&mut self, at: usize, spec: &Value) {
-        let (uid, status) = match self.model.stored.remove(&at) {
-            Some(before) => (before.uid, before.status),
-            None => (self.serial().to_string(), PolicyStatus::default()),
+        let (uid, status, paused_until) = match self.model.stored.remove(&at) {
+            Some(before) => (before.uid, before.status, before.paused_until),
+            None => (self.serial().to_string(), PolicyStatus::default(), None),
         };
         let name = POLICIES[at];
         self.note(format_args!("the policy {name} is set to {} with budgets {}", spec["mode"], spec["budgets"]));
         let policy = Policy::read(&json!({"metadata": {"name": name, "uid": uid}, "spec": spec}));
-        self.model.stored.insert(at, Policy { status, ..policy });
+        self.model.stored.insert(at, Policy { status, paused_until, ..policy });
         self.policy_changed(at);
         self.model.evidence.disturbed = self.now;
         self.feed_policies();
@@ -133,6 +134,16 @@ impl World {
         if self.chance(50) {
             self.sometime(0..20, move |world| world.apply_policy(at, &world.model.scenario.spec(at)));
         }
+    }
+
+    /// It expires by the end of the storm.
+    fn pause(&mut self, at: usize) {
+        let until = self.now.plus(secs(self.rng.u64(1..60))).min(START.plus(self.luck.storm));
+        let Some(policy) = self.model.stored.get_mut(&at) else { return };
+        policy.paused_until = Some(PausedUntil::Time(until));
+        self.note(format_args!("the policy {} is paused until {until}", POLICIES[at]));
+        self.model.evidence.paused.insert(at, self.now);
+        self.feed_policies();
     }
 
     fn lose_policy_watch(&mut self) {
