@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use vacate_core::{
     TimeExt,
-    policy::{Cost, LaunchRequest, LaunchStatus, Move, MoveProgress},
+    policy::{Cost, LaunchRequest, LaunchStatus, Move, MoveProgress, RequestStatus},
 };
 
 use super::{
@@ -25,17 +25,22 @@ pub fn lines(policies: &[Standing], now: Timestamp) -> Vec<String> {
     let groups = all()
         .flat_map(|policy| policy.passed_over.iter().map(|(group, why)| [group, &policy.name, why].map(String::clone)));
     let launches = all().flat_map(|policy| policy.launches.iter().map(|it| launch_cells(&policy.name, it, now)));
+    let requests = all().flat_map(|policy| policy.requests.iter().map(move |it| request_cells(policy, it, now)));
+    let pauses = all().filter_map(|Standing { name, paused_until, .. }| {
+        Some(format!("Policy {name} is paused until {}. To go on now: vacate resume {name}", paused_until.as_ref()?))
+    });
     let troubles = all().flat_map(|Standing { name, troubles, .. }| {
         troubles.iter().map(move |trouble| format!("Policy {name} needs attention: {trouble}"))
     });
     [
         section(["POLICY", "NODES", "UNHEALTHY", "OUTDATED", "ALLOWED", "STATE", "DETAIL"], summaries),
+        section(["TO BE REPLACED", "POLICY", "INSTANCE", "AGE", "PHASE"], requests),
         section(["POLICY", "COST/MONTH", "COULD SAVE", "UNPRICED NODES"], costs),
         section(["COULD GO", "POLICY", "NEW NODE IN", "SAVES/MONTH", "RESTARTS", "PODS"], moves),
         section(["NODE", "POLICY", "NOT SCALED DOWN BECAUSE"], kept),
         section(["GROUP", "POLICY", "GETS NO CHEAPER NODE BECAUSE"], groups),
         section(["LAUNCH", "POLICY", "PURPOSE", "GROUP", "ZONE", "AGE", "STATE"], launches),
-        troubles.collect(),
+        pauses.chain(troubles).collect(),
     ]
     .concat()
 }
@@ -44,6 +49,13 @@ pub fn lines(policies: &[Standing], now: Timestamp) -> Vec<String> {
 fn section<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Vec<String> {
     let rows: Vec<_> = rows.collect();
     if rows.is_empty() { Vec::new() } else { [vec![String::new()], table(header, rows)].concat() }
+}
+
+fn request_cells(policy: &Standing, request: &RequestStatus, now: Timestamp) -> [String; 5] {
+    let retirement = policy.in_progress.iter().find(|it| it.instance == request.instance);
+    let phase = retirement.map_or_else(|| "Waiting".to_owned(), |it| format!("{:?}", it.phase));
+    let age = brief(now.elapsed_since(request.requested));
+    [request.node.clone(), policy.name.clone(), request.instance.to_string(), age, phase]
 }
 
 fn cost_cells(policy: &str, cost: &Cost) -> [String; 4] {

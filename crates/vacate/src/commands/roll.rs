@@ -11,21 +11,24 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 use vacate_cluster::Cluster;
-use vacate_core::policy::{Mode, Policy};
+use vacate_core::{
+    DisruptionReason,
+    policy::{Mode, Policy},
+};
 
-use super::{Exit, connect_cluster, output::Output, retried, standing::Standing};
+use super::{Exit, connect_cluster, consent::Consent, output::Output, retried, standing::Standing};
 use crate::settings::KubernetesFlags;
 
-const REFRESH: Duration = Duration::from_millis(500);
+pub(super) const REFRESH: Duration = Duration::from_millis(500);
 /// Long enough for a standby to take over from a leader that has died.
-const PICKUP_TIMEOUT: Duration = Duration::from_secs(30);
+pub(super) const PICKUP_TIMEOUT: Duration = Duration::from_secs(30);
 const BAR_WIDTH: usize = 24;
-const UNANSWERED: &str = "no controller has answered for it in 30s; is one running, with --enable-policies?";
+pub(super) const UNANSWERED: &str = "no controller has answered for it in 30s; is one running, with --enable-policies?";
 
 /// Replace all of a policy's nodes that are older than now, and show the progress; needs only a kubeconfig
 ///
-/// The controller does the work, within the policy's budgets. Leaving the command does not stop it. Exits with 3 if the
-/// roll halts or is called off, and with 4 if the policy cannot roll.
+/// The controller does the work, within the policy's budgets and windows. Leaving the command does not stop it. Exits
+/// with 3 if the roll halts or is called off, and with 4 if the policy cannot roll.
 #[derive(Args)]
 pub struct Roll {
     /// The disruption policy's name
@@ -36,6 +39,8 @@ pub struct Roll {
     /// Ask for the roll, and do not follow it
     #[arg(long, conflicts_with = "watch")]
     detach: bool,
+    #[command(flatten)]
+    consent: Consent,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -56,9 +61,8 @@ impl Roll {
     pub async fn run(&self) -> Result<Exit> {
         let cluster = connect_cluster(&self.kubernetes.connection()?).await?;
         let policy = self.answered_policy(&cluster).await?;
-        let paused = policy.spec.as_ref().is_ok_and(|spec| spec.mode == Mode::Paused) && !self.watch;
         let refusal = obstacle(&policy)
-            .or_else(|| paused.then(|| "its mode is Paused".to_owned()))
+            .or_else(|| pause(&policy).filter(|_| !self.watch))
             .or_else(|| (!Standing::of(&policy).current).then(|| UNANSWERED.to_owned()));
         if let Some(why) = refusal {
             return self.conclude("refused", &format!("cannot roll: {why}"), &Tally::default(), Exit::Refused);
@@ -67,12 +71,18 @@ impl Roll {
             return self.follow(&cluster, policy.replace_before.is_some()).await;
         }
 
+        let name = &self.policy;
+        let effect = format!("This replaces all {} nodes of policy {name}.", policy.status.nodes);
+        if !self.consent.is_given(&cluster, &effect)? {
+            return self.conclude("refused", "is left as it is.", &Tally::default(), Exit::Refused);
+        }
         // Launch times are in whole seconds. Rounding up takes in the newest node, and none of the replacements.
         let before = Timestamp::from_second(Timestamp::now().as_second() + 1)?;
         retried(|| cluster.request_roll(&policy, before)).await?;
-        let name = &self.policy;
+        let opens = policy.spec.as_ref().ok().and_then(|spec| spec.next_window(DisruptionReason::Requested, before));
+        let when = opens.map(|opens| format!(", once its next window opens at {opens:.0}")).unwrap_or_default();
         let message =
-            format!("replaces its nodes from before {before}. Follow it at any time: vacate roll {name} --watch");
+            format!("replaces its nodes from before {before}{when}. Follow it at any time: vacate roll {name} --watch");
         self.conclude("requested", &message, &Tally::default(), Exit::Fine)?;
         if self.detach { Ok(Exit::Fine) } else { self.follow(&cluster, true).await }
     }
@@ -83,7 +93,8 @@ impl Roll {
         loop {
             let policy = retried(|| cluster.policy(&self.policy)).await?;
             let policy = policy.with_context(|| format!("there is no DisruptionPolicy named {}", self.policy))?;
-            if Standing::of(&policy).current || obstacle(&policy).is_some() || started.elapsed() > PICKUP_TIMEOUT {
+            let is_refused = obstacle(&policy).is_some() || (pause(&policy).is_some() && !self.watch);
+            if Standing::of(&policy).current || is_refused || started.elapsed() > PICKUP_TIMEOUT {
                 return Ok(policy);
             }
             tokio::time::sleep(REFRESH).await;
@@ -171,6 +182,13 @@ fn obstacle(policy: &Policy) -> Option<String> {
         Ok(spec) if spec.mode == Mode::Observe => Some("its mode is Observe".into()),
         Ok(_) => matches!(state.as_str(), "NoGroups" | "NoNodes" | "GroupTaken" | "OtherManager").then_some(message),
     }
+}
+
+/// Why no new roll may be asked for, although one under way can be followed.
+fn pause(policy: &Policy) -> Option<String> {
+    let by_mode = policy.spec.as_ref().is_ok_and(|spec| spec.mode == Mode::Paused);
+    let paused = |until| format!("it is paused until {until}; `vacate resume {}` ends that", policy.name);
+    policy.pause(Timestamp::now()).map(paused).or_else(|| by_mode.then(|| "its mode is Paused".to_owned()))
 }
 
 fn bar(done: usize, total: usize) -> String {

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use serde::Serialize;
-use vacate_core::policy::{Cost, Disruption, Kept, LaunchStatus, Move, Policy};
+use vacate_core::policy::{Cost, Disruption, Kept, LaunchStatus, Move, Policy, RequestState, RequestStatus};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -14,11 +15,15 @@ pub struct Standing {
     /// What it is doing, or why nothing, in one word.
     pub state: String,
     pub message: String,
+    /// A time or `resumed`, while it is paused. This is the annotation's word, so it needs no controller.
+    pub paused_until: Option<String>,
     pub nodes: usize,
     pub unhealthy: usize,
     pub outdated: usize,
     pub allowed_disruptions: usize,
     pub in_progress: Vec<Disruption>,
+    /// The requests to replace one node that are still to be met.
+    pub requests: Vec<RequestStatus>,
     /// The nodes that scale-down leaves, and why.
     pub kept: Vec<Kept>,
     /// The instances that vacate has launched, and the launches that have lately failed.
@@ -46,11 +51,13 @@ impl Standing {
             current: progressing.is_some(),
             state: state.to_owned(),
             message: message.to_owned(),
+            paused_until: policy.pause(Timestamp::now()).map(|until| until.to_string()),
             nodes: status.nodes,
             unhealthy: status.unhealthy,
             outdated: status.outdated,
             allowed_disruptions: status.allowed_disruptions,
             in_progress: status.in_progress.clone(),
+            requests: status.requests.iter().filter(|it| it.state == RequestState::Accepted).cloned().collect(),
             kept: status.kept.clone(),
             launches: status.launches.clone(),
             cost: status.cost.clone(),
