@@ -1,8 +1,6 @@
 //! Requests to replace one node. Each is an annotation of its own on the policy, where no kubelet can write and no
 //! request overwrites another. The controller answers in the status.
 
-#![expect(clippy::doc_markdown, reason = "the comments are read in `kubectl explain`")]
-
 use std::time::Duration;
 
 use jiff::Timestamp;

@@ -122,6 +122,9 @@ fn a_node_that_only_claims_an_instance_does_not_get_it_replaced() {
     request_as(&mut bench, &[("forger", "forger")]);
     assert!(bench.settle().directives.is_empty());
     assert_eq!(answers(&bench), [format!("Refused forger is not known to be the Node of {instance}")]);
+    let real = std::mem::take(&mut bench.other_nodes);
+    assert!(bench.settle().directives.is_empty(), "a refusal is final");
+    bench.other_nodes = real;
 
     request_as(&mut bench, &[("forger", "a0")]);
     assert!(bench.settle().directives.contains_key(&instance));

@@ -6,7 +6,7 @@ use anyhow::ensure;
 use serde_json::{Value, json};
 use vacate_sandbox::{
     Budget, Controller, Event, Result, Sandbox, Worker,
-    aws::{GROUP, Image, Pool},
+    aws::{Fault, GROUP, Image, Pool},
     messages,
 };
 
@@ -79,6 +79,41 @@ async fn a_drain_stops_and_stays_so_through_a_restart_and_a_sync_until_it_is_res
     wait_terminated(&sandbox, &node).await?;
     wait_gauge(&sandbox, &vacate, 0.0).await?;
     expect_clean_terminations(&sandbox)
+}
+
+#[tokio::test]
+async fn a_new_controller_stops_a_drain_without_waiting_for_auto_scaling() -> Result<()> {
+    let (sandbox, node, vacate) = mid_drain(json!({})).await?;
+    wait_phase(&sandbox, 1, "Draining").await?;
+    vacate.terminate().await?;
+    run(&sandbox, &["pause"], 0).await?;
+    sandbox.aws.inject("autoscaling:DescribeAutoScalingGroups", Fault::Throttle);
+
+    let _vacate = sandbox.policy_controller().start().await?;
+
+    // The planner's silence would suspend it too, but says something else.
+    let is_stopped =
+        async || Ok(sandbox.waiting_for(&node).await?.is_some_and(|it| it.contains("the pause of policy")));
+    sandbox.eventually("the node waits for the pause", is_stopped).await?;
+    sandbox.wait_uncordoned(&node).await
+}
+
+#[tokio::test]
+async fn a_stopped_removal_is_judged_again_before_it_goes_on() -> Result<()> {
+    let (sandbox, nodes) = start(2).await?;
+    sandbox.grant_pod_cache().await?;
+    sandbox.add_pod("web", &nodes[0]).await?;
+    let terms = json!({"after": "0s", "settleTime": "5s", "ignoreOtherScalers": true});
+    apply(&sandbox, json!({"scaleDown": terms})).await?;
+    let _vacate = sandbox.policy_controller().start().await?;
+    wait_phase(&sandbox, 1, "Settling").await?;
+
+    run(&sandbox, &["pause"], 0).await?;
+    assert_eq!(wait_phase(&sandbox, 1, "Admitted").await?, nodes[1..]);
+    run(&sandbox, &["resume"], 0).await?;
+
+    wait_phase(&sandbox, 1, "Settling").await?;
+    wait_terminated(&sandbox, &nodes[1]).await
 }
 
 #[tokio::test]

@@ -62,6 +62,7 @@ async fn a_request_waits_for_its_gate_and_can_be_withdrawn_and_the_next_clears_o
     gates.open("beforeDrain");
     run(&sandbox, &["replace", &old[1].name, "--detach"], 0).await?;
     wait_status(&sandbox, POLICY, "it is done", |status| status["requests"][0]["state"] == "Done").await?;
+    assert_says(message(&run(&sandbox, &["replace", &old[1].name, "--cancel"], 4).await?), "replaced already");
     run(&sandbox, &["replace", &old[2].name, "--detach"], 0).await?;
     assert_eq!(annotations(&sandbox, POLICY).await?, [format!("vacate.dev/replace.{}", old[2].instance)]);
     assert!(!retired(&sandbox).contains(&old[0].instance));

@@ -19,9 +19,10 @@ pub fn assess(member: &mut MemberView<'_>, input: &PlanInput<'_>, policy: &Polic
     };
     let has_begun = listed.is_some_and(|it| it.reason == DisruptionReason::Requested)
         && before.is_some_and(|before| before.state == RequestState::Accepted && before.node == request.node);
-    member.request = match policy.answer(&member.instance).map(|answer| answer.state) {
-        // It has come back from a warm pool.
-        Some(RequestState::Done) => Some((RequestState::Done, None)),
+    let answer = policy.answer(&member.instance);
+    member.request = match answer.map(|answer| answer.state) {
+        // These are final, even if the instance comes back from a warm pool or loses its real Node.
+        Some(RequestState::Done | RequestState::Refused) => answer.map(|it| (it.state, it.message.clone())),
         _ if has_begun => Some((RequestState::Accepted, None)),
         // A Node is deleted before its group has let go of the instance.
         Some(RequestState::Accepted) if member.lifecycle.is_leaving() || member.is_off() => {

@@ -5,6 +5,7 @@ pub(super) mod interruption;
 mod method;
 mod repair;
 mod replacement;
+mod rolls;
 pub(super) mod scale_down;
 mod standby;
 

@@ -7,7 +7,10 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::json;
 use vacate_cluster::Cluster;
-use vacate_core::{InstanceId, Phase, policy::Policy};
+use vacate_core::{
+    InstanceId, Phase,
+    policy::{Policy, RequestState},
+};
 
 use self::follow::{Ending, follow};
 use super::{Exit, connect_cluster, consent::Consent, existing_node, node_name, output::Output, retried};
@@ -85,6 +88,10 @@ impl Replace {
         else {
             return self.conclude(None, None, ("unchanged", "has no request to withdraw.".to_owned(), Exit::Fine));
         };
+        if policy.answer(instance).is_some_and(|answer| answer.state == RequestState::Done) {
+            let ending = ("refused", "has been replaced already.".to_owned(), Exit::Refused);
+            return self.conclude(Some(instance), Some(&policy.name), ending);
+        }
         let effect = format!("This calls off the replacement of {} ({instance}).", self.node);
         if !self.consent.is_given(cluster, &effect)? {
             return self.conclude(Some(instance), None, ("refused", "keeps its request.".to_owned(), Exit::Refused));
