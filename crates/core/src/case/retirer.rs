@@ -86,6 +86,12 @@ impl Retirer {
                 out.emit(Report::Accepted(reason.event.clone()));
                 Phase::Admitted
             }
+            // It was called off and admitted for another reason in one pass, and must not go on by the old one's steps.
+            Phase::Admitted | Phase::Settling
+                if reason.event.cause.retirement().is_some_and(|it| it.why != spec.why) =>
+            {
+                Phase::Queued
+            }
             // The planner has yet to see that it has joined after all.
             _ if spec.why == DisruptionReason::NeverJoined && state.node().is_some() => return,
             // The planner goes by the newest Node's record, which another instance's kubelet may have made up.
