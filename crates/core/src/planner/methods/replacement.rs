@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Method, Usage, standby};
+use super::{Method, Usage, rolls::note_missing_replacements, standby};
 use crate::{
     DisruptionReason, InstanceId, Lifecycle, Node, TimeExt,
     planner::{
@@ -15,16 +15,13 @@ use crate::{
         note::{Note, StatusReason},
     },
     policy::{
-        Condition, Mode, PolicySpec,
+        Mode, PolicySpec, RequestState,
         spec::{OnTimeout, Order},
-        status::GroupStatus,
     },
 };
 
 /// How long a look at a node's pods is good for.
 const CHECK_LIFE: Duration = Duration::from_secs(5);
-/// A replacement that is outdated this soon after it is seen to arrive came so.
-const ARRIVAL: Duration = Duration::from_secs(30);
 /// Bounds the work that a pass asks for, for each policy.
 const CHECKS_IN_A_PASS: usize = 10;
 
@@ -43,7 +40,7 @@ struct Budgets<'a> {
 }
 
 impl Budgets<'_> {
-    fn reason_with_room(&self, member: &MemberView<'_>) -> Option<DisruptionReason> {
+    fn reason_with_room(&self, member: &MemberView<'_>, reasons: &[DisruptionReason]) -> Option<DisruptionReason> {
         let needed = if member.is_idle_newcomer() {
             // Replacing these is how a roll recovers from a bad image, and the nodes that wait for them fill the budget.
             self.failed + 1
@@ -52,7 +49,7 @@ impl Budgets<'_> {
             (self.disrupted + usize::from(member.is_available())).max(1)
         };
         let has_room = |why: &DisruptionReason| self.limits.iter().any(|(of, limit)| of == why && needed <= *limit);
-        member.outdated.iter().copied().find(has_room)
+        reasons.iter().copied().find(has_room)
     }
 }
 
@@ -72,16 +69,19 @@ type Candidate<'a> = (&'a GroupView<'a>, &'a MemberView<'a>);
 pub struct Replacement;
 
 impl Method for Replacement {
-    fn is_enabled(&self, spec: &PolicySpec, _: &MemberView<'_>, reason: DisruptionReason) -> bool {
-        if reason.is_roll() {
-            spec.replacement.is_some()
-        } else {
-            spec.rebalance.is_some() || spec.maintenance.is_some()
+    fn is_enabled(&self, spec: &PolicySpec, member: &MemberView<'_>, reason: DisruptionReason) -> bool {
+        match member.request_state().filter(|_| reason == DisruptionReason::Requested) {
+            Some(RequestState::Accepted) => true,
+            // Also from Standby, which it enters within a second of a request for the wrong node.
+            Some(RequestState::Withdrawn) if !member.outdated.contains(&reason) => false,
+            _ if reason.is_roll() => spec.replacement.is_some(),
+            _ => spec.rebalance.is_some() || spec.maintenance.is_some(),
         }
     }
 
     fn has_grounds(&self, member: &MemberView<'_>, reason: DisruptionReason, _: Timestamp) -> bool {
-        if reason.is_roll() { !member.outdated.is_empty() } else { member.at_risk.is_some() }
+        let is_requested = reason == DisruptionReason::Requested && member.is_requested();
+        if reason.is_roll() { is_requested || !member.outdated.is_empty() } else { member.at_risk.is_some() }
     }
 
     fn force_after(&self, view: &PolicyView<'_>) -> Option<Duration> {
@@ -149,12 +149,13 @@ fn candidates<'a>(draft: &Draft<'a>) -> Vec<Candidate<'a>> {
     let wanted = all.filter(|(_, member)| {
         let present = member.lifecycle == Lifecycle::InService && !member.doomed && !member.is_recorded_as_retiring();
         let is_due = member.at_risk.is_some() || member.deferred.is_some() || !member.outdated.is_empty();
-        present && is_due && !draft.is_retiring(member)
+        present && (is_due || member.is_requested()) && !draft.is_retiring(member)
     });
     wanted.collect()
 }
 
-/// Puts the best last: at risk, then of no use anyway, then cordoned, then from the zone least disrupted and with most to do.
+/// Puts the best last: at risk, then requested, then of no use anyway, then cordoned, then from the zone least disrupted
+/// and with most to do.
 fn rank(draft: &Draft<'_>, candidates: &mut [Candidate<'_>], busy_members: &[&MemberView<'_>]) {
     let (busy, left) = (by_zone(busy_members.iter().copied()), by_zone(candidates.iter().map(|(_, member)| *member)));
     candidates.sort_by_cached_key(|(_, member)| {
@@ -162,7 +163,12 @@ fn rank(draft: &Draft<'_>, candidates: &mut [Candidate<'_>], busy_members: &[&Me
         let blocked =
             draft.view.input.checks.get(&member.instance).filter(|it| it.obstacle.is_some()).map(|it| it.time);
         let zone = (busy.get(&member.zone), Reverse(left.get(&member.zone)));
-        let need = (member.at_risk.is_none(), member.is_available(), cordoned_until(draft, member).is_none());
+        let need = (
+            member.at_risk.is_none(),
+            !member.is_requested(),
+            member.is_available(),
+            cordoned_until(draft, member).is_none(),
+        );
         Reverse((need, blocked, zone, member.born, member.instance.clone()))
     });
 }
@@ -209,15 +215,15 @@ fn admission(
         return obstacle.map_or(Ok(Admission { why, launch_first: true }), Err);
     }
 
-    let available = member.is_available();
+    let (reasons, available) = (reasons_now(draft, (group, member))?, member.is_available());
     if let Some(note) = batch_obstacle.filter(|_| available) {
         return Err(note.clone());
     }
-    if member.may_come_up(view.terms.ready_timeout.0, view.now) {
+    if member.may_come_up(view.terms.ready_timeout.0, view.now) && !member.is_requested() {
         return Err((StatusReason::AwaitingReplacements, format!("{name} is not Ready, and may yet be")));
     }
     let why = budgets
-        .reason_with_room(member)
+        .reason_with_room(member, &reasons)
         .ok_or_else(|| (StatusReason::Budget, "the budget allows no more disruption".to_owned()))?;
     let launch_first = available && view.terms.order == Order::LaunchFirst;
     if let Some(note) = standby::obstacle(draft, group, member, usage).filter(|_| launch_first) {
@@ -231,6 +237,18 @@ fn admission(
         return Err((StatusReason::NodeBlocked, format!("{name} is annotated do-not-disrupt")));
     }
     Ok(Admission { why, launch_first })
+}
+
+/// The reasons for which the pause and the windows let a node go now, or why there is none.
+fn reasons_now(draft: &Draft<'_>, (group, member): Candidate<'_>) -> Result<Vec<DisruptionReason>, Note> {
+    let timing = &draft.view.timing;
+    // A retirement under way cannot end until its failed replacement is replaced.
+    let is_awaited = member.is_idle_newcomer() && draft.in_group(group).any(|disruption| disruption.launch_first);
+    let outdated = member.outdated.iter().copied().filter(|why| is_awaited || timing.is_open(*why));
+    let reasons: Vec<_> =
+        member.is_requested().then_some(DisruptionReason::Requested).into_iter().chain(outdated).collect();
+    let closed = || timing.outside_window(&member.outdated).filter(|_| reasons.is_empty());
+    timing.paused().or_else(closed).map_or(Ok(reasons), Err)
 }
 
 /// What the last look at a node's pods found. Asks for another if that is old.
@@ -252,51 +270,4 @@ fn pods<'a>(
         Some(None) if fresh || view.mode == Mode::Observe => Pods::Movable,
         _ => Pods::Unknown,
     }
-}
-
-/// Ends the rolls that are done, and halts those whose replacements do not come.
-fn note_missing_replacements(draft: &mut Draft<'_>) {
-    let view = draft.view;
-    let (patience, now) = (view.terms.ready_timeout.0, view.now);
-    let halted = view.policy.status.condition("Halted").is_some_and(Condition::is_true);
-    for group in &view.groups {
-        let GroupStatus { roll_started: Some(started), last_replacement, .. } = draft.memory[group.at] else {
-            continue;
-        };
-        let busy = draft.in_group(group).next().is_some();
-        let more = group.members.iter().any(|member| !member.outdated.is_empty() || member.at_risk.is_some());
-        draft.notes.halts.extend(outdated_pool(group, &mut draft.memory[group.at], now));
-        let since = last_replacement.map_or(started, |last| last.max(started));
-        if group.awaited() == 0 && !busy && !more {
-            draft.memory[group.at].roll_started = None;
-        } else if group.awaited() > 0 && !busy {
-            let (reason, message) = group.lacks_replacements();
-            // A scale-out long after the last replacement gets its time too, but lifts no halt.
-            let starting = group
-                .members
-                .iter()
-                .any(|member| member.newcomer && !member.lifecycle.is_leaving() && member.may_come_up(patience, now));
-            if since.plus(patience) <= now && (halted || !starting) {
-                draft.notes.halts.push((StatusReason::ReplacementNotReady, message));
-            } else {
-                draft.wait((reason, message));
-            }
-        }
-    }
-}
-
-/// A change of template leaves a warm pool as it is. Going on would move pods from one outdated node to the next, and
-/// with instance reuse might never end.
-fn outdated_pool(group: &GroupView<'_>, memory: &mut GroupStatus, now: Timestamp) -> Option<Note> {
-    let known = memory.outdated_arrival.take();
-    let came_so = |member: &&MemberView<'_>| {
-        let has_just_come = group.warm_pool && member.newcomer && member.entered.plus(ARRIVAL) > now;
-        !member.outdated.is_empty() && (has_just_come || known.as_ref() == Some(&member.instance))
-    };
-    let outdated = group.members.iter().find(came_so)?;
-    memory.outdated_arrival = Some(outdated.instance.clone());
-    let (name, group) = (outdated.name(), &group.name);
-    let message =
-        format!("{name} came outdated from the warm pool of group {group}; renew the pool, then terminate it");
-    Some((StatusReason::WarmPoolOutdated, message))
 }
