@@ -54,10 +54,7 @@ impl StoredReport {
 impl Cluster {
     /// Whether the resource's CRD is installed.
     pub async fn serves_drain_reports(&self) -> CallResult<bool> {
-        let has = |list: &Value, name: &str| list.as_array().into_iter().flatten().any(|it| it["name"] == name);
-        let discover = async |path| self.optional_call::<Value>(Call::get("get /apis", path)).await?.required();
-        Ok(has(&discover("/apis").await?["groups"], "vacate.dev")
-            && has(&discover("/apis/vacate.dev/v1alpha1").await?["resources"], "drainreports"))
+        self.serves("drainreports").await
     }
 
     /// Shows each report to `visit`.

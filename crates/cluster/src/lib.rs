@@ -6,6 +6,7 @@
 mod budgets;
 mod client;
 mod compat;
+mod discovery;
 mod drain_reports;
 mod events;
 mod index;

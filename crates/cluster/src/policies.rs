@@ -28,7 +28,6 @@ use crate::{
     wire::{List, Object},
 };
 
-const GROUP_VERSION: &str = "/apis/vacate.dev/v1alpha1";
 const COLLECTION: &str = "/apis/vacate.dev/v1alpha1/disruptionpolicies";
 const STATUS_ATTEMPTS: usize = 3;
 
@@ -65,7 +64,7 @@ pub fn policy_crd() -> CustomResourceDefinition {
 
 /// Keeps the API server from pruning or refusing what a later release writes. Helm never upgrades a CRD, so any
 /// release may run under this one.
-pub(crate) fn admit_unknown(schema: &mut JSONSchemaProps) {
+fn admit_unknown(schema: &mut JSONSchemaProps) {
     (schema.enum_, schema.required) = (None, None);
     if let Some(fields) = &mut schema.properties {
         schema.x_kubernetes_preserve_unknown_fields = Some(true);
@@ -110,14 +109,7 @@ impl Cluster {
 
     /// All policies; none if the resource is not installed.
     pub async fn policies(&self) -> CallResult<Option<Vec<Policy>>> {
-        let serves = async |path, list: &str, name: &str| -> CallResult<bool> {
-            let found: Value = self.call(Lane::Patient.into(), Call::get("get /apis", path)).await?.required()?;
-            Ok(found[list].as_array().is_some_and(|items| items.iter().any(|item| item["name"] == name)))
-        };
-        // The group has other resources, which may be installed without this one.
-        if !serves("/apis", "groups", "vacate.dev").await?
-            || !serves(GROUP_VERSION, "resources", "disruptionpolicies").await?
-        {
+        if !self.serves("disruptionpolicies").await? {
             return Ok(None);
         }
         let list: List<Value> =

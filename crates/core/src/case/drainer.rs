@@ -78,7 +78,11 @@ impl Drainer {
         let leaving = state.record().keeps_cordoned() && self.hosts_controller();
         let evicting = state.record().at(Stage::Open).any(|reason| state.evicts_for(reason));
         let has_nodes = state.nodes_to_drain().next().is_some();
-        let wanted = has_nodes && (evicting || leaving);
+        // Its policy may have been paused while no controller ran.
+        let awaits_planner = open
+            && state.directive().is_none()
+            && state.record().at(Stage::Open).all(|reason| reason.event.cause.retirement().is_some());
+        let wanted = has_nodes && ((evicting && !awaits_planner) || leaving);
         let cordon = cordon(state, out);
         let has_worker = self.worker.acquire(wanted && open && priority.lane == Lane::Patient, out);
 
@@ -110,6 +114,7 @@ impl Drainer {
             _ if finished => None,
             Some(status) => status.obstacle().or_else(|| cordon_obstacle(state, cordon)),
             None if cordon != Cordon::Done => cordon_obstacle(state, cordon),
+            None if awaits_planner => Some("the policies to be read".to_owned()),
             None => wanted.then(|| "a free worker".to_owned()),
         };
         if obstacle != state.record().waiting_for {

@@ -52,7 +52,7 @@ impl Retirer {
         };
         match state.directive() {
             _ if !state.config().policies => self.withdraw(&mut reason, state, out),
-            // Until the planner has spoken, a drain under way goes on, but nothing else does.
+            // Until the planner has spoken, everything stays as it is.
             None => {}
             Some(Directive::Queue) if reason.phase() == Some(Phase::Queued) => {}
             // One that is sent back to the queue starts over.

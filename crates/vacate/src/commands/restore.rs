@@ -145,7 +145,7 @@ fn caveats(&Retirement { ref policy, phase, launch_first, .. }: &Retirement) -> 
              the controller is gone, run `aws autoscaling exit-standby`."
         )
     } else {
-        format!(" Policy {policy} may start on it again, unless it is Paused.")
+        format!(" Policy {policy} may start on it again, unless you run `vacate pause {policy}`.")
     }
 }
 
