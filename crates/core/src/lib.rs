@@ -12,6 +12,7 @@ mod effects;
 mod model;
 pub mod planner;
 pub mod policy;
+pub mod risks;
 pub mod sources;
 
 pub use vacate_scheduling::{Protection, Taint, TimeExt, parse_duration};

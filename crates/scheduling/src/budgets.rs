@@ -26,6 +26,13 @@ impl<'a> Budgets<'a> {
         Self { all, index }
     }
 
+    /// Those that cover a pod.
+    pub fn covering(&self, pod: &Identity) -> Vec<&'a DisruptionBudget> {
+        let mut budgets = self.near(pod);
+        budgets.retain(|budget| budget.covers(&pod.namespace, &pod.labels));
+        budgets
+    }
+
     /// Those that may cover a pod, each once.
     pub(super) fn near(&self, pod: &Identity) -> Vec<&'a DisruptionBudget> {
         let values = pod.labels.values().map(|value| Some(value.as_str())).chain([None]);

@@ -6,7 +6,8 @@
 //! of one size that is exact; otherwise it errs towards keeping a node.
 //!
 //! [`UnplacedPod::find`] asks the same of each pod of nodes that go in any case, and a [`Packing`] tries the pods that are
-//! left on nodes that do not exist yet. A [`NewNode`] is one that is to take the place of others.
+//! left on nodes that do not exist yet. A [`NewNode`] is one that is to take the place of others. A [`NodeLoss`] also
+//! tells the pods that are sure to find no place from those that only may not.
 //!
 //! ```text
 //! Snapshot ─┬─ NodeFilters: which nodes suit a pod ───── Contention: how much room the others can spoil
@@ -17,6 +18,7 @@ mod api;
 mod budgets;
 mod compat;
 mod filters;
+mod loss;
 mod memo;
 mod new_node;
 mod pod_info;
@@ -33,6 +35,7 @@ pub use self::{
         Spread, Taint, Term, TimeExt, Toleration, parse_duration, parse_quantity,
     },
     budgets::Budgets,
+    loss::{Fit, NodeLoss},
     new_node::{MovingPods, NewNode},
     pod_info::{Amounts, Needs, PodInfo, Progress, Role},
     room::UnplacedPod,

@@ -1,10 +1,10 @@
 //! A pod, as the scheduler sees it.
 
-use std::{sync::Arc, time::Duration};
+use std::{fmt::Display, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use crate::{Identity, Placement, Protection, Spread, Term, TimeExt};
+use crate::{Evictee, Identity, Placement, Protection, Spread, Term, TimeExt};
 
 /// The time that a kubelet needs to clear a pod away once its grace period is over.
 const CLEAN_UP: Duration = Duration::from_secs(10);
@@ -95,6 +95,20 @@ pub enum Progress {
 }
 
 impl PodInfo {
+    /// What decides whether it may be evicted.
+    pub fn evictee<'a>(&'a self, name: &'a dyn Display) -> Evictee<'a> {
+        Evictee {
+            name,
+            namespace: &self.identity.namespace,
+            labels: &self.identity.labels,
+            protection: self.protection.as_deref(),
+            stays: !self.is_movable(),
+            pending: self.progress == Progress::Starting,
+            ready: self.progress == Progress::Ready,
+            is_replaced_first: false,
+        }
+    }
+
     pub(super) fn is_terminating(&self) -> bool {
         self.progress == Progress::Terminating
     }

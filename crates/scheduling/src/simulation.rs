@@ -65,10 +65,10 @@ pub(super) struct Pod<'a> {
 }
 
 /// The cluster once some nodes go.
-struct Change {
-    schedulable: NodeSet,
-    contention: Contention,
-    removal: Removal,
+pub(super) struct Change {
+    pub schedulable: NodeSet,
+    pub contention: Contention,
+    pub removal: Removal,
 }
 
 /// The numbers of the pods that have no node, or none that stays.
@@ -140,6 +140,10 @@ impl<'a> Simulation<'a> {
 
     pub(super) fn filters(&self) -> &NodeFilters<'a> {
         &self.filters
+    }
+
+    pub(super) fn inter_pod(&self) -> &InterPodFilters<'a> {
+        &self.inter_pod
     }
 
     /// Puts the pods that move anyway under way, and returns those that are owed a place.
@@ -223,12 +227,21 @@ impl<'a> Simulation<'a> {
         }
     }
 
-    /// Also returns the pods that must move.
+    /// Like [`Self::lose`], unless a node is unknown or has a pod that keeps it.
     fn remove(&self, nodes: &[&str]) -> Result<(Change, Vec<usize>), String> {
-        let (mut schedulable, mut contention) = (self.schedulable.clone(), self.contention.clone());
-        let (mut removal, mut moving) = (Removal::default(), Vec::new());
         for name in nodes {
             let node = self.filters.nodes.number(name).ok_or_else(|| format!("node {name} is not known"))?;
+            let mut pods = self.pods_on(name).iter().filter(|_| !self.leaving.contains(node));
+            pods.find_map(|pod| self.snapshot.why_unmovable(name, pod.name, pod.info)).map_or(Ok(()), Err)?;
+        }
+        Ok(self.lose(nodes))
+    }
+
+    /// Also returns the pods that must move.
+    pub(super) fn lose(&self, nodes: &[&str]) -> (Change, Vec<usize>) {
+        let (mut schedulable, mut contention) = (self.schedulable.clone(), self.contention.clone());
+        let (mut removal, mut moving) = (Removal::default(), Vec::new());
+        for node in nodes.iter().filter_map(|name| self.filters.nodes.number(name)) {
             if self.leaving.contains(node) || removal.nodes.contains(&node) {
                 continue;
             }
@@ -236,7 +249,6 @@ impl<'a> Simulation<'a> {
             removal.nodes.push(node);
             for number in self.pods_by_node[node].clone() {
                 let pod = &self.pods[number];
-                self.snapshot.why_unmovable(name, pod.name, pod.info).map_or(Ok(()), Err)?;
                 removal.add(&self.inter_pod.index.classes[pod.class], node, pod.info);
                 if pod.info.gets_replaced() {
                     contention.add(&pod.demand);
@@ -244,7 +256,7 @@ impl<'a> Simulation<'a> {
                 }
             }
         }
-        Ok((Change { schedulable, contention, removal }, moving))
+        (Change { schedulable, contention, removal }, moving)
     }
 
     fn check_all(&self, pods: Vec<usize>, change: &Change) -> Result<(), String> {
@@ -294,7 +306,7 @@ impl<'a> Simulation<'a> {
         pods
     }
 
-    fn check(
+    pub(super) fn check(
         &self,
         pod: &Pod<'a>,
         schedulable: &NodeSet,
@@ -316,7 +328,7 @@ impl<'a> Simulation<'a> {
     }
 
     /// The `schedulable` nodes that would take a pod now, were it not for other pods.
-    fn suitable(&self, pod: &Pod<'a>, schedulable: &NodeSet) -> Result<NodeSet, &'static str> {
+    pub(super) fn suitable(&self, pod: &Pod<'a>, schedulable: &NodeSet) -> Result<NodeSet, &'static str> {
         let mut nodes =
             Some(schedulable.clone()).filter(|nodes| !nodes.is_clear()).ok_or("no other node takes pods")?;
         for (filter, why) in self.filters.required(pod.info, &pod.demand) {

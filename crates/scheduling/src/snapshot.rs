@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 
-use crate::{Amounts, Budgets, Evictee, Labels, NodeSelector, PodInfo, Progress, Role, Taint};
+use crate::{Amounts, Budgets, Labels, NodeSelector, PodInfo, Role, Taint};
 
 /// Objects by name, or by `namespace/name`. A table is copied only if it changes while a snapshot shares it.
 pub type Table<T> = Arc<BTreeMap<Arc<str>, Arc<T>>>;
@@ -63,6 +63,8 @@ pub struct Volume {
     pub driver: Option<String>,
     /// It is of a kind whose limits are not known.
     pub is_unmodelled: bool,
+    /// Its data is on the disks of one node.
+    pub is_local: bool,
 }
 
 /// What it would take to empty a node.
@@ -87,17 +89,9 @@ impl Snapshot {
             if pod.is_terminating() {
                 return pod.slow_termination(name, now);
             }
-            let evictee = Evictee {
-                name: &name,
-                namespace: &pod.identity.namespace,
-                labels: &pod.identity.labels,
-                protection: pod.protection.as_deref(),
-                stays: !pod.is_movable(),
-                pending: pod.progress == Progress::Starting,
-                ready: pod.progress == Progress::Ready,
-                is_replaced_first: false,
-            };
-            evictee.obstacle(budgets.near(&pod.identity), now).or_else(|| self.why_unmovable(node, name, pod))
+            pod.evictee(&name)
+                .obstacle(budgets.near(&pod.identity), now)
+                .or_else(|| self.why_unmovable(node, name, pod))
         });
         Some(Load { movable: self.movable(node).count(), cost: self.disruption_cost(node), obstacle })
     }
@@ -116,7 +110,8 @@ impl Snapshot {
         self.pods.get(node).into_iter().flat_map(|pods| pods.iter()).map(|(name, pod)| (&**name, pod))
     }
 
-    pub(super) fn volume(&self, claim: &str) -> Option<&Volume> {
+    /// The volume of a claim, which is named as `namespace/name`.
+    pub fn volume(&self, claim: &str) -> Option<&Volume> {
         self.volumes.get(self.claims.get(claim)?.volume.as_deref()?).map(Arc::as_ref)
     }
 

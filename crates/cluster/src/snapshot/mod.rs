@@ -1,7 +1,9 @@
 //! The cluster-wide cache that the scheduling simulation reads. It exists only while a policy needs it.
 
 mod objects;
+mod once;
 mod pod;
+mod pod_details;
 mod store;
 
 use std::{fmt::Debug, sync::Arc, time::Instant};
@@ -20,7 +22,7 @@ use vacate_scheduling::{AttachLimits, Claim, Labels, NodeInfo, Snapshot, Volume}
 pub use self::store::SnapshotReader;
 use self::{
     objects::Named,
-    pod::Listed,
+    pod::{Listed, UNFINISHED},
     store::{Part, Store},
 };
 use crate::{
@@ -31,8 +33,6 @@ use crate::{
     wire::{List, Slim},
 };
 
-/// Finished pods take no room, and a cluster that runs Jobs can have more of them than of all others.
-const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 const WATCHES: usize = 6;
 const FRESH_READS_AT_ONCE: usize = 8;
 

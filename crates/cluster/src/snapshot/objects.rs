@@ -58,9 +58,10 @@ struct VolumeSpec {
     node_affinity: VolumeAffinity,
     csi: Option<v1::CSIPersistentVolumeSource>,
     aws_elastic_block_store: Option<IgnoredAny>,
-    /// The kinds that are mounted without being attached.
-    #[serde(alias = "local", alias = "hostPath")]
+    /// This kind and the next are mounted without being attached.
     nfs: Option<IgnoredAny>,
+    #[serde(alias = "hostPath")]
+    local: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -79,8 +80,9 @@ fn volume(Object { metadata, spec, .. }: Object<VolumeSpec>) -> Named<Volume> {
     });
     let driver = spec.csi.map(|csi| csi.driver).or(spec.aws_elastic_block_store.map(|_| EBS_DRIVER.into()));
     let value = Volume {
+        is_local: spec.local.is_some() || spec.node_affinity.required.as_ref().is_some_and(NodeSelector::names_node),
         selectors: zones.chain(spec.node_affinity.required).collect(),
-        is_unmodelled: driver.is_none() && spec.nfs.is_none(),
+        is_unmodelled: driver.is_none() && spec.nfs.or(spec.local).is_none(),
         driver,
     };
     Named { name: metadata.name, value }

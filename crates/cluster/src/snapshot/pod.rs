@@ -21,6 +21,8 @@ use crate::wire::{
 /// Resources by name, as the API writes them.
 type Quantities = BTreeMap<String, String>;
 
+/// Finished pods take no room, and a cluster that runs Jobs can have more of them than of all others.
+pub(super) const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 const DELETION_COST_ANNOTATION: &str = "controller.kubernetes.io/pod-deletion-cost";
 const SAFE_TO_EVICT_ANNOTATION: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 
@@ -38,19 +40,20 @@ resource!(Listed, v1::Pod, listed);
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Spec {
+pub(super) struct Spec {
     node_name: String,
+    pub termination_grace_period_seconds: Option<i64>,
     scheduler_name: String,
     priority: i32,
-    containers: Vec<Container>,
-    init_containers: Vec<Container>,
+    pub containers: Vec<Container>,
+    pub init_containers: Vec<Container>,
     resources: Resources,
     overhead: Quantities,
     node_selector: Labels,
     affinity: Affinity,
     tolerations: Vec<Toleration>,
     topology_spread_constraints: Vec<Constraint>,
-    volumes: Vec<Volume>,
+    pub volumes: Vec<Volume>,
     resource_claims: Vec<IgnoredAny>,
     scheduling_gates: Vec<IgnoredAny>,
     /// Ties it to a group of pods that are scheduled together.
@@ -61,13 +64,21 @@ struct Spec {
 /// A container's spec or its status.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Container {
+pub(super) struct Container {
     name: String,
     restart_policy: String,
     resources: Resources,
     allocated_resources: Quantities,
     ports: Vec<Port>,
     state: ContainerState,
+    pub volume_mounts: Vec<Mount>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Mount {
+    pub name: String,
+    pub read_only: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -116,7 +127,7 @@ struct Constraint {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Status {
+pub(super) struct Status {
     phase: String,
     start_time: Option<Timestamp>,
     nominated_node_name: String,
@@ -125,7 +136,7 @@ struct Status {
     init_container_statuses: Vec<Container>,
 }
 
-fn listed(Object { metadata, mut spec, status }: Object<Spec, Status>) -> Listed {
+pub(super) fn listed(Object { metadata, mut spec, status }: Object<Spec, Status>) -> Listed {
     let (node, name) = (spec.node_name.clone(), metadata.key());
     if matches!(status.phase.as_str(), "Succeeded" | "Failed") {
         return Listed { node, name, info: None };

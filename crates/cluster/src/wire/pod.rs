@@ -40,9 +40,10 @@ struct PodSpec {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Volume {
-    name: String,
+    pub name: String,
     persistent_volume_claim: Option<v1::PersistentVolumeClaimVolumeSource>,
-    empty_dir: Option<IgnoredAny>,
+    pub empty_dir: Option<IgnoredAny>,
+    pub host_path: Option<v1::HostPathVolumeSource>,
     pub ephemeral: Option<IgnoredAny>,
     pub aws_elastic_block_store: Option<IgnoredAny>,
     /// The other kinds for which the scheduler has rules.

@@ -22,6 +22,12 @@ pub struct DisruptionBudget {
     pub allows_unready: bool,
 }
 
+impl DisruptionBudget {
+    pub(crate) fn covers(&self, namespace: &str, labels: &BTreeMap<String, String>) -> bool {
+        self.namespace == namespace && self.selector.as_ref().is_some_and(|selector| selector.matches(labels))
+    }
+}
+
 /// What decides whether a pod that is neither finished nor terminating may be evicted.
 #[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 #[expect(missing_docs, reason = "the API's own names")]
@@ -53,10 +59,7 @@ impl Evictee<'_> {
         if self.stays || self.pending {
             return None;
         }
-        let mut covering = budgets.into_iter().filter(|budget| {
-            budget.namespace == self.namespace
-                && budget.selector.as_ref().is_some_and(|selector| selector.matches(self.labels))
-        });
+        let mut covering = budgets.into_iter().filter(|budget| budget.covers(self.namespace, self.labels));
         match (covering.next()?, covering.next()) {
             (first, Some(second)) => {
                 Some(format!("pod {pod} is under two budgets, {} and {}", first.name, second.name))

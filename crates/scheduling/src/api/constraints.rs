@@ -60,6 +60,14 @@ impl NodeSelector {
         let match_expressions = vec![NodeRequirement { key, operator: Operator::In, values }];
         Self { terms: vec![NodeTerm { match_expressions, match_fields: Vec::new() }] }
     }
+
+    /// Whether it asks for a node by name. CSI drivers for local disks do so under keys of their own, such as
+    /// `topology.topolvm.io/node` and `openebs.io/nodename`.
+    pub fn names_node(&self) -> bool {
+        let is_name = |key: &str| matches!(key.rsplit('/').next(), Some("hostname" | "node" | "nodename" | "nodeid"));
+        let names = |it: &NodeRequirement| it.operator == Operator::In && it.values.len() == 1 && is_name(&it.key);
+        matches!(&self.terms[..], [term] if term.match_expressions.iter().any(names))
+    }
 }
 
 impl NodeRequirement {

@@ -84,6 +84,11 @@ impl<'a> InterPodFilters<'a> {
         self.index.classes[class].sets.iter().for_each(|set| self.unplaced[*set] += 1);
     }
 
+    /// How many pods of a set may turn up anywhere.
+    pub fn unplaced(&self, set: usize, removal: &Removal) -> usize {
+        self.unplaced[set] + removal.unplaced.get(&set).unwrap_or(&0)
+    }
+
     pub fn pre_filter(
         &self,
         filters: &NodeFilters<'a>,
@@ -91,10 +96,7 @@ impl<'a> InterPodFilters<'a> {
         removal: &Removal,
     ) -> PreFilterState<'a> {
         let is_in = |set: usize| class.sets.contains(&set);
-        let others = |set: usize| {
-            let unplaced = self.unplaced[set] + removal.unplaced.get(&set).unwrap_or(&0);
-            unplaced.saturating_sub(is_in(set).into())
-        };
+        let others = |set: usize| self.unplaced(set, removal).saturating_sub(is_in(set).into());
         let counts =
             |set, key, counted, eligible| self.count_by_domain(&filters.nodes, (set, key, counted), eligible, removal);
         let avoided = class.avoids.iter().map(|&(set, key)| (counts(set, key, Counted::All, None), others(set)));
@@ -141,8 +143,13 @@ impl<'a> PreFilterState<'a> {
         self.admits_but_for(None, node)
     }
 
+    /// Whether they close a node to it wherever the moving pods land, which can open one under the other rules.
+    pub fn avoids(&self, node: usize) -> bool {
+        self.avoided.iter().any(|(counts, _)| counts.around(node).is_some_and(|count| count > 0))
+    }
+
     fn admits_but_for(&self, skew: Option<usize>, node: usize) -> bool {
-        self.avoided.iter().all(|(counts, _)| counts.around(node).is_none_or(|count| count == 0))
+        !self.avoids(node)
             && self
                 .joined
                 .iter()
