@@ -79,7 +79,7 @@ fn of_ready<'p, 'a>(name: &str, status: BudgetStatus, mut pods: Vec<&'p Displace
         } else if desired < expected {
             "find out why its other pods are not Ready, or add a replica"
         } else {
-            "add a replica and allow one disruption (maxUnavailable: 1)"
+            "let the budget allow one disruption (maxUnavailable: 1), with two replicas or more"
         };
         let detail = format!("budget {name} allows no eviction: it needs {desired} Ready and has {healthy}");
         return Some(finding(if is_sure { Critical } else { Warning }, detail, fix, pods));

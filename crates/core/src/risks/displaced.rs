@@ -17,6 +17,8 @@ pub(super) struct Displaced<'a> {
     pub info: &'a PodInfo,
     pub details: &'a PodDetails,
     pub budgets: Vec<&'a DisruptionBudget>,
+    /// The names of its claims whose volumes go with the node.
+    pub local_claims: Vec<&'a str>,
     /// None if its replacement is sure of a place, or it gets none.
     pub fit: Option<Fit>,
     /// It will have no running replacement. Where only some replicas fit, the last ones stand for those that do not.
@@ -42,12 +44,15 @@ impl<'a> Displaced<'a> {
             let details = state.pods.get(key)?;
             let verdict = unreadable(state, key, info).map(|why| (Fit::Unknown(why), false)).or(fits.remove(key));
             let (fit, is_lost) = verdict.filter(|_| info.role != Role::Bare).unzip();
+            let local =
+                details.lasting_claims.iter().filter(|it| state.snapshot.volume(it).is_some_and(|it| it.is_local));
             Some(Self {
                 name: key.split_once('/')?.1,
                 node,
                 info,
                 details,
                 budgets: budgets.covering(&info.identity),
+                local_claims: local.filter_map(|claim| Some(claim.split_once('/')?.1)).collect(),
                 fit,
                 // A pod that a drain has detached has no controller, but it has a replacement already.
                 is_lost: is_lost.unwrap_or(details.workload.kind == "Pod"),

@@ -1,6 +1,6 @@
 //! The rules that look at one pod alone: no controller, a long grace period, and data on the node.
 
-use vacate_scheduling::{Progress, Snapshot};
+use vacate_scheduling::Progress;
 
 use super::{
     RiskKind::{BarePod, GracePeriod, LocalData},
@@ -9,7 +9,7 @@ use super::{
 };
 use crate::first_few;
 
-pub(super) fn findings<'p, 'a>(pod: &'p Displaced<'a>, snapshot: &Snapshot) -> Vec<Finding<'p, 'a>> {
+pub(super) fn findings<'p, 'a>(pod: &'p Displaced<'a>) -> Vec<Finding<'p, 'a>> {
     let (details, mut findings) = (pod.details, Vec::new());
     let mut add = |kind, severity, detail, fix| {
         findings.push(Finding { kind, severity, certain: true, detail, fix, pods: vec![pod] });
@@ -24,10 +24,8 @@ pub(super) fn findings<'p, 'a>(pod: &'p Displaced<'a>, snapshot: &Snapshot) -> V
         let detail = format!("it may take {grace} s to stop, and a spot warning gives it {warning} s");
         add(GracePeriod, Warning, detail, "lower terminationGracePeriodSeconds, or keep it off spot nodes");
     }
-    let local = details.lasting_claims.iter().filter(|claim| snapshot.volume(claim).is_some_and(|it| it.is_local));
-    let local: Vec<_> = local.filter_map(|claim| Some(claim.split_once('/')?.1)).collect();
-    if !local.is_empty() {
-        let detail = format!("the local volume of claim {} is lost with the node", first_few(&local, ", "));
+    if !pod.local_claims.is_empty() {
+        let detail = format!("the local volume of claim {} is lost with the node", first_few(&pod.local_claims, ", "));
         add(LocalData, Critical, detail, "use network storage such as EBS, or replicate the data to other nodes");
     }
     if !details.host_paths.is_empty() {

@@ -2,7 +2,7 @@
 
 use super::{
     ClusterState, RiskKind,
-    Severity::{Note, Warning},
+    Severity::{Critical, Note, Warning},
     budgets::{is_refused, status},
     displaced::{Displaced, Finding},
 };
@@ -29,7 +29,7 @@ pub(super) fn finding<'p, 'a>(
         ),
         1 => ("it has one Ready pod".to_owned(), "add a replica on another node"),
         count => (
-            format!("all {count} of its Ready pods are {place}"),
+            format!("its {count} Ready pods are all {place}"),
             "spread them with topologySpreadConstraints over hosts and zones",
         ),
     };
@@ -45,7 +45,7 @@ pub(super) fn finding<'p, 'a>(
     let shared = held.iter().find(shares_budget).filter(|_| !is_refused(first));
     let may_fail = pods.iter().all(|pod| pod.is_lost || pod.is_in_doubt());
     let (severity, certain, end) = if pods.iter().all(|pod| pod.is_lost) {
-        (Warning, true, "so it goes down and stays down")
+        (Critical, true, "so it goes down and stays down")
     } else if !is_replaced_first {
         (Warning, shared.is_none() || pods.len() == 1, "so it is down until a replacement is Ready")
     } else if may_fail || shared.is_some_and(|finding| finding.severity != Note) {

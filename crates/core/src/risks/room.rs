@@ -32,6 +32,11 @@ fn finding<'p, 'a>(fit: &Fit, pods: Vec<&'p Displaced<'a>>) -> Option<Finding<'p
         }
     };
     let (severity, detail, fix) = match fit {
+        Fit::NoNode(why) if pods.iter().all(|pod| !pod.local_claims.is_empty()) => (
+            Critical,
+            format!("{pending}: {why}"),
+            "once the node has gone, replace the claim so that it gets a new volume",
+        ),
         Fit::NoNode(why) => (
             Critical,
             format!("{pending}: {why}"),

@@ -1,1 +1,6 @@
-//! `vacate risks`.
+//! `vacate risks`, against the real API server and against real drains.
+
+mod agreement;
+mod command;
+mod random;
+mod support;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use vacate_core::risks::{Assessment, Risk, Scope, Severity};
+use vacate_core::risks::{Assessment, Risk, RiskKind, Scope, Severity};
 
 use crate::commands::output::{some, table};
 
@@ -35,6 +35,11 @@ pub fn lines(assessment: &Assessment, scope: Scope<'_>, all: bool) -> Vec<String
         1 => format!("If {loss} went now: 1 workload needs attention."),
         count => format!("If {loss} went now: {count} workloads need attention."),
     });
+    let is_open = |risk: &Risk| (risk.kind, risk.severity) == (RiskKind::NoRoom, Severity::Note);
+    let open = workloads.iter().filter(|risks| risks.iter().any(is_open)).count();
+    if open > 0 {
+        lines.push(format!("Not sure: room for {} depends on the scheduler's choices.", counted(open, "workload")));
+    }
     let listed = unjudged.iter().take(limit(UNJUDGED_SHOWN));
     let hidden = unjudged.len() - listed.len();
     lines.extend(listed.map(|it| format!("Not judged: whether {} comes back, as {}.", it.workload, it.detail)));

@@ -1,0 +1,40 @@
+//! Which pods count, and how findings are put together.
+
+use std::time::Duration;
+
+use vacate_core::risks::Scope;
+use vacate_scheduling::{Progress, Role};
+
+use crate::cluster::Cluster;
+
+fn roomy() -> Cluster {
+    Cluster::of(&[("a1", 16), ("a2", 16), ("b", 16)])
+}
+
+#[test]
+fn only_a_ready_pod_elsewhere_keeps_a_workload_up() {
+    let web = |progress| roomy().app("web", &["a1"]).app_with("web", &["b"], |it| it.info.progress = progress);
+    web(Progress::Ready).finds(&[]);
+    for progress in [Progress::Unready, Progress::Starting, Progress::Terminating] {
+        web(progress).finds(&["web replicas warning"]);
+    }
+    roomy().app_with("db", &["a1"], |it| it.owner("StatefulSet", Role::Stateful)).finds(&["db replicas warning"]);
+    roomy().app_with("batch", &["a1"], |it| it.owner("Job", Role::Replica)).finds(&[]);
+    roomy().app_with("agent", &["a1"], |it| it.owner("DaemonSet", Role::Fixture)).finds(&[]);
+}
+
+#[test]
+fn a_grace_period_may_be_as_long_as_the_warning() {
+    let web = |seconds| roomy().app_with("web", &["a1", "b"], |it| it.details.grace = Duration::from_secs(seconds));
+    web(120).finds(&[]);
+    web(121).finds(&["web grace-period warning"]);
+}
+
+#[test]
+fn nodes_go_one_at_a_time_unless_a_zone_is_named() {
+    let cluster = roomy().app_with("web", &["a1", "a2", "a2"], |it| it.details.empty_dirs = vec!["cache".into()]);
+    cluster.finds(&["web replicas warning", "web local-data note"]);
+    let risks = cluster.assess(Scope::EachNode).risks;
+    assert_eq!(risks.len(), 1, "{risks:#?}");
+    assert_eq!((risks[0].nodes.join(" "), risks[0].pods.len()), ("a1 a2".to_owned(), 3));
+}
