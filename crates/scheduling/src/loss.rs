@@ -73,7 +73,9 @@ impl<'a> NodeLoss<'a> {
                 let (fit, nodes) = self.alone(pod, replicas.len(), &change);
                 let most = if let Fit::NoRoom(most) | Fit::KeptOff(most) = fit { most } else { replicas.len() };
                 let key = Some((nodes, pod.demand.clone())).filter(|(nodes, _)| !nodes.is_clear());
-                key.iter().for_each(|key| *competitors.entry(key.clone()).or_default() += most);
+                if let Some(key) = &key {
+                    *competitors.entry(key.clone()).or_default() += most;
+                }
                 found.push((names(), fit, key));
             }
         }

@@ -9,6 +9,7 @@ mod memory;
 mod planning;
 mod recovery;
 mod rig;
+mod risks;
 mod speed;
 mod table;
 mod week;
@@ -49,6 +50,8 @@ enum Scenario {
     Storm1000,
     /// Memory beside 5,000 Nodes
     Nodes,
+    /// `vacate risks` on 1,000 nodes and 30,000 pods
+    Risks,
     /// Crashes, take-overs, outages and hangs
     Recovery,
     /// 20,000 instances come and go
@@ -66,7 +69,10 @@ pub async fn run(options: Options) -> Result<()> {
     println!("Measuring {}\n", tools::vacate()?.display());
     let table = Table::start();
     let mut unfinished = Vec::new();
-    let wanted = |scenario: &Scenario| options.only.is_empty() || options.only.contains(scenario);
+    // Another handler has no such command.
+    let is_usual = |scenario: &Scenario| *scenario != Scenario::Risks || !tools::is_overridden();
+    let wanted =
+        |scenario: &Scenario| (options.only.is_empty() && is_usual(scenario)) || options.only.contains(scenario);
     let scenarios: Vec<_> = Scenario::value_variants().iter().copied().filter(wanted).collect();
     let start = Instant::now();
     // These two share a cluster, since 10,000 pods take long to create.
@@ -113,6 +119,7 @@ async fn measure(group: &[Scenario], scale_down: NonZeroUsize, table: &Table) ->
                 speed::large_storm(&rig, table, &workers).await?;
             }
             Scenario::Nodes => memory::idle_nodes(&rig, table, size(5000)).await?,
+            Scenario::Risks => risks::run(&rig, table, size(1000)).await?,
             Scenario::Recovery => recovery::run(&rig, table).await?,
             Scenario::Churn => memory::churn(&rig, table, size(500)).await?,
             Scenario::Flood => flood::run(&rig, table, size(20_000)).await?,

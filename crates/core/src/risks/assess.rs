@@ -51,7 +51,9 @@ pub fn assess(state: &ClusterState, scope: Scope<'_>) -> Result<Assessment, Scop
             findings.for_each(|finding| merged.add(&finding));
         }
         for pod in &displaced {
-            pods::findings(pod).iter().for_each(|finding| merged.add(finding));
+            for finding in pods::findings(pod) {
+                merged.add(&finding);
+            }
             merged.add_if_unjudged(pod);
             counts_on_surge |= pod.surges;
         }

@@ -158,13 +158,11 @@ async fn ensure_at_rest(sandbox: &Sandbox, workload: &Workload, pods: &[&Pod], s
         if !is_doomed(pod) || stage == Stage::Before {
             continue;
         }
-        if workload.surges && stage == Stage::Draining {
-            ensure!(is_detached(pod), "{name} is not detached");
-            if live.iter().copied().any(is_unschedulable) {
-                continue;
-            }
+        ensure!(!workload.surges || stage != Stage::Draining || is_detached(pod), "{name} is not detached");
+        if is_detached(pod) && live.iter().copied().any(is_unschedulable) {
+            ensure!(stage == Stage::Draining, "{name} still waits for its replacement");
+            continue;
         }
-        ensure!(stage == Stage::Draining || !is_detached(pod), "{name} is detached");
         let trial = EvictParams {
             post_options: PostParams { dry_run: true, ..PostParams::default() },
             ..EvictParams::default()

@@ -21,7 +21,7 @@ fn found(answer: &Value) -> Vec<String> {
     risks(answer).map(words).collect()
 }
 
-fn mount<'a>(pod: WorkloadBuilder<'a>, mut volume: Value, read_only: bool) -> Result<WorkloadBuilder<'a>> {
+fn mount(pod: WorkloadBuilder<'_>, mut volume: Value, read_only: bool) -> Result<WorkloadBuilder<'_>> {
     volume["name"] = "data".into();
     let volume = from_value(volume)?;
     let mount = from_value(json!({"name": "data", "mountPath": "/data", "readOnly": read_only}))?;

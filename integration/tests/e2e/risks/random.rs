@@ -27,7 +27,6 @@ pub enum Kind {
 }
 
 #[derive(Debug)]
-#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct Workload {
     pub name: String,
     pub kind: Kind,
