@@ -46,7 +46,7 @@ fn finding<'p, 'a>(fit: &Fit, pods: Vec<&'p Displaced<'a>>) -> Option<Finding<'p
         Fit::KeptOff(_) => (
             Critical,
             format!("{pending}: host ports, pod affinity or topology spread close the nodes with room"),
-            "add a node where those rules allow it, or make them preferences (preferred, ScheduleAnyway)",
+            "add a node that they allow, or loosen them (preferred, ScheduleAnyway, nodeTaintsPolicy: Honor)",
         ),
         Fit::Preempting => (Warning, "it has no place, unless it can preempt pods of lower priority".into(), ADD_ROOM),
         Fit::Contended => (Warning, "it may stay Pending: too few places for all the pods that move".into(), ADD_ROOM),

@@ -132,8 +132,11 @@ async fn settle(sandbox: &Sandbox, workloads: &[Workload], stage: Stage) -> Resu
             let own: Vec<_> = pods.iter().filter(|pod| pod.labels()["app"] == workload.name).collect();
             let ready = own.iter().filter(|pod| is_ready(pod) && !is_terminating(pod)).count();
             let covering: Vec<_> = statuses.iter().filter(|it| it.name_any().starts_with(&workload.name)).collect();
-            // Of several, Kubernetes keeps only one up to date, and goes by none.
-            if let [budget] = covering[..] {
+            // Of several, Kubernetes keeps only one up to date, and goes by none. And it may count a StatefulSet's new
+            // pod as disrupted for two minutes, which matters only while there is a pod to evict.
+            if let [budget] = covering[..]
+                && own.iter().any(|pod| is_doomed(pod) && !is_terminating(pod))
+            {
                 let status = json!(budget.status);
                 let spare = ready.saturating_sub(serde_json::from_value(status["desiredHealthy"].clone())?);
                 let is_current = status["currentHealthy"] == ready && status["disruptionsAllowed"] == spare;
