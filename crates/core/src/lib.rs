@@ -13,6 +13,7 @@ pub mod history;
 mod model;
 pub mod planner;
 pub mod policy;
+pub mod risks;
 pub mod sources;
 
 pub use vacate_scheduling::{Protection, Taint, TimeExt, parse_duration};
