@@ -16,8 +16,8 @@ use vacate_core::{
 
 use crate::{
     Cluster,
-    client::{Call, Reply, list_path},
-    wire::{List, Metadata},
+    client::{Call, Reply},
+    wire::Metadata,
 };
 
 const COLLECTION: &str = "/apis/vacate.dev/v1alpha1/drainreports";
@@ -58,17 +58,9 @@ impl Cluster {
     }
 
     /// Shows each report to `visit`.
-    pub async fn visit_drain_reports(&self, mut visit: impl FnMut(StoredReport)) -> CallResult<()> {
-        let mut params = ListParams::default().limit(PAGE);
-        loop {
-            let path = list_path(COLLECTION, &params)?;
-            let page: List<_> = self.optional_call(Call::get("list drainreports", &path)).await?.required()?;
-            page.items.into_iter().for_each(&mut visit);
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(());
-            }
-        }
+    pub async fn visit_drain_reports(&self, visit: impl FnMut(StoredReport)) -> CallResult<()> {
+        let list = Call::get("list drainreports", COLLECTION).optional();
+        self.visit_all(LAST, list, ListParams::default().limit(PAGE), visit).await
     }
 
     /// The object of this name.

@@ -5,6 +5,7 @@
 
 pub mod availability;
 mod flood;
+mod history;
 mod memory;
 mod planning;
 mod recovery;
@@ -48,6 +49,8 @@ enum Scenario {
     Pods,
     /// 1,000 spot warnings at once
     Storm1000,
+    /// The same storm with the history off and on, twice each
+    History,
     /// Memory beside 5,000 Nodes
     Nodes,
     /// `vacate risks` on 1,000 nodes and 30,000 pods
@@ -69,8 +72,9 @@ pub async fn run(options: Options) -> Result<()> {
     println!("Measuring {}\n", tools::vacate()?.display());
     let table = Table::start();
     let mut unfinished = Vec::new();
-    // Another handler has no such command.
-    let is_usual = |scenario: &Scenario| *scenario != Scenario::Risks || !tools::is_overridden();
+    // Another handler has neither that command nor a history.
+    let is_usual =
+        |scenario: &Scenario| !matches!(scenario, Scenario::Risks | Scenario::History) || !tools::is_overridden();
     let wanted =
         |scenario: &Scenario| (options.only.is_empty() && is_usual(scenario)) || options.only.contains(scenario);
     let scenarios: Vec<_> = Scenario::value_variants().iter().copied().filter(wanted).collect();
@@ -103,11 +107,16 @@ async fn measure(group: &[Scenario], scale_down: NonZeroUsize, table: &Table) ->
     if group == [Scenario::Planning] {
         return planning::run(table, size(5000));
     }
+    if group == [Scenario::History] {
+        return history::run(table, size(1000)).await;
+    }
     let rig = Rig::start().await?;
     let mut stocked = None;
     for scenario in group {
         match scenario {
-            Scenario::Planning | Scenario::Availability | Scenario::Week => unreachable!("it does not use this rig"),
+            Scenario::Planning | Scenario::History | Scenario::Availability | Scenario::Week => {
+                unreachable!("it does not use this rig")
+            }
             Scenario::Latency => speed::latency(&rig, table).await?,
             Scenario::Storm100 => speed::small_storm(&rig, table, &rig.add_stocked_nodes(size(100)).await?).await?,
             Scenario::Pods => stocked = Some(memory::idle_pods(&rig, table, size(1000)).await?),

@@ -64,6 +64,7 @@ pub(crate) struct Inner {
 }
 
 /// One request.
+#[derive(Clone)]
 pub(crate) struct Call<'a> {
     /// The RBAC verb and resource that it takes.
     pub action: &'static str,
@@ -181,14 +182,27 @@ impl Cluster {
         collection: &str,
         mut keep: impl FnMut(T) -> Option<U>,
     ) -> CallResult<Vec<U>> {
-        let (mut found, mut params) = (Vec::new(), ListParams::default().limit(PAGE));
+        let (mut found, all) = (Vec::new(), ListParams::default().limit(PAGE));
+        self.visit_all(Lane::Urgent.into(), Call::get(action, collection), all, |item| found.extend(keep(item)))
+            .await?;
+        Ok(found)
+    }
+
+    /// Makes a list's call for each of its pages, and shows their items to `visit`.
+    pub(crate) async fn visit_all<T: DeserializeOwned>(
+        &self,
+        priority: Priority,
+        list: Call<'_>,
+        mut params: ListParams,
+        mut visit: impl FnMut(T),
+    ) -> CallResult<()> {
         loop {
-            let path = list_path(collection, &params)?;
-            let page: List<T> = self.call(Lane::Urgent.into(), Call::get(action, &path)).await?.required()?;
-            found.extend(page.items.into_iter().filter_map(&mut keep));
+            let path = list_path(list.path, &params)?;
+            let page: List<T> = self.call(priority, Call { path: &path, ..list.clone() }).await?.required()?;
+            page.items.into_iter().for_each(&mut visit);
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
-                return Ok(found);
+                return Ok(());
             }
         }
     }

@@ -22,11 +22,7 @@ use super::{
     pod_details::detailed,
     store::{Part, Store},
 };
-use crate::{
-    Cluster,
-    client::{Call, list_path},
-    wire::{List, Slim},
-};
+use crate::{Cluster, client::Call, wire::Slim};
 
 /// As in kubectl. Pages follow one another, so each costs a round trip.
 const POD_PAGE: u32 = 500;
@@ -92,19 +88,13 @@ impl Cluster {
         };
         let all = Mutex::new(HashMap::new());
         let list = async |collection: String| {
-            let mut params = ListParams::default().limit(POD_PAGE).fields(UNFINISHED);
-            loop {
-                let path = list_path(&collection, &params)?;
-                let page: List<_> = self.call(Lane::Urgent.into(), Call::get("list pods", &path)).await?.required()?;
-                for (pod, details) in page.items.into_iter().map(detailed) {
-                    all.lock().insert(pod.name.clone(), details);
-                    pod.put(&mut store.lock());
-                }
-                params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-                if params.continue_token.is_none() {
-                    return CallResult::Ok(());
-                }
-            }
+            let params = ListParams::default().limit(POD_PAGE).fields(UNFINISHED);
+            let put = |item| {
+                let (pod, details) = detailed(item);
+                all.lock().insert(pod.name.clone(), details);
+                pod.put(&mut store.lock());
+            };
+            self.visit_all(Lane::Urgent.into(), Call::get("list pods", &collection), params, put).await
         };
         stream::iter(collections).map(list).buffer_unordered(NAMESPACES_AT_ONCE).try_collect::<()>().await?;
         Ok(all.into_inner())

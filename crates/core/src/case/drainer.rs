@@ -124,7 +124,7 @@ impl Drainer {
         if open && state.node().is_some() && !state.config().dry_run {
             announce_outcomes(state, drained, status.as_ref(), out);
         }
-        let stage = match &status {
+        let drain_stage = match &status {
             _ if finished => "hooks",
             Some(status) if status.is_drained() => "post-drain",
             Some(status) if status.found.awaiting_room > 0 => "room",
@@ -132,7 +132,7 @@ impl Drainer {
             None if cordon == Cordon::Done && wanted => "worker",
             None => "cordon",
         };
-        self.progress = DrainProgress { stage, status: status.unwrap_or_default() };
+        self.progress = DrainProgress { stage: drain_stage, status: status.unwrap_or_default() };
         // A reason that was opened just now has had no drain yet.
         DrainStep { finished: open && finished, changed }
     }

@@ -2,12 +2,16 @@
 //!
 //! A [`Recorder`] follows a case and keeps its [`DrainReport`]. No drain depends on a report.
 
+mod period;
+mod pod;
 mod recorder;
 mod report;
 mod retention;
 
 pub use self::{
+    period::Period,
+    pod::{PodReport, PodResult},
     recorder::{Losses, Recorder},
-    report::{DrainReport, DrainResult, Period, PodReport, PodResult},
+    report::{DrainReport, DrainResult},
     retention::{Retained, expired},
 };

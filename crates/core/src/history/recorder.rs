@@ -1,6 +1,6 @@
 //! Following a case, to keep the report of its drain.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
@@ -10,6 +10,9 @@ use crate::{
     case::{Case, Decision, DrainProgress, Effect, Report},
     excerpt,
 };
+
+/// The least time between two writes that say only that a drain goes on. It grows with the drain.
+const REFRESH: Duration = Duration::from_secs(10);
 
 /// Keeps the report of one case's current drain. It only reads the case.
 #[derive(Debug, Default)]
@@ -97,6 +100,8 @@ impl Recorder {
             if !is_open {
                 end(report, record, now);
             }
+            // So that a report tells roughly how long its drain lasted, even if this process dies.
+            is_changed |= now.elapsed_since(report.updated) >= REFRESH.max(now.elapsed_since(report.started) / 4);
             let waiting_for = record.waiting_for.as_ref().filter(|_| is_open);
             is_changed |= self.pass_time(is_open.then_some(progress.stage), waiting_for, now) || !is_open;
         }

@@ -4,13 +4,12 @@ use std::fmt;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
+use super::{Period, PodReport, PodResult};
 use crate::{InstanceId, Node, Outcome, Stage};
 
 /// The most pods that EKS allows on a node.
 const MAX_PODS: usize = 250;
-const MAX_PERIODS: usize = 16;
 
 /// One drain: from a node's being marked until nothing more is owed for it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -96,60 +95,6 @@ pub enum DrainResult {
     Unknown(String),
 }
 
-/// A stage or a wait, from its first start to its last end.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Period {
-    /// Its name, or what was waited for.
-    pub name: String,
-    /// Its start.
-    pub from: Timestamp,
-    /// Its end, or the last time that it was seen to last.
-    pub until: Timestamp,
-    #[serde(flatten)]
-    unknown: Map<String, Value>,
-}
-
-/// What became of one pod.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct PodReport {
-    /// Its namespace.
-    pub namespace: String,
-    /// Its name.
-    pub name: String,
-    /// How it went.
-    pub result: PodResult,
-    /// The last thing that kept it from being evicted.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub held_by: Option<String>,
-    /// The end of its grace period, if it was still stopping when last seen.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub stopping_until: Option<Timestamp>,
-    #[serde(flatten)]
-    unknown: Map<String, Value>,
-}
-
-/// How a pod went.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum PodResult {
-    /// It did not.
-    #[default]
-    Running,
-    /// It was evicted.
-    Evicted,
-    /// It was deleted despite its budget, before a deadline.
-    Stopped,
-    /// Something else deleted it, or it ended by itself.
-    Deleted,
-    /// It went with the instance, before it had been told to stop or had had its grace period.
-    Killed,
-    /// A later release's word.
-    #[serde(untagged)]
-    Unknown(String),
-}
-
 impl DrainReport {
     pub(super) fn new(instance: InstanceId, node: String, started: Timestamp) -> Self {
         Self {
@@ -196,7 +141,7 @@ impl DrainReport {
     /// The pod's entry, which is added if need be.
     pub(super) fn pod(&mut self, namespace: &str, name: &str) -> &mut PodReport {
         let at = self.find_pod(namespace, name).unwrap_or_else(|at| {
-            self.pods.insert(at, PodReport { namespace: namespace.into(), name: name.into(), ..PodReport::default() });
+            self.pods.insert(at, PodReport::new(namespace, name));
             at
         });
         &mut self.pods[at]
@@ -310,60 +255,7 @@ impl DrainReport {
     }
 }
 
-impl Period {
-    /// Notes that the period of this name has lasted over this time. When there are too many, the shortest gives way.
-    pub(super) fn extend(periods: &mut Vec<Self>, name: &str, from: Timestamp, until: Timestamp) {
-        if let Some(known) = periods.iter_mut().find(|known| known.name == name) {
-            (known.from, known.until) = (known.from.min(from), known.until.max(until));
-            return;
-        }
-        if periods.len() >= MAX_PERIODS
-            && let Some(shortest) =
-                (0..periods.len()).min_by_key(|&at| periods[at].until.duration_since(periods[at].from))
-        {
-            periods.remove(shortest);
-        }
-        periods.push(Self { name: name.to_owned(), from, until, unknown: Map::new() });
-    }
-}
-
-impl PodReport {
-    /// It is no longer on the node.
-    pub(super) fn leave(&mut self) {
-        if self.result == PodResult::Running {
-            self.result = PodResult::Deleted;
-        }
-        self.stopping_until.take_if(|_| self.result != PodResult::Killed);
-    }
-
-    /// The instance went at `time`. A stopped pod's grace period was cut to fit, on purpose.
-    fn lose(&mut self, time: Timestamp) {
-        let is_cut_short = self.result != PodResult::Stopped && self.stopping_until.is_some_and(|end| end > time);
-        if self.result == PodResult::Running || is_cut_short {
-            self.result = PodResult::Killed;
-        }
-    }
-
-    fn absorb(&mut self, stored: Self) {
-        // This process found it stopping, and cannot know who had told it to.
-        let is_told = matches!(
-            (&self.result, &stored.result),
-            (PodResult::Deleted, PodResult::Evicted | PodResult::Stopped) | (PodResult::Killed, PodResult::Stopped)
-        );
-        if is_told {
-            self.result = stored.result;
-        }
-        (self.held_by, self.unknown) = (self.held_by.take().or(stored.held_by), stored.unknown);
-    }
-}
-
 impl fmt::Display for DrainResult {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-impl fmt::Display for PodResult {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }

@@ -44,7 +44,8 @@ pub async fn find(cluster: &Cluster, namespace: Option<&str>, wanted: impl Fn(&s
         found => found,
     };
     let unknown = |why: &str| Controller { state: State::Unknown, message: why.to_owned(), status: None };
-    match found.map(|all| judge(all.into_iter().filter(|it| wanted(&it.queue)).collect(), Timestamp::now())) {
+    match found.map(|all| judge(&all.into_iter().filter(|it| wanted(&it.queue)).collect::<Vec<_>>(), Timestamp::now()))
+    {
         Ok(controllers) if !controllers.is_empty() => controllers,
         Ok(_) => vec![unknown("none has reported here: none has run, or its role may not write its status Lease")],
         Err(failure) if failure.kind == FailureKind::Denied => vec![unknown("telling takes RBAC to list leases")],
@@ -52,7 +53,7 @@ pub async fn find(cluster: &Cluster, namespace: Option<&str>, wanted: impl Fn(&s
     }
 }
 
-fn judge(all: Vec<ControllerStatus>, now: Timestamp) -> Vec<Controller> {
+fn judge(all: &[ControllerStatus], now: Timestamp) -> Vec<Controller> {
     let is_alive = |status: &ControllerStatus| now.elapsed_since(status.renewed) <= ControllerStatus::LIFETIME;
     // An installation that was renamed or moved leaves its Lease behind.
     let is_superseded = |old: &ControllerStatus| {
@@ -124,23 +125,23 @@ mod tests {
         ControllerStatus { queue: queue.into(), since, renewed, last_poll, ..ControllerStatus::default() }
     }
 
-    fn states<const N: usize>(all: [ControllerStatus; N]) -> Vec<State> {
-        judge(all.into(), NOW).iter().map(|controller| controller.state).collect()
+    fn states(all: &[ControllerStatus]) -> Vec<State> {
+        judge(all, NOW).iter().map(|controller| controller.state).collect()
     }
 
     #[test]
     fn a_controller_is_judged_by_its_last_report_and_its_last_poll() {
-        assert_eq!(states([status("1/q", 900, 15, Some(30))]), [State::Leading]);
-        assert_eq!(states([status("1/q", 900, 16, Some(16))]), [State::Down]);
-        assert_eq!(states([status("1/q", 900, 0, Some(21))]), [State::NotReading]);
-        assert_eq!(states([status("1/q", 20, 0, None)]), [State::Leading]);
-        assert_eq!(states([status("1/q", 21, 0, None)]), [State::NotReading]);
+        assert_eq!(states(&[status("1/q", 900, 15, Some(30))]), [State::Leading]);
+        assert_eq!(states(&[status("1/q", 900, 16, Some(16))]), [State::Down]);
+        assert_eq!(states(&[status("1/q", 900, 0, Some(21))]), [State::NotReading]);
+        assert_eq!(states(&[status("1/q", 20, 0, None)]), [State::Leading]);
+        assert_eq!(states(&[status("1/q", 21, 0, None)]), [State::NotReading]);
     }
 
     #[test]
     fn only_a_controller_of_the_same_queue_covers_for_one_that_is_gone() {
         let gone = status("https://sqs/1/q", 900, 800, Some(800));
-        assert_eq!(states([gone.clone(), status("https://vpce/1/q", 9, 0, Some(1))]), [State::Leading]);
-        assert_eq!(states([status("https://sqs/1/r", 9, 0, Some(1)), gone]), [State::Down, State::Leading]);
+        assert_eq!(states(&[gone.clone(), status("https://vpce/1/q", 9, 0, Some(1))]), [State::Leading]);
+        assert_eq!(states(&[status("https://sqs/1/r", 9, 0, Some(1)), gone]), [State::Down, State::Leading]);
     }
 }

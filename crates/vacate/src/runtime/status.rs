@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use tokio::time::sleep;
 use tracing::warn;
 use vacate_cluster::ControllerStatus;
+use vacate_core::Failure;
 
 use super::process::Process;
 
@@ -43,7 +44,7 @@ pub async fn report(Process { settings, lookups, sinks, .. }: &Process) {
             status.last_poll = Timestamp::from_second(metrics.last_poll.get()).ok().filter(|at| at.as_second() > 0);
             status.messages_held = metrics.messages_held.get().unsigned_abs();
             status.backlog = backlog.get();
-            let refusal = lookups.cluster.renew_status_lease(&status).await.err().filter(|it| it.is_refusal());
+            let refusal = lookups.cluster.renew_status_lease(&status).await.err().filter(Failure::is_refusal);
             if let Some(error) = refusal.as_ref().filter(|_| !is_refused) {
                 warn!(%error, "`vacate status` cannot tell that this controller is alive until this call is allowed");
             }

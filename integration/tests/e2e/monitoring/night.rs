@@ -109,7 +109,7 @@ async fn add_fleet(sandbox: &Sandbox) -> Result<Worker> {
 }
 
 async fn have_routine_work(sandbox: &Sandbox, vacate: &Controller, spot_node: &Worker) -> Result<()> {
-    sandbox.aws.fail_next("sqs:DeleteMessage", 1, Fault::Throttle);
+    sandbox.aws.fail_next("sqs:ReceiveMessage", 1, Fault::Throttle);
     sandbox.aws.interrupt(&spot_node.instance);
     sandbox.wait_drained(spot_node).await?;
     wait_metric(sandbox, vacate, "vacate_launches_total", &[("outcome", "launched")], 1).await?;

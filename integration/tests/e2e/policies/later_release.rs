@@ -53,6 +53,8 @@ async fn what_is_added_to_a_status_while_this_release_leads_is_kept() -> Result<
     apply(&sandbox, json!({})).await?;
     let _vacate = sandbox.policy_controller().start().await?;
     wait_reason(&sandbox, "Progressing", "NothingToDo").await?;
+    // Prices come last. A write that is under way does not know of what is stored after its pass.
+    wait_status(&sandbox, POLICY, "the cost is known", |status| status["cost"].is_object()).await?;
 
     store(&sandbox, json!({"groups": [{"name": GROUP, "fallbackNodes": 2}]})).await?;
     apply(&sandbox, json!({"repair": {}})).await?;

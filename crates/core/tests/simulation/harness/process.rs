@@ -226,7 +226,9 @@ impl<M: Model> World<M> {
             }
             let (decision, mut reports) = (case.decide(now), Vec::new());
             recorder.follow(case, &decision, now, |report, _| reports.push(report.clone()));
-            reports.iter().for_each(|report| M::store_report(self, report));
+            for report in &reports {
+                M::store_report(self, report);
+            }
             for (done, effect) in decision.effects.into_iter().enumerate() {
                 if self.may_crash() {
                     if done > 0 {

@@ -9,8 +9,7 @@ use vacate_core::{
 use super::summary::Interruptions;
 use crate::commands::output::{brief, table};
 
-const PRESUMED: &str =
-    "No controller saw the end of a drain marked (presumed): its pods are taken to have gone as they stood.";
+const PRESUMED: &str = "A presumed result is inferred from the last that a controller saw of the drain.";
 
 /// Every drain on a line, and then what a person would otherwise have to look for in them.
 pub fn overview(
