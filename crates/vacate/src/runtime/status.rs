@@ -3,7 +3,7 @@
 use std::{cell::Cell, future::pending, time::Duration};
 
 use jiff::Timestamp;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 use tracing::warn;
 use vacate_cluster::ControllerStatus;
 use vacate_core::Failure;
@@ -13,7 +13,7 @@ use super::process::Process;
 const BACKLOG_INTERVAL: Duration = Duration::from_secs(30);
 /// The first status is written before the queue has answered, so the second comes soon.
 const STARTING_INTERVAL: Duration = Duration::from_secs(1);
-/// A call that is refused fills audit logs, and seldom comes right by itself.
+/// A call that is refused for good fills audit logs.
 const REFUSED_INTERVAL: Duration = Duration::from_mins(5);
 
 pub async fn report(Process { settings, lookups, sinks, .. }: &Process) {
@@ -38,24 +38,27 @@ pub async fn report(Process { settings, lookups, sinks, .. }: &Process) {
         ..ControllerStatus::default()
     };
     let renew = async {
-        let mut is_refused = false;
+        let mut refused_since = None;
         loop {
+            let began = Instant::now();
             status.renewed = Timestamp::now();
             status.last_poll = Timestamp::from_second(metrics.last_poll.get()).ok().filter(|at| at.as_second() > 0);
             status.messages_held = metrics.messages_held.get().unsigned_abs();
             status.backlog = backlog.get();
             let refusal = lookups.cluster.renew_status_lease(&status).await.err().filter(Failure::is_refusal);
-            if let Some(error) = refusal.as_ref().filter(|_| !is_refused) {
+            if let Some(error) = refusal.as_ref().filter(|_| refused_since.is_none()) {
                 warn!(%error, "`vacate status` cannot tell that this controller is alive until this call is allowed");
             }
-            is_refused = refusal.is_some();
+            refused_since = refusal.map(|_| refused_since.unwrap_or(began));
             let is_starting = status.renewed.duration_since(status.since).unsigned_abs() < STARTING_INTERVAL;
-            sleep(match () {
-                () if is_refused => REFUSED_INTERVAL,
-                () if is_starting => STARTING_INTERVAL,
-                () => ControllerStatus::INTERVAL,
-            })
-            .await;
+            let interval = match refused_since {
+                // A webhook that is down refuses too, and the controller looks dead until the next try.
+                Some(since) => (since.elapsed() / 4).clamp(ControllerStatus::INTERVAL, REFUSED_INTERVAL),
+                None if is_starting => STARTING_INTERVAL,
+                None => ControllerStatus::INTERVAL,
+            };
+            // The time that a slow write took has aged the status already.
+            sleep_until(began + interval).await;
         }
     };
     tokio::join!(measure, renew);

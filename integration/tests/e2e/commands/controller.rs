@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use vacate_sandbox::{Result, Sandbox, aws::Fault};
+use vacate_sandbox::{Result, Sandbox, Verdict, aws::Fault};
 
 use super::{assert_says, conclusion, on_laptop};
 
@@ -83,4 +83,16 @@ async fn someone_who_may_not_list_leases_is_told_so() -> Result<()> {
     assert!(output.status.success(), "{output:?}");
     assert_says(&output.stdout, "Controller UNKNOWN: telling takes RBAC to list leases");
     Ok(())
+}
+
+#[tokio::test]
+async fn a_controller_reports_again_soon_after_a_webhook_has_refused_its_lease() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    let webhook = sandbox.add_webhook("leases", Verdict::Deny(500)).only_for_controller().await?;
+    let _vacate = sandbox.controller().start().await?;
+    webhook.wait_count(1).await?;
+
+    webhook.set(Verdict::Allow);
+
+    wait_state(&sandbox, |it| it[0]["state"] == "leading").await
 }
