@@ -190,6 +190,12 @@ impl Case {
         self.retirer.is_stranded()
     }
 
+    /// Whether the drain holds pods until they have a place, and waits for nothing else.
+    pub fn only_awaits_room(&self) -> bool {
+        let obstacles = self.drain_progress().status.blocked.len();
+        self.record().awaiting_room.is_some_and(|pods| usize::from(pods) >= obstacles)
+    }
+
     pub(crate) fn drain_progress(&self) -> &DrainProgress {
         self.drainer.progress()
     }

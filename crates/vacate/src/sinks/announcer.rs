@@ -59,7 +59,7 @@ impl Announcer {
             // The wait for room, and what a hook waits for after the pods, are routine and have limits.
             blocked: record.waiting_for.is_some()
                 && !record.reported.contains(&Outcome::Drained)
-                && record.awaiting_room.is_none(),
+                && !case.only_awaits_room(),
             awaiting_room: record.awaiting_room.unwrap_or_default().into(),
             // The limit that a policy sets on its own drain puts nothing at risk.
             deadline: record

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use vacate_sandbox::{
-    Budget, Event, Result,
+    Budget, Event, Result, Verdict,
     aws::{Fault, GROUP, Interruption, Pool},
 };
 
@@ -28,6 +28,22 @@ async fn pods_with_a_place_go_at_once_and_the_rest_when_the_node_is_ready() -> R
     wait_evictions(&sandbox, 3).await?;
     wait_ready(&sandbox, 3).await?;
     expect_none_refused(&sandbox, &before).await
+}
+
+#[tokio::test]
+async fn a_wait_for_room_does_not_hide_a_pod_whose_eviction_is_refused() -> Result<()> {
+    let (sandbox, workers) = start_full(1, |_| {}).await?;
+    let vacate = run(&sandbox, both()).await?;
+    sandbox.aws.interrupt(&workers[0].instance);
+    wait_held(&sandbox, &workers[0], 3).await?;
+    assert_eq!(vacate.metrics().await?.count("vacate_drains_blocked", &[]), 0);
+
+    let evictions = sandbox.add_webhook("pods/eviction", Verdict::Deny(429)).await?;
+    sandbox.add_pod("db", &workers[0]).no_wait().await?;
+
+    evictions.wait_count(1).await?;
+    wait_metric(&sandbox, &vacate, "vacate_drains_blocked", &[], 1).await?;
+    wait_held(&sandbox, &workers[0], 3).await
 }
 
 #[tokio::test]
