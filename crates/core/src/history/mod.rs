@@ -13,5 +13,5 @@ pub use self::{
     pod::{PodReport, PodResult},
     recorder::{Losses, Recorder},
     report::{DrainReport, DrainResult},
-    retention::{Retained, expired},
+    retention::{MAX_FOR_INSTANCE, MAX_REPORTS, Retained, expired},
 };

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 const MAX_PERIODS: usize = 16;
 
-/// A stage or a wait, from its first start to its last end.
+/// An unbroken stretch of a stage or a wait.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Period {
@@ -21,9 +21,9 @@ pub struct Period {
 }
 
 impl Period {
-    /// Notes that the period of this name has lasted over this time. When there are too many, the shortest gives way.
+    /// Notes this time under this name, as part of a period that it touches. Of too many, the shortest gives way.
     pub(super) fn extend(periods: &mut Vec<Self>, name: &str, from: Timestamp, until: Timestamp) {
-        if let Some(known) = periods.iter_mut().find(|known| known.name == name) {
+        if let Some(known) = periods.iter_mut().rfind(|it| it.name == name && it.from <= until && from <= it.until) {
             (known.from, known.until) = (known.from.min(from), known.until.max(until));
             return;
         }

@@ -1,6 +1,6 @@
 //! Following a case, to keep the report of its drain.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{collections::HashSet, mem, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
@@ -21,6 +21,7 @@ pub struct Recorder {
     /// As of the last decision.
     stage: Option<&'static str>,
     waiting_for: Option<String>,
+    decided: Timestamp,
     /// The pods for which a call was unanswered, and what it would make of them.
     asked: Vec<(Arc<Pod>, PodResult)>,
 }
@@ -71,14 +72,20 @@ impl Recorder {
         if self.report.is_none()
             && let Some((started, node)) = record.marked.zip(case.node()).filter(|_| is_open)
         {
-            self.report = Some(DrainReport::new(record.instance.clone(), node.name.clone(), started));
+            let report = self.report.insert(DrainReport::new(record.instance.clone(), node.name.clone(), started));
+            // An earlier process has counted its pods, which stay bound to the dead Node.
+            if has_ended_in_loss(record, started) {
+                note_facts(report, case);
+                report.end(DrainResult::Lost, now);
+            }
         }
         let Some(report) = &mut self.report else { return };
 
         let (known, progress @ DrainProgress { status, .. }) = (Losses::of(report), case.drain_progress());
         let mut is_changed = note_reasons(report, record);
         // A later reason for a drained node is only listed, unless it finds pods at work.
-        if is_open && status.pods.iter().flatten().any(|pod| pod.deletion.is_none()) && report.ended.take().is_some() {
+        let finds_work = is_open && status.pods.iter().flatten().any(|pod| pod.deletion.is_none());
+        if finds_work && report.result != DrainResult::Lost && report.ended.take().is_some() {
             (report.result, is_changed) = (DrainResult::Draining, true);
         }
         for effect in &decision.effects {
@@ -117,11 +124,14 @@ impl Recorder {
     /// Counts the time up to now towards the last stage and wait, and begins these. Returns whether they are others.
     fn pass_time(&mut self, stage: Option<&'static str>, waiting_for: Option<&String>, now: Timestamp) -> bool {
         let Some(report) = &mut self.report else { return false };
-        for name in self.stage.into_iter().chain(stage) {
-            Period::extend(&mut report.stages, name, now, now);
-        }
-        for what in self.waiting_for.iter().chain(waiting_for) {
-            Period::extend(&mut report.waits, &excerpt(what, 500), now, now);
+        let last = mem::replace(&mut self.decided, now).min(now);
+        for (from, stage, waiting_for) in [(last, self.stage, self.waiting_for.as_ref()), (now, stage, waiting_for)] {
+            if let Some(name) = stage {
+                Period::extend(&mut report.stages, name, from, now);
+            }
+            if let Some(what) = waiting_for {
+                Period::extend(&mut report.waits, &excerpt(what, 500), from, now);
+            }
         }
         let is_changed = (self.stage, self.waiting_for.as_ref()) != (stage, waiting_for);
         if is_changed {
@@ -129,6 +139,13 @@ impl Recorder {
         }
         is_changed
     }
+}
+
+fn has_ended_in_loss(record: &Record, started: Timestamp) -> bool {
+    let has = |outcome| record.reported.contains(&outcome);
+    record.at(Stage::Settled).any(|reason| reason.since >= started)
+        && has(Outcome::Missed)
+        && !(has(Outcome::Drained) || has(Outcome::Cordoned))
 }
 
 fn note_reasons(report: &mut DrainReport, record: &Record) -> bool {
@@ -172,6 +189,7 @@ fn note_facts(report: &mut DrainReport, case: &Case) -> bool {
 fn note_news(report: &mut DrainReport, news: &Report, case: &Case, now: Timestamp) -> bool {
     match news {
         Report::Evicted(pod) | Report::Stopped(pod) if pod.finished || pod.stays() => return false,
+        Report::Evicted(_) | Report::Stopped(_) if report.result == DrainResult::Lost => return false,
         Report::Evicted(pod) => tell(report, pod, PodResult::Evicted, now),
         Report::Stopped(pod) => tell(report, pod, PodResult::Stopped, now),
         Report::HookAnswered { hook, in_time: false } => report.hook_timed_out |= has_timed_out(hook, case, now),

@@ -67,7 +67,7 @@ pub struct DrainReport {
     /// The pods that were to go, by namespace and name.
     #[serde(default)]
     pub pods: Vec<PodReport>,
-    /// How many more there were, which have left the node.
+    /// How many more there were.
     #[serde(default)]
     pub pods_omitted: usize,
     /// This process has seen the pods on a Node that was Ready, so one that it does not list had left by then.
@@ -173,19 +173,33 @@ impl DrainReport {
         let Some(stored) = stored else { return self.clone().bounded() };
         let mut reasons = stored.reasons.clone();
         reasons.extend(self.reasons.iter().filter(|reason| !stored.reasons.contains(reason)).cloned());
-        // A later notice for a node that is drained already.
-        if stored.ended.is_some() && !stored.presumed && self.pods.is_empty() && !self.hook_timed_out {
-            return Self { reasons, reason: self.reason.clone(), updated: self.updated, ..stored };
+        let hook_timed_out = self.hook_timed_out || stored.hook_timed_out;
+        // A later notice for a drain that is over.
+        if stored.ended.is_some() && !stored.presumed && self.pods.is_empty() {
+            return Self { reasons, hook_timed_out, reason: self.reason.clone(), updated: self.updated, ..stored };
         }
-        let mut merged = Self { reasons, ..self.clone() };
-        merged.missed_deadline |= stored.missed_deadline;
-        merged.hook_timed_out |= stored.hook_timed_out;
+        let mut merged = Self {
+            reasons,
+            hook_timed_out,
+            missed_deadline: self.missed_deadline || stored.missed_deadline,
+            // EC2 forgets a terminated instance, and the record a reason that has ended.
+            group: self.group.clone().or(stored.group),
+            zone: self.zone.clone().or(stored.zone),
+            instance_type: self.instance_type.clone().or(stored.instance_type),
+            policy: self.policy.clone().or(stored.policy),
+            policy_reason: self.policy_reason.clone().or(stored.policy_reason),
+            deadline: self.deadline.or(stored.deadline),
+            ..self.clone()
+        };
         for (ours, theirs) in [(&mut merged.stages, stored.stages), (&mut merged.waits, stored.waits)] {
-            for period in std::mem::replace(ours, theirs) {
-                Period::extend(ours, &period.name, period.from, period.until);
+            let mut under_way = theirs.iter().rfind(|it| it.until == stored.updated).map(|it| it.name.clone());
+            for Period { name, from, until, .. } in std::mem::replace(ours, theirs) {
+                // What the last process was in the middle of has lasted while none ran.
+                let goes_on = under_way.take_if(|it| *it == name && until >= stored.updated).is_some();
+                Period::extend(ours, &name, if goes_on { from.min(stored.updated) } else { from }, until);
             }
         }
-        let lost = self.time_of_loss(self.updated);
+        let lost = merged.time_of_loss(self.updated);
         for mut theirs in stored.pods {
             match merged.find_pod(&theirs.namespace, &theirs.name) {
                 Ok(at) => merged.pods[at].absorb(theirs),

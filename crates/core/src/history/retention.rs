@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use crate::TimeExt;
 
 /// Room for two storms of a thousand nodes.
-const MAX_REPORTS: usize = 2500;
+pub const MAX_REPORTS: usize = 2500;
 /// A kubelet can start any number of drains of its own node, and must not push out the others' reports.
-const MAX_FOR_INSTANCE: usize = 20;
+pub const MAX_FOR_INSTANCE: usize = 20;
 
 /// A stored report, as far as keeping it goes.
 #[derive(Clone, Debug, PartialEq, Eq)]

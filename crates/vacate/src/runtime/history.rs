@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{debug, info, warn};
 use vacate_cluster::{Cluster, NodeIndex};
 use vacate_core::{
-    CallResult, Failure, FailureKind,
+    CallResult, Failure, FailureKind, TimeExt,
     history::{DrainReport, Losses, Retained, expired},
 };
 
@@ -16,9 +16,19 @@ use crate::{cases::Cases, sinks::UnwrittenReports, telemetry::metrics::Metrics};
 /// Changes that come within this time are one write. Most drains are written only two or three times.
 const GATHER: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(5);
+/// A webhook that is down refuses too, and so does an API server that is starting.
+const REFUSAL_PATIENCE: Duration = Duration::from_mins(10);
 const CLEAN_UP_INTERVAL: Duration = Duration::from_mins(10);
 /// With this many new reports, the clean-up comes sooner, to bound their number.
 const CLEAN_UP_AFTER: usize = 250;
+
+/// What a failed call comes to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Setback {
+    Passing,
+    Refused,
+    NoCrd,
+}
 
 pub struct HistoryWriter<'a> {
     cluster: &'a Cluster,
@@ -41,7 +51,10 @@ impl<'a> HistoryWriter<'a> {
         loop {
             if clean_up <= Instant::now() || writer.created.get() >= CLEAN_UP_AFTER {
                 writer.created.set(0);
-                let is_over = writer.is_over(writer.clean_up(retention, index, cases).await).await;
+                let is_over = match writer.clean_up(retention, index, cases).await {
+                    Ok(()) => true,
+                    Err(failure) => writer.judge(&failure).await != Setback::Passing,
+                };
                 clean_up = Instant::now() + if is_over { CLEAN_UP_INTERVAL.min(retention) } else { RETRY };
             }
             if timeout_at(clean_up, writer.unwritten.wait()).await.is_ok() {
@@ -55,21 +68,32 @@ impl<'a> HistoryWriter<'a> {
 
     /// Writes the reports that wait now. Returns false after a failure.
     pub async fn flush(&self) -> bool {
+        let mut has_failed = false;
         for _ in 0..self.unwritten.len() {
             let Some(report) = self.unwritten.first() else { break };
-            let answer = self.write(&report).await;
-            if answer.is_err() {
-                self.metrics.notification("report", "failed");
-                if self.is_over(answer).await {
+            let Err(failure) = self.write(&report).await else {
+                self.metrics.notification("report", "sent");
+                self.unwritten.remove(&report);
+                continue;
+            };
+            has_failed = true;
+            self.metrics.notification("report", "failed");
+            match self.judge(&failure).await {
+                Setback::NoCrd => {
                     (0..self.unwritten.clear()).for_each(|_| self.metrics.notification("report", "dropped"));
                 }
-                return false;
+                Setback::Refused if Timestamp::now().elapsed_since(report.updated) > REFUSAL_PATIENCE => {
+                    self.metrics.notification("report", "dropped");
+                    self.unwritten.remove(&report);
+                }
+                Setback::Refused | Setback::Passing => self.unwritten.put_off(),
             }
-            self.metrics.notification("report", "sent");
-            self.unwritten.written(&report);
-            self.is_off.set(false);
+            if !is_about_one(&failure) {
+                break;
+            }
         }
-        true
+        self.is_off.set(self.is_off.get() && has_failed);
+        !has_failed
     }
 
     async fn write(&self, report: &DrainReport) -> CallResult<()> {
@@ -98,6 +122,11 @@ impl<'a> HistoryWriter<'a> {
                 unfinished.extend(Some(stored).filter(|it| it.report.as_ref().is_some_and(|it| it.ended.is_none())));
             })
             .await?;
+        let mut outcome = Ok(());
+        let mut put_aside = |failure: Failure| {
+            outcome = Err(failure.clone());
+            if is_about_one(&failure) { Ok(()) } else { Err(failure) }
+        };
         for stored in &unfinished {
             let Some(report) = stored.report.as_ref().filter(|report| report.name() == stored.name()) else { continue };
             let node = index.node(&report.instance);
@@ -107,29 +136,36 @@ impl<'a> HistoryWriter<'a> {
                 continue;
             }
             if let Some(ended) = report.presumed_end(node.as_deref(), Timestamp::now()) {
-                self.cluster.write_drain_report(&ended, Some(stored)).await?;
-                self.metrics.pools.count_losses(&ended, Losses::between(Losses::of(report), &ended));
+                match self.cluster.write_drain_report(&ended, Some(stored)).await {
+                    Ok(()) => self.metrics.pools.count_losses(&ended, Losses::between(Losses::of(report), &ended)),
+                    Err(failure) => put_aside(failure)?,
+                }
             }
         }
         for name in expired(all, retention, Timestamp::now()) {
-            self.cluster.delete_drain_report(&name).await?;
+            self.cluster.delete_drain_report(&name).await.or_else(&mut put_aside)?;
         }
-        Ok(())
+        outcome
     }
 
-    /// Whether there is no use in trying again soon. Says once why no history is kept.
-    async fn is_over(&self, answer: CallResult<()>) -> bool {
-        let Err(failure) = answer else { return true };
-        let is_missing = failure.kind == FailureKind::Omitted || self.cluster.serves_drain_reports().await == Ok(false);
+    /// Says once why no history is kept.
+    async fn judge(&self, failure: &Failure) -> Setback {
+        let is_missing = failure.kind == FailureKind::Omitted
+            || (!is_about_one(failure) && self.cluster.serves_drain_reports().await == Ok(false));
         if !is_missing && !failure.is_refusal() {
             debug!(error = %failure, "Cannot update the history yet");
-            return false;
+            return Setback::Passing;
         }
         match (self.is_off.replace(true), is_missing) {
             (true, _) => {}
             (false, true) => info!("No history is kept, as the CRD drainreports.vacate.dev is not installed"),
             (false, false) => warn!(error = %failure, "The history is incomplete until this call is allowed"),
         }
-        true
+        if is_missing { Setback::NoCrd } else { Setback::Refused }
     }
+}
+
+/// Admission judges each object by itself, so the others may pass.
+fn is_about_one(failure: &Failure) -> bool {
+    failure.kind == FailureKind::Rejected
 }

@@ -4,11 +4,9 @@ use std::collections::VecDeque;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use vacate_core::history::DrainReport;
+use vacate_core::history::{DrainReport, MAX_FOR_INSTANCE, MAX_REPORTS};
 
-/// As many as are kept. Beyond it the oldest gives way.
-const CAPACITY: usize = 2500;
-
+/// No more wait than would be kept. Beyond that the first in line gives way.
 #[derive(Default)]
 pub struct UnwrittenReports {
     reports: Mutex<VecDeque<DrainReport>>,
@@ -18,23 +16,31 @@ pub struct UnwrittenReports {
 impl UnwrittenReports {
     /// Returns false if another had to give way.
     pub fn put(&self, report: DrainReport) -> bool {
-        let mut reports = self.reports.lock();
+        let (mut reports, instance) = (self.reports.lock(), report.instance.clone());
         match reports.iter_mut().rfind(|known| is_same(known, &report)) {
             Some(known) => *known = report,
             None => reports.push_back(report),
         }
         self.added.notify_one();
-        let is_full = reports.len() > CAPACITY;
-        reports.pop_front_if(|_| is_full).is_none()
+        let mut siblings = (0..reports.len()).filter(|&at| reports[at].instance == instance);
+        let spare = siblings.nth_back(MAX_FOR_INSTANCE).or((reports.len() > MAX_REPORTS).then_some(0));
+        spare.and_then(|at| reports.remove(at)).is_none()
     }
 
-    /// The one that has waited longest. It stays until it is [`written`](Self::written).
+    /// The one that has waited longest. It stays until it is [`remove`](Self::remove)d.
     pub fn first(&self) -> Option<DrainReport> {
         self.reports.lock().front().cloned()
     }
 
+    /// Sends the first to the back.
+    pub fn put_off(&self) {
+        let mut reports = self.reports.lock();
+        let first = reports.pop_front();
+        reports.extend(first);
+    }
+
     /// If the report has changed meanwhile, it waits for another turn.
-    pub fn written(&self, report: &DrainReport) {
+    pub fn remove(&self, report: &DrainReport) {
         let mut reports = self.reports.lock();
         let latest = reports.pop_front_if(|first| is_same(first, report));
         reports.extend(latest.filter(|latest| latest != report));
@@ -66,4 +72,27 @@ impl UnwrittenReports {
 
 fn is_same(a: &DrainReport, b: &DrainReport) -> bool {
     a.started == b.started && a.instance == b.instance
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+    use serde_json::json;
+
+    use super::*;
+
+    fn report(instance: &str, second: i64) -> DrainReport {
+        serde_json::from_value(json!({"instance": instance, "started": Timestamp::constant(second, 0)})).unwrap()
+    }
+
+    #[test]
+    fn one_instance_pushes_out_only_its_own() {
+        let (unwritten, other) = (UnwrittenReports::default(), report("i-00000002", 0));
+        unwritten.put(other.clone());
+        for second in 0..3000 {
+            unwritten.put(report("i-00000001", second));
+        }
+        assert!(unwritten.has(&other) && unwritten.has(&report("i-00000001", 2999)));
+        assert_eq!(unwritten.len(), 21);
+    }
 }

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
-use vacate_sandbox::{Result, messages};
+use vacate_sandbox::{Result, aws::GROUP, messages};
 
 use super::{results, start, wait_report, wait_result};
 use crate::{
@@ -183,13 +184,81 @@ async fn a_new_process_counts_the_pods_that_only_the_last_one_saw() -> Result<()
     let node = node_with_protected_pod(&sandbox, "db").await?;
     let first = sandbox.controller().start().await?;
     sandbox.aws.send(messages::spot(&node.instance));
-    wait_report(&sandbox, &node, is_held).await?;
+    let group = wait_report(&sandbox, &node, is_held).await?["group"].take();
 
     first.kill();
     sandbox.terminate_instance(&node).await?;
+    sandbox.aws.edit_instance(&node.instance, |it| it.group = None);
     sandbox.pods().delete("db", &kube::api::DeleteParams::default().grace_period(0)).await?;
     let second = sandbox.controller().start().await?;
 
-    assert_eq!(results(&wait_result(&sandbox, &node, "lost").await?), json!({"db": "killed"}));
-    wait_metric(&sandbox, &second, "vacate_pods_killed_total", &[], 1).await
+    let report = wait_result(&sandbox, &node, "lost").await?;
+    assert_eq!((results(&report), &report["group"]), (json!({"db": "killed"}), &group));
+    wait_metric(&sandbox, &second, "vacate_pods_killed_total", &[("group", GROUP)], 1).await
+}
+
+#[tokio::test]
+async fn a_late_notice_for_a_lost_instance_does_not_kill_its_pods_again() -> Result<()> {
+    let sandbox = start().await?;
+    let node = node_with_protected_pod(&sandbox, "db").await?;
+    let first = sandbox.controller().start().await?;
+    sandbox.aws.send(messages::rebalance(&node.instance));
+    wait_report(&sandbox, &node, is_held).await?;
+    sandbox.terminate_instance(&node).await?;
+    sandbox.aws.send(messages::state_change(&node.instance, "terminated"));
+    let lost = wait_result(&sandbox, &node, "lost").await?;
+    sandbox.wait_settled(&node).await?;
+    sandbox.wait_queue_empty().await?;
+    first.kill();
+    let second = sandbox.controller().start().await?;
+
+    sandbox.aws.send(messages::spot(&node.instance));
+
+    sandbox.wait_queue_empty().await?;
+    let is_later = |report: &Value| report["reason"] == "spot-interruption" && report["result"] == "lost";
+    let later = wait_report(&sandbox, &node, is_later).await?;
+    assert_eq!(second.metrics().await?.count("vacate_pods_killed_total", &[]), 0);
+    assert_eq!((&later["pods"], &later["ended"]), (&lost["pods"], &lost["ended"]));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_stage_that_a_new_process_goes_through_again_does_not_take_in_the_time_between() -> Result<()> {
+    let sandbox = start().await?;
+    let node = node_with_protected_pod(&sandbox, "db").await?;
+    let first = sandbox.controller().start().await?;
+    sandbox.aws.send(messages::rebalance(&node.instance));
+    wait_report(&sandbox, &node, is_held).await?;
+
+    first.kill();
+    let second = sandbox.controller().start().await?;
+    wait_report(&sandbox, &node, |report| report["stages"].to_string().contains("worker")).await?;
+
+    second.kill();
+    let restart = Timestamp::now();
+    sandbox.remove_budget("db").await?;
+    let _third = sandbox.controller().start().await?;
+
+    let report = wait_result(&sandbox, &node, "drained").await?;
+    let time = |time: &Value| time.as_str().and_then(|time| time.parse::<Timestamp>().ok());
+    let stages = report["stages"].as_array().into_iter().flatten();
+    let spanning = stages.filter(|it| (time(&it["from"])..time(&it["until"])).contains(&Some(restart)));
+    assert_eq!(spanning.map(|it| &it["name"]).collect::<Vec<_>>(), ["evictions"], "{report}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_drain_goes_on_while_the_instance_has_any_node() -> Result<()> {
+    let sandbox = start().await?;
+    let node = node_with_protected_pod(&sandbox, "db").await?;
+    let second = sandbox.add_second_node(&node).await?;
+    let _vacate = sandbox.controller().start().await?;
+    sandbox.aws.send(messages::rebalance(&node.instance));
+    let report = wait_report(&sandbox, &node, is_held).await?;
+
+    sandbox.delete_node(if report["node"] == node.name { &node } else { &second }).await?;
+
+    let history = conclusion(&on_laptop(&sandbox, &["history", "-o", "json"]).run().await?, 0)?;
+    assert_eq!(history["drains"][0]["result"], "draining");
+    Ok(())
 }

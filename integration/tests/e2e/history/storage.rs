@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kube::api::{Patch, PatchParams, PostParams};
 use serde_json::{Value, json};
-use vacate_sandbox::{Result, Sandbox, messages};
+use vacate_sandbox::{Result, Sandbox, Verdict, messages};
 
 use super::{results, start, wait_report, wait_result};
 use crate::{
@@ -92,7 +92,7 @@ async fn a_role_from_before_the_history_costs_one_warning_each_and_no_alert() ->
     sandbox.aws.send(messages::spot(&node.instance));
 
     sandbox.expect_vacated(&node).await?;
-    wait_metric(&sandbox, &vacate, "vacate_notifications_total", &[("channel", "report"), ("outcome", "dropped")], 1)
+    wait_metric(&sandbox, &vacate, "vacate_notifications_total", &[("channel", "report"), ("outcome", "failed")], 2)
         .await?;
     let warnings = ["The history is incomplete", "cannot tell that this controller is alive", "WRN"];
     assert_eq!(warnings.map(|words| vacate.logs().matches(words).count()), [1, 1, 2], "{}", vacate.logs());
@@ -131,4 +131,65 @@ async fn no_report_is_written_without_a_retention_or_in_a_dry_run() -> Result<()
     }
     assert_eq!(sandbox.reports().await?, [Value::Null; 0]);
     Ok(())
+}
+
+#[tokio::test]
+async fn a_report_that_a_webhook_refuses_holds_up_no_other_and_is_written_later() -> Result<()> {
+    let sandbox = start().await?;
+    let (refused, other) = (node_with_pod(&sandbox, "db").await?, node_with_pod(&sandbox, "web").await?);
+    let instance = refused.instance.clone();
+    let webhook =
+        sandbox.add_webhook("drainreports", Verdict::Deny(500)).when(move |it| it.name.starts_with(&instance)).await?;
+    let _vacate = sandbox.controller().start().await?;
+
+    for node in [&refused, &other] {
+        sandbox.aws.send(messages::spot(&node.instance));
+        sandbox.expect_vacated(node).await?;
+    }
+
+    wait_result(&sandbox, &other, "drained").await?;
+    webhook.wait_count(1).await?;
+    webhook.set(Verdict::Allow);
+    wait_result(&sandbox, &refused, "drained").await.map(drop)
+}
+
+#[tokio::test]
+async fn reports_expire_although_a_webhook_refuses_to_have_one_ended() -> Result<()> {
+    let sandbox = start().await?;
+    store(&sandbox, "expired", aged("expired", 169)).await?;
+    let started = Timestamp::now();
+    let unfinished = json!({"instance": "i-0abc5678", "node": "gone", "started": started, "updated": started});
+    store(&sandbox, &format!("i-0abc5678-{}", started.as_millisecond()), unfinished).await?;
+    sandbox.add_webhook("drainreports", Verdict::Deny(403)).await?;
+
+    let _vacate = sandbox.controller().start().await?;
+
+    sandbox.eventually("one has expired", async || Ok(sandbox.reports().await?.len() == 1)).await
+}
+
+#[tokio::test]
+async fn the_totals_say_that_pods_are_left_out() -> Result<()> {
+    let sandbox = start().await?;
+    let mut huge = aged("huge", 1);
+    huge["podsOmitted"] = 50.into();
+    store(&sandbox, "huge", huge).await?;
+
+    assert_says(&on_laptop(&sandbox, &["history"]).run().await?.stdout, "neither listed nor counted: 50");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_report_outlasts_a_short_denial() -> Result<()> {
+    let sandbox = start().await?;
+    let node = node_with_pod(&sandbox, "web").await?;
+    sandbox.revoke("drainreports", "create").await?;
+    let vacate = sandbox.controller().start().await?;
+    sandbox.aws.send(messages::spot(&node.instance));
+    sandbox.expect_vacated(&node).await?;
+    wait_metric(&sandbox, &vacate, "vacate_notifications_total", &[("channel", "report"), ("outcome", "failed")], 1)
+        .await?;
+
+    sandbox.grant("vacate.dev", "drainreports", &["create"]).await?;
+
+    wait_result(&sandbox, &node, "drained").await.map(drop)
 }

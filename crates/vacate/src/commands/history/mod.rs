@@ -3,10 +3,7 @@
 mod summary;
 mod tables;
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    time::Duration,
-};
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Result, ensure};
 use clap::Args;
@@ -84,19 +81,21 @@ impl History {
 
 /// Ends the reports that a controller would, were one running. Without the Nodes they stay as they were written.
 async fn presume_ends(cluster: &Cluster, drains: &mut [DrainReport], now: Timestamp) {
-    let names: BTreeSet<_> = drains.iter().filter(|it| it.ended.is_none()).map(|it| it.node.clone()).collect();
-    if names.is_empty() {
+    let unfinished: BTreeSet<_> = drains.iter().filter(|it| it.ended.is_none()).map(|it| it.instance.clone()).collect();
+    if unfinished.is_empty() {
         return;
     }
-    let Ok(nodes) = retried(|| cluster.find_nodes(|node| names.contains(&node.name))).await else { return };
-    let nodes: HashMap<_, _> = nodes.iter().map(|node| (&node.name, &**node)).collect();
-    for report in drains {
-        // A later instance may have the name by now.
-        let is_its = |node: &&Node| {
-            let recorded = node.stored.record().map(|record| record.instance.clone());
-            recorded.or_else(|| node.instance()).is_none_or(|instance| instance == report.instance)
-        };
-        if let Some(ended) = report.presumed_end(nodes.get(&report.node).copied().filter(is_its), now) {
+    let names: BTreeSet<_> = drains.iter().map(|it| it.node.clone()).collect();
+    // An instance may have several Nodes, and a later instance may have the name by now.
+    let instance = |node: &Node| node.stored.record().map(|it| it.instance.clone()).or_else(|| node.instance());
+    let is_wanted = |node: &Node| instance(node).map_or(names.contains(&node.name), |it| unfinished.contains(&it));
+    let Ok(nodes) = retried(|| cluster.find_nodes(is_wanted)).await else { return };
+    let nodes: Vec<_> = nodes.iter().map(|node| (instance(node), &**node)).collect();
+    for report in drains.iter_mut().filter(|it| it.ended.is_none()) {
+        let own =
+            nodes.iter().filter(|(id, node)| id.as_ref().map_or(node.name == report.node, |id| *id == report.instance));
+        // The oldest is the one that a controller is sure to believe.
+        if let Some(ended) = report.presumed_end(own.map(|(_, node)| *node).min_by_key(|node| node.created), now) {
             *report = ended;
         }
     }

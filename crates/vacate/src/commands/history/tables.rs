@@ -45,6 +45,8 @@ pub fn overview(
     let total = |at: usize| drains.iter().map(|report| counts(report)[at]).sum::<usize>();
     lines.push(String::new());
     lines.extend(drains.iter().any(|report| report.presumed).then(|| PRESUMED.to_owned()));
+    let omitted = drains.iter().map(|report| report.pods_omitted).fold(0, usize::saturating_add);
+    lines.extend((omitted > 0).then(|| format!("Pods of large nodes that are neither listed nor counted: {omitted}")));
     lines.push(format!(
         "Drains{period}: {}. Pods evicted: {}, stopped at a deadline: {}, killed: {}. For one drain in full: vacate history NODE",
         drains.len(),
