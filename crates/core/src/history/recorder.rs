@@ -105,7 +105,7 @@ impl Recorder {
             self.asked.extend(status.evicting.iter().map(|pod| (Arc::clone(pod), PodResult::Evicted)));
             self.asked.extend(status.stopping.iter().map(|pod| (Arc::clone(pod), PodResult::Stopped)));
             if !is_open {
-                end(report, record, now);
+                end(report, case, now);
             }
             // So that a report tells roughly how long its drain lasted, even if this process dies.
             is_changed |= now.elapsed_since(report.updated) >= REFRESH.max(now.elapsed_since(report.started) / 4);
@@ -143,9 +143,12 @@ impl Recorder {
 
 fn has_ended_in_loss(record: &Record, started: Timestamp) -> bool {
     let has = |outcome| record.reported.contains(&outcome);
+    has_run_its_course(record, started) && has(Outcome::Missed) && !(has(Outcome::Drained) || has(Outcome::Cordoned))
+}
+
+/// A reason that was settled earlier is an earlier drain's.
+fn has_run_its_course(record: &Record, started: Timestamp) -> bool {
     record.at(Stage::Settled).any(|reason| reason.since >= started)
-        && has(Outcome::Missed)
-        && !(has(Outcome::Drained) || has(Outcome::Cordoned))
 }
 
 fn note_reasons(report: &mut DrainReport, record: &Record) -> bool {
@@ -263,11 +266,15 @@ fn leave_absent(report: &mut DrainReport, pods: &[Arc<Pod>]) {
     }
 }
 
-fn end(report: &mut DrainReport, record: &Record, now: Timestamp) {
+fn end(report: &mut DrainReport, case: &Case, now: Timestamp) {
+    let record = case.record();
     let result = if record.reported.contains(&Outcome::Drained) {
         DrainResult::Drained
     } else if record.reported.contains(&Outcome::Cordoned) {
         DrainResult::Cordoned
+    } else if !case.is_lost() && !has_run_its_course(record, report.started) {
+        // A retirement that is paused or called off stops a decision before its mark is lifted.
+        DrainResult::Restored
     } else {
         // The instance is off, or its policy has it terminated with the drain unfinished.
         report.lose_pods(now);

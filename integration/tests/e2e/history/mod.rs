@@ -1,6 +1,7 @@
 //! Reports of past drains.
 
 mod drains;
+mod retirements;
 mod storage;
 
 use std::cell::RefCell;
