@@ -4,7 +4,10 @@ use anyhow::{Context, Result};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{
     Api,
-    api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams},
+    api::{
+        ApiResource, DeleteParams, DynamicObject, GetParams, GroupVersionKind, ListParams, Patch, PatchParams,
+        PostParams, Request,
+    },
 };
 use serde_json::{Value, json};
 
@@ -33,6 +36,26 @@ impl Sandbox {
             let conditions = crds.get(CRD_NAME).await?.status.and_then(|status| status.conditions);
             Ok(conditions.iter().flatten().any(|it| it.type_ == "Established" && it.status == "True")
                 && self.policies().list(&ListParams::default()).await.map(|_| true)?)
+        })
+        .await
+    }
+
+    /// Makes the installed CRD like the first release's, which has no `windows` and drops the answers to requests.
+    pub async fn outdate_policy_crd(&self) -> Result<()> {
+        let crds = Api::<CustomResourceDefinition>::all(self.client.clone());
+        let mut crd = json!(crds.get(CRD_NAME).await?);
+        let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"];
+        for (parent, field) in [
+            ("/spec/properties", "windows"),
+            ("/status/properties", "requests"),
+            ("/status", "x-kubernetes-preserve-unknown-fields"),
+        ] {
+            schema.pointer_mut(parent).and_then(Value::as_object_mut).and_then(|it| it.remove(field)).context(field)?;
+        }
+        crds.replace(CRD_NAME, &PostParams::default(), &serde_json::from_value(crd)?).await?;
+        self.wait("the older schema is published", || async {
+            let request = Request::new("/openapi/v3/apis/vacate.dev").get("v1alpha1", &GetParams::default())?;
+            Ok(!self.client.request_text(request).await?.contains(r#""windows""#))
         })
         .await
     }

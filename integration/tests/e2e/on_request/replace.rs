@@ -105,6 +105,39 @@ async fn a_request_that_no_controller_answers_is_taken_back() -> Result<()> {
 }
 
 #[tokio::test]
+async fn under_a_crd_that_drops_the_answer_nothing_is_asked_for_and_a_pause_still_works() -> Result<()> {
+    let (sandbox, old) = start(1).await?;
+    sandbox.outdate_policy_crd().await?;
+    apply(&sandbox, json!({})).await?;
+    let _vacate = sandbox.policy_controller().start().await?;
+
+    let command = as_admin(&sandbox, &["replace", &old[0].name]).spawn()?;
+    sandbox.within(Duration::from_mins(1), "it ends", async || Ok(command.exit_status().is_some())).await?;
+
+    assert_eq!((command.wait_exit().await?.code(), retired(&sandbox)), (Some(4), vec![]), "{}", command.logs());
+    assert_says(&command.stdout(), "apply the chart's crds/");
+    assert!(annotations(&sandbox, POLICY).await?.is_empty());
+    for command in ["pause", "resume"] {
+        assert_eq!(run(&sandbox, &[command], 0).await?["policies"][0]["confirmed"], true);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_node_that_was_drained_on_request_can_then_be_replaced() -> Result<()> {
+    let (sandbox, old) = start(2).await?;
+    sandbox.add_pod("web", &old[0]).await?;
+    apply(&sandbox, json!({})).await?;
+    let _vacate = sandbox.policy_controller().start().await?;
+    run(&sandbox, &["drain", &old[0].name], 0).await?;
+
+    assert_eq!(run(&sandbox, &["replace", &old[0].name], 0).await?["result"], "complete");
+
+    assert_eq!((retired(&sandbox), sandbox.aws.capacity(GROUP).desired), (vec![old[0].instance.clone()], 2));
+    Ok(())
+}
+
+#[tokio::test]
 async fn nothing_that_a_kubelet_can_write_has_an_instance_replaced() -> Result<()> {
     let (sandbox, old) = start(2).await?;
     let (own, victim, now) = (&old[0], &old[1], Timestamp::now());

@@ -62,6 +62,11 @@ impl Replace {
         if acting.is_empty() {
             return self.refuse(Some(instance), &causes);
         }
+        // The controller would act on the request, and the command would take its silence for a refusal.
+        if cluster.drops_from_policy_status("requests").await {
+            let why = "the DisruptionPolicy CRD is too old to hold the answer; apply the chart's crds/ folder";
+            return self.refuse(Some(instance), &[why.to_owned()]);
+        }
         let effect = format!("This drains {node}, and has its instance {instance} terminated and replaced.");
         if !self.consent.is_given(&cluster, &effect)? {
             return self.conclude(Some(instance), None, ("refused", "stays as it is.".to_owned(), Exit::Refused));
