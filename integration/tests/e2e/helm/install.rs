@@ -1,6 +1,7 @@
 //! A release's life, against a real API server.
 
 use anyhow::Result;
+use kube::ResourceExt;
 use serde_json::json;
 use vacate_sandbox::{Sandbox, messages};
 
@@ -8,6 +9,10 @@ use super::{
     chart::{CHART, NAMESPACE, everything, nth, path, read, run},
     release,
 };
+use crate::commands::{assert_says, on_laptop};
+
+/// Client-side apply, for which the API server drops an unknown field and does not refuse it.
+const AS_HELM_3: &[&str] = &["--server-side=false"];
 
 #[tokio::test]
 async fn a_release_is_installed_upgraded_and_uninstalled() -> Result<()> {
@@ -60,6 +65,46 @@ async fn a_first_install_creates_policies_as_they_are_written() -> Result<()> {
     assert_eq!(policy.data["spec"]["groups"], spec["groups"]);
     assert!(policy.data["spec"]["scaleDown"].is_object());
     assert!(sandbox.policies().get_opt("dropped").await?.is_none());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_pause_outlasts_an_upgrade_and_a_rollback_of_the_charts_policy() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    sandbox.add_node().await?;
+    let values = |nodes| json!({"enablePolicies": true, "policies": {"workers": {"budgets": [{"nodes": nodes}]}}});
+    let state = async || {
+        let policy = sandbox.policies().get("workers").await?;
+        let pause = policy.annotations().get("vacate.dev/paused-until");
+        anyhow::Ok(json!([policy.data["spec"]["budgets"][0]["nodes"], pause]))
+    };
+    release::install(&sandbox, &[values(1)])?;
+    on_laptop(&sandbox, &["pause"]).env("KUBECONFIG", sandbox.kubeconfig()).run().await?;
+
+    release::install(&sandbox, &[values(2)])?;
+    assert_eq!(state().await?, json!([2, "resumed"]));
+
+    run(sandbox.command("helm")?.args(["rollback", "vacate", "--namespace", NAMESPACE]))?;
+    assert_eq!(state().await?, json!([1, "resumed"]));
+
+    release::install_with(&sandbox, AS_HELM_3, &[values(3)])?;
+    assert_eq!(state().await?, json!([3, "resumed"]));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_policy_is_not_created_without_the_windows_that_an_older_crd_lacks() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    sandbox.add_node().await?;
+    release::install(&sandbox, &[])?;
+    sandbox.outdate_policy_crd().await?;
+    let spec = json!({"replacement": {"onDrift": true}, "windows": [{"schedule": "@weekly", "duration": "1h"}]});
+    let values = json!({"enablePolicies": true, "policies": {"workers": spec}});
+
+    let upgrade = release::install_with(&sandbox, AS_HELM_3, &[values]);
+
+    assert_eq!(sandbox.policies().get_opt("workers").await?.map(|policy| policy.data), None);
+    assert_says(&upgrade.err().map(|error| error.to_string()).unwrap_or_default(), "windows");
     Ok(())
 }
 

@@ -16,6 +16,11 @@ const LEFT_TO_THE_CHART: [&str; 5] =
 
 /// Installs or upgrades the release `vacate`, for the sandbox's queue, and waits until its pods are Ready.
 pub fn install(sandbox: &Sandbox, layers: &[Value]) -> Result<Manifest> {
+    install_with(sandbox, &[], layers)
+}
+
+/// The same, with more flags for Helm.
+pub fn install_with(sandbox: &Sandbox, flags: &[&str], layers: &[Value]) -> Result<Manifest> {
     let here = json!({
         "image": required()["image"],
         "queueURL": sandbox.aws.queue_url(),
@@ -25,7 +30,7 @@ pub fn install(sandbox: &Sandbox, layers: &[Value]) -> Result<Manifest> {
         "prometheusRule": {"create": false},
     });
     let mut helm = sandbox.command("helm")?;
-    helm.args(["upgrade", "--install", "--wait", "--timeout=90s", "vacate"]).arg(path(CHART));
+    helm.args(["upgrade", "--install", "--wait", "--timeout=90s", "vacate"]).arg(path(CHART)).args(flags);
     run_with_values(&mut helm, &[layers, &[here]].concat())?;
     Manifest::parse(run_with_values(sandbox.command("helm")?.args(["get", "manifest", "vacate"]), &[])?)
 }
