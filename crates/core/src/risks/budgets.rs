@@ -68,6 +68,11 @@ fn of_ready<'p, 'a>(name: &str, status: BudgetStatus, mut pods: Vec<&'p Displace
     if is_stale {
         return Some(stale(name, pods));
     }
+    if is_refused(first) && expected == 0 {
+        let detail = format!("budget {name} allows no eviction: Kubernetes counts no replicas of these pods");
+        let fix = "give the budget a whole number as minAvailable, or run the pods from a Deployment or StatefulSet";
+        return Some(finding(Critical, detail, fix, pods));
+    }
     if is_refused(first) {
         // A replacement that comes first makes up for its own pod, but not for others that are missing.
         let surges = |pod: &Displaced<'_>| pod.surges && !pod.is_lost && healthy >= desired;

@@ -93,10 +93,12 @@ fn unreadable(state: &ClusterState, name: &str, pod: &PodInfo) -> Option<String>
 
 fn surges(state: &ClusterState, pod: &PodDetails) -> bool {
     let Workload { namespace, kind, name } = &pod.workload;
-    let is_shareable = |claim: &String| state.snapshot.claims.get(claim.as_str()).is_some_and(|it| it.is_shareable);
-    kind == "Deployment"
-        && state.surging.contains(&format!("{namespace}/{name}"))
-        && pod.lasting_claims.iter().all(is_shareable)
+    kind == "Deployment" && state.surging.contains(&format!("{namespace}/{name}")) && can_share_volumes(state, pod)
+}
+
+/// Whether a second pod could use its claims on another node.
+pub(super) fn can_share_volumes(state: &ClusterState, pod: &PodDetails) -> bool {
+    pod.lasting_claims.iter().all(|claim| state.snapshot.claims.get(claim.as_str()).is_some_and(|it| it.is_shareable))
 }
 
 /// What a rule says of some pods, which may be of several workloads.

@@ -4,7 +4,7 @@ use super::{
     ClusterState, RiskKind,
     Severity::{Critical, Note, Warning},
     budgets::{is_refused, status},
-    displaced::{Displaced, Finding},
+    displaced::{Displaced, Finding, can_share_volumes},
 };
 
 /// For the pods of one workload, which has `ready_in_all` in the cluster. `held` are the findings about budgets.
@@ -26,6 +26,10 @@ pub(super) fn finding<'p, 'a>(
         1 if first.workload().kind == "Deployment" && first.details.lasting_claims.is_empty() => (
             "it has one Ready pod".to_owned(),
             "add a replica on another node, or annotate the Deployment vacate.dev/surge=true",
+        ),
+        1 if first.workload().kind == "Deployment" && !can_share_volumes(state, first.details) => (
+            "it has one Ready pod".to_owned(),
+            "if it can run twice, use a StatefulSet, which gives each replica a volume of its own",
         ),
         1 => ("it has one Ready pod".to_owned(), "add a replica on another node"),
         count => (

@@ -24,6 +24,19 @@ fn only_a_ready_pod_elsewhere_keeps_a_workload_up() {
 }
 
 #[test]
+fn a_second_replica_is_advised_only_where_it_could_have_its_volumes() {
+    let fix = |kind, role| {
+        let cluster = roomy().app_with("db", &["a1"], |it| {
+            it.owner(kind, role);
+            it.details.lasting_claims = vec!["shop/data".into()];
+        });
+        cluster.assess(Scope::EachNode).risks[0].fix
+    };
+    assert_eq!(fix("StatefulSet", Role::Stateful), "add a replica on another node");
+    assert!(fix("Deployment", Role::Replica).contains("a volume of its own"));
+}
+
+#[test]
 fn a_grace_period_may_be_as_long_as_the_warning() {
     let web = |seconds| roomy().app_with("web", &["a1", "b"], |it| it.details.grace = Duration::from_secs(seconds));
     web(120).finds(&[]);

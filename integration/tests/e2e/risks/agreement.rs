@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use vacate_sandbox::{Event, Result, Sandbox, messages};
 
 use super::{
-    random::{DOOMED, Kind, Workload, build},
+    random::{DOOMED, Kind, Workload, ZONE, build},
     support::{READS, allow_lists, budgets, risks},
 };
 use crate::commands::on_laptop;
@@ -42,11 +42,20 @@ enum Stage {
 
 #[tokio::test]
 async fn what_is_predicted_is_what_a_drain_does() -> Result<()> {
+    judge_seeds(false).await
+}
+
+#[tokio::test]
+async fn what_is_predicted_for_a_zone_is_what_its_drains_do() -> Result<()> {
+    judge_seeds(true).await
+}
+
+async fn judge_seeds(whole_zone: bool) -> Result<()> {
     let setting = |name, default| std::env::var(name).map_or(Ok(default), |text| text.parse::<u64>()).context(name);
     let (first, seeds) = (setting("RISKS_FIRST_SEED", 1)?, setting("RISKS_SEEDS", 3)?);
     let mut counts = Counts::new();
     for seed in first..first + seeds {
-        Box::pin(judge(seed, &mut counts)).await.with_context(|| format!("seed {seed}"))?;
+        Box::pin(judge(seed, whole_zone, &mut counts)).await.with_context(|| format!("seed {seed}"))?;
     }
     for ((kind, said, happened), count) in &counts {
         println!("{count:5} {kind}: said {said:?}, and it {}", if *happened { "happened" } else { "did not" });
@@ -58,20 +67,29 @@ async fn what_is_predicted_is_what_a_drain_does() -> Result<()> {
     Ok(())
 }
 
-async fn judge(seed: u64, counts: &mut Counts) -> Result<()> {
+async fn judge(seed: u64, whole_zone: bool, counts: &mut Counts) -> Result<()> {
     let sandbox = Sandbox::start().await?;
     allow_lists(&sandbox, &READS, false).await?;
-    let (doomed, workloads) = build(&sandbox, seed).await?;
+    let (doomed, workloads) = build(&sandbox, seed, whole_zone).await?;
     let _vacate = sandbox.controller().start().await?;
     settle(&sandbox, &workloads, Stage::Before).await?;
-    let output = on_laptop(&sandbox, &["risks", DOOMED, "-o", "json"]).run().await?;
+    let scope = if whole_zone { format!("--zone={ZONE}") } else { DOOMED.to_owned() };
+    let output = on_laptop(&sandbox, &["risks", &scope, "-o", "json"]).run().await?;
     let answer: Value = serde_json::from_str(&output.stdout).context(output.stderr)?;
     ensure!(answer["unjudged"] == json!([]), "{answer:#}");
 
-    sandbox.aws.send(messages::spot(&doomed.instance));
+    // The zone goes at once, so no replacement may land on a node whose warning is a moment later.
+    for node in &doomed[1..] {
+        sandbox.patch_node(node, json!({"spec": {"unschedulable": true}})).await?;
+    }
+    for node in &doomed {
+        sandbox.aws.send(messages::spot(&node.instance));
+    }
     settle(&sandbox, &workloads, Stage::Draining).await?;
     // Nothing more would happen until the pods' last call, which an older copy of the warning brings on.
-    sandbox.aws.send(messages::spot(&doomed.instance).aged(Duration::from_secs(110)));
+    for node in &doomed {
+        sandbox.aws.send(messages::spot(&node.instance).aged(Duration::from_secs(110)));
+    }
     let left = settle(&sandbox, &workloads, Stage::LastCall).await?;
     for pod in left.iter().filter(|pod| is_doomed(pod)) {
         sandbox.pods().delete(&pod.name_any(), &DeleteParams::default().grace_period(0)).await?;
@@ -177,7 +195,7 @@ async fn ensure_at_rest(sandbox: &Sandbox, workload: &Workload, pods: &[&Pod], s
 }
 
 fn is_doomed(pod: &Pod) -> bool {
-    pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()) == Some(DOOMED)
+    pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()).is_some_and(|node| node.starts_with(DOOMED))
 }
 
 fn is_terminating(pod: &Pod) -> bool {

@@ -9,7 +9,7 @@ use kube::{
 use serde_json::{Value, from_value, json};
 use vacate_sandbox::{Budget, Result, Sandbox, Worker, WorkloadBuilder};
 
-use super::support::{READS, add_node, allow_lists, risks};
+use super::support::{READS, add_budget, add_node, allow_lists, risks};
 use crate::commands::{assert_says, conclusion, on_laptop};
 
 async fn ask(sandbox: &Sandbox, args: &[&str], code: i32) -> Result<Value> {
@@ -159,6 +159,22 @@ async fn a_zone_goes_at_once_and_an_unknown_one_is_an_error() -> Result<()> {
         assert_says(&output.stderr, words);
         assert_says(&output.stderr, "us-east-1a, us-east-1b");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_budget_that_counts_no_replicas_is_not_told_to_be_what_it_is() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    allow_lists(&sandbox, &READS, true).await?;
+    let node = sandbox.add_node().await?;
+    sandbox.add_pod("db", &node).await?;
+    add_budget(&sandbox, "db", "db", json!({"maxUnavailable": 1})).await?;
+
+    let answer = ask(&sandbox, &[], 3).await?;
+
+    assert_eq!(found(&answer), ["Pod/db budget critical", "Pod/db bare-pod critical"]);
+    assert_says(&answer["risks"][0]["fix"].to_string(), "minAvailable");
+    assert_says(&answer["risks"][0]["detail"].to_string(), "counts no replicas");
     Ok(())
 }
 

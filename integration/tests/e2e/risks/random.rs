@@ -1,4 +1,4 @@
-//! A seeded cluster around one node that is about to be lost.
+//! A seeded cluster around a node or a zone that is about to be lost.
 
 use std::time::Duration;
 
@@ -14,7 +14,9 @@ use vacate_sandbox::{Result, Sandbox, Worker};
 
 use super::support::{add_budget, add_node};
 
+/// The node that goes. The names of any that go with it begin so.
 pub const DOOMED: &str = "doomed";
+pub const ZONE: &str = "us-east-1a";
 const WORKLOADS: usize = 12;
 /// A replacement must not be Ready before the evictions that went with its own are through.
 const START: Duration = Duration::from_secs(2);
@@ -84,7 +86,7 @@ impl Workload {
             Kind::Pod => sandbox.add_pod(&self.name, doomed).held(),
             Kind::Deployment => sandbox.add_deployment(&self.name, self.here.try_into()?).held(),
             // Its replacement waits until it is gone, so it cannot be held.
-            Kind::StatefulSet => sandbox.add_stateful_set(&self.name, "us-east-1a"),
+            Kind::StatefulSet => sandbox.add_stateful_set(&self.name, ZONE),
         };
         let away =
             json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "NotIn", "values": [DOOMED]}]});
@@ -117,11 +119,11 @@ impl Workload {
     }
 }
 
-/// The last pods may yet have to start.
-pub async fn build(sandbox: &Sandbox, seed: u64) -> Result<(Worker, Vec<Workload>)> {
+/// Returns the nodes that go: one, or three that are all of [`ZONE`]. The last pods may yet have to start.
+pub async fn build(sandbox: &Sandbox, seed: u64, whole_zone: bool) -> Result<(Vec<Worker>, Vec<Workload>)> {
     let mut rng = Rng::with_seed(seed);
     let workloads: Vec<_> = (0..WORKLOADS).map(|at| Workload::random(at, &mut rng)).collect();
-    let doomed = add_node(sandbox, DOOMED, "us-east-1a", 96, &["roomy", "tight", "closed"]).await?;
+    let doomed = add_node(sandbox, DOOMED, ZONE, 96, &["roomy", "tight", "closed"]).await?;
     try_join_all(workloads.iter().map(|workload| workload.create(sandbox, &doomed))).await?;
     let count: usize = workloads.iter().map(|workload| workload.here).sum();
     let on_node = kube::api::ListParams::default().fields(&format!("spec.nodeName={DOOMED}"));
@@ -130,13 +132,14 @@ pub async fn build(sandbox: &Sandbox, seed: u64) -> Result<(Worker, Vec<Workload
         .await?;
 
     // One zone or the other decides whether volumes can follow their pods.
-    let mut zone = || ["us-east-1a", "us-east-1b"][rng.usize(..2)];
-    let zones = [zone(), zone()];
-    add_node(sandbox, "roomy-1", zones[0], 16, &["roomy"]).await?;
+    let mut zone = || [ZONE, "us-east-1b"][rng.usize(..2)];
+    let (zones, prefix) = if whole_zone { ([ZONE; 2], DOOMED) } else { ([zone(), zone()], "") };
+    let roomy = add_node(sandbox, &format!("{prefix}roomy-1"), zones[0], 16, &["roomy"]).await?;
     add_node(sandbox, "roomy-2", "us-east-1b", 16, &["roomy"]).await?;
-    add_node(sandbox, "tight-1", zones[1], rng.usize(1..=5), &["tight"]).await?;
+    let tight = add_node(sandbox, &format!("{prefix}tight-1"), zones[1], rng.usize(1..=5), &["tight"]).await?;
     add_node(sandbox, "tight-2", "us-east-1b", rng.usize(1..=5), &["tight"]).await?;
-    sandbox.add_node().name("closed-1").label("closed", "true").cordoned().await?;
+    let closed = sandbox.add_node().name("closed-1").instance(|it| "us-east-1b".clone_into(&mut it.zone));
+    closed.label("closed", "true").cordoned().await?;
     try_join_all(workloads.iter().map(|workload| workload.complete(sandbox))).await?;
-    Ok((doomed, workloads))
+    Ok((if whole_zone { vec![doomed, roomy, tight] } else { vec![doomed] }, workloads))
 }
