@@ -2,10 +2,12 @@
 
 use std::{process::Stdio, time::Duration};
 
+use serde_json::json;
 use vacate_sandbox::{Controller, ControllerBuilder, Result, Sandbox, Worker, messages, tools};
 
 use crate::{
     commands::{assert_says, on_laptop},
+    policies::support::{self as policies, POLICY},
     queue::support::{node_with_pod, wait_log},
 };
 
@@ -73,6 +75,35 @@ async fn a_script_at_a_terminal_is_not_asked_and_a_typed_command_is() -> Result<
 
         let outcome = (output.stdout.contains(QUESTION), sandbox.is_cordoned(&node).await?);
         assert_eq!(outcome, (is_asked, is_asked), "{output:#?}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_commands_for_policies_and_nodes_wait_for_a_yes() -> Result<()> {
+    let (sandbox, nodes) = policies::start(2).await?;
+    // With no budget, nothing follows from the requests.
+    policies::apply(&sandbox, json!({"budgets": [{"nodes": 0}], "replacement": {}})).await?;
+    let _vacate = sandbox.policy_controller().start().await?;
+    let state = async || {
+        let annotations = sandbox.policies().get(POLICY).await?.metadata.annotations;
+        anyhow::Ok((annotations, sandbox.is_cordoned(&nodes[1]).await?))
+    };
+
+    for args in [
+        &["pause"][..],
+        &["resume"],
+        &["replace", &nodes[0].name, "--detach"],
+        &["replace", &nodes[0].name, "--cancel"],
+        &["roll", POLICY, "--detach"],
+        &["drain", &nodes[1].name],
+    ] {
+        let (command, before) = (on_laptop(&sandbox, args).env("KUBECONFIG", sandbox.kubeconfig()), state().await?);
+        for (keys, code) in [("n\n", 4), ("y\n", 0)] {
+            let command = answer(&sandbox, &command, keys).await?;
+            assert_eq!(command.wait_exit().await?.code(), Some(code), "{args:?}: {}", command.logs());
+            assert_eq!(state().await? == before, code != 0, "{args:?}");
+        }
     }
     Ok(())
 }

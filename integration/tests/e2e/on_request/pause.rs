@@ -99,6 +99,28 @@ async fn a_new_controller_stops_a_drain_without_waiting_for_auto_scaling() -> Re
 }
 
 #[tokio::test]
+async fn a_new_controller_evicts_nothing_before_it_has_read_of_a_pause() -> Result<()> {
+    let (sandbox, node, vacate) = mid_drain(json!({})).await?;
+    wait_phase(&sandbox, 1, "Draining").await?;
+    vacate.kill();
+    vacate.wait_exit().await?;
+    run(&sandbox, &["pause"], 0).await?;
+    sandbox.remove_budget("pair").await?;
+    // Otherwise the policies would usually be read before the first eviction, and this could not fail.
+    sandbox.revoke("disruptionpolicies", "list").await?;
+    sandbox.revoke("disruptionpolicies", "watch").await?;
+
+    let _vacate = sandbox.policy_controller().start().await?;
+
+    sandbox.consistently(A_WHILE, "one pod stays", async || Ok(sandbox.journal.evicted().len() == 1)).await?;
+    assert_says(&sandbox.waiting_for(&node).await?.unwrap_or_default(), "the policies");
+    sandbox.grant("vacate.dev", "disruptionpolicies", &["list", "watch"]).await?;
+    sandbox.wait_uncordoned(&node).await?;
+    assert_eq!((sandbox.journal.evicted().len(), retired(&sandbox).len()), (1, 0));
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_stopped_removal_is_judged_again_before_it_goes_on() -> Result<()> {
     let (sandbox, nodes) = start(2).await?;
     sandbox.grant_pod_cache().await?;
