@@ -194,6 +194,16 @@ fn the_wait_for_a_replacement_is_short_if_the_deadline_or_the_wish_for_one_is_un
 }
 
 #[test]
+fn a_wait_for_a_replacement_needs_nobody_until_a_budget_holds_a_pod() {
+    let mut rig = Rig::new(Config { surge_timeout: Some(secs(300)), ..Config::default() }, vec![pod("web")]);
+    rig.tell(SPOT, Some(at(120)));
+    rig.run_until(30);
+    assert!(rig.case.only_awaits_replacements());
+    rig.run_until(100);
+    assert!(rig.tried_to_evict("web") && !rig.case.only_awaits_replacements());
+}
+
+#[test]
 fn a_pod_is_held_for_a_slow_lookup_of_its_hooks_timeout_and_not_at_all_for_one_that_has_told_nothing() {
     // The limit of 5 s counts from a millisecond after the notice.
     for (overloaded, limit) in [(false, 0), (true, 6)] {

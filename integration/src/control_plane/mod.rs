@@ -57,8 +57,12 @@ impl ControlPlane {
 
     pub async fn restart_api_server(&self) -> Result<()> {
         // The managers reconnect after a long back-off, which the next test should not inherit.
-        self.reusable.store(false, Ordering::Relaxed);
+        self.keep_from_pool();
         self.api_server.restart(&self.scope).await
+    }
+
+    pub fn keep_from_pool(&self) {
+        self.reusable.store(false, Ordering::Relaxed);
     }
 
     /// Fails with the log of a process that has ended.

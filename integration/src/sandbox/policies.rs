@@ -42,6 +42,8 @@ impl Sandbox {
 
     /// Makes the installed CRD like the first release's, which has no `windows` and drops the answers to requests.
     pub async fn outdate_policy_crd(&self) -> Result<()> {
+        // The published schema lags, and the next test must not see this one.
+        self.plane.keep_from_pool();
         let crds = Api::<CustomResourceDefinition>::all(self.client.clone());
         let mut crd = json!(crds.get(CRD_NAME).await?);
         let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"];

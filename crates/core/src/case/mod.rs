@@ -196,6 +196,13 @@ impl Case {
         self.record().awaiting_room.is_some_and(|pods| usize::from(pods) >= obstacles)
     }
 
+    /// Whether the drain waits for room or for pods' replacements, which give way to a deadline, and for nothing else.
+    pub fn only_awaits_replacements(&self) -> bool {
+        let status = &self.drain_progress().status;
+        let giving_way = usize::from(status.found.awaiting_room) + status.found.awaiting_replacement;
+        giving_way > 0 && giving_way >= status.blocked.len()
+    }
+
     pub(crate) fn drain_progress(&self) -> &DrainProgress {
         self.drainer.progress()
     }

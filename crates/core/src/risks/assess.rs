@@ -51,7 +51,7 @@ pub fn assess(state: &ClusterState, scope: Scope<'_>) -> Result<Assessment, Scop
             findings.for_each(|finding| merged.add(&finding));
         }
         for pod in &displaced {
-            for finding in pods::findings(pod) {
+            for finding in pods::findings(pod, &state.snapshot) {
                 merged.add(&finding);
             }
             merged.add_if_unjudged(pod);

@@ -1,6 +1,6 @@
 //! The rules that look at one pod alone: no controller, a long grace period, and data on the node.
 
-use vacate_scheduling::Progress;
+use vacate_scheduling::{Progress, Snapshot};
 
 use super::{
     RiskKind::{BarePod, GracePeriod, LocalData},
@@ -9,7 +9,14 @@ use super::{
 };
 use crate::first_few;
 
-pub(super) fn findings<'p, 'a>(pod: &'p Displaced<'a>) -> Vec<Finding<'p, 'a>> {
+/// As EKS, Karpenter and many bootstrap scripts label a node that gets no spot warning.
+const ON_DEMAND: [(&str, &str); 3] = [
+    ("eks.amazonaws.com/capacityType", "ON_DEMAND"),
+    ("karpenter.sh/capacity-type", "on-demand"),
+    ("node.kubernetes.io/lifecycle", "on-demand"),
+];
+
+pub(super) fn findings<'p, 'a>(pod: &'p Displaced<'a>, snapshot: &Snapshot) -> Vec<Finding<'p, 'a>> {
     let (details, mut findings) = (pod.details, Vec::new());
     let mut add = |kind, severity, detail, fix| {
         findings.push(Finding { kind, severity, certain: true, detail, fix, pods: vec![pod] });
@@ -22,7 +29,8 @@ pub(super) fn findings<'p, 'a>(pod: &'p Displaced<'a>) -> Vec<Finding<'p, 'a>> {
     if details.grace > WARNING && pod.info.progress != Progress::Starting {
         let (grace, warning) = (details.grace.as_secs(), WARNING.as_secs());
         let detail = format!("it may take {grace} s to stop, and a spot warning gives it {warning} s");
-        add(GracePeriod, Warning, detail, "lower terminationGracePeriodSeconds, or keep it off spot nodes");
+        let severity = if is_on_demand(pod.node, snapshot) { Note } else { Warning };
+        add(GracePeriod, severity, detail, "lower terminationGracePeriodSeconds, or keep it off spot nodes");
     }
     if !pod.local_claims.is_empty() {
         let detail = format!("the local volume of claim {} is lost with the node", first_few(&pod.local_claims, ", "));
@@ -37,4 +45,9 @@ pub(super) fn findings<'p, 'a>(pod: &'p Displaced<'a>) -> Vec<Finding<'p, 'a>> {
         add(LocalData, Note, detail, "use a PersistentVolumeClaim if the data must outlive the pod");
     }
     findings
+}
+
+fn is_on_demand(node: &str, snapshot: &Snapshot) -> bool {
+    let mut labels = snapshot.nodes.get(node).into_iter().flat_map(|node| &node.labels);
+    labels.any(|(key, value)| ON_DEMAND.contains(&(key, value)))
 }

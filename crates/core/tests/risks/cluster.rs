@@ -35,6 +35,12 @@ impl Cluster {
         cluster
     }
 
+    pub fn label(mut self, node: &str, key: &str, value: &str) -> Self {
+        let node = Arc::make_mut(&mut self.0.snapshot.nodes).get_mut(node).unwrap();
+        Arc::make_mut(node).labels.push((key.into(), value.into()));
+        self
+    }
+
     /// A Deployment with a Ready pod of one CPU on each of these nodes.
     pub fn app(self, name: &str, nodes: &[&str]) -> Self {
         self.app_with(name, nodes, |_| {})

@@ -41,6 +41,10 @@ fn a_grace_period_may_be_as_long_as_the_warning() {
     let web = |seconds| roomy().app_with("web", &["a1", "b"], |it| it.details.grace = Duration::from_secs(seconds));
     web(120).finds(&[]);
     web(121).finds(&["web grace-period warning"]);
+    let bought =
+        |kind| ["a1", "b"].iter().fold(web(121), |it, node| it.label(node, "karpenter.sh/capacity-type", kind));
+    bought("spot").finds(&["web grace-period warning"]);
+    bought("on-demand").finds(&["web grace-period note"]);
 }
 
 #[test]

@@ -107,11 +107,14 @@ impl Target {
         let results: Vec<_> = outcomes.iter().map(|outcome| outcome.result).collect();
         let result = ["failed", "paused", "resumed"].into_iter().find(|it| results.contains(it)).unwrap_or("unchanged");
         let lines: Vec<_> = outcomes.iter().map(|outcome| outcome.message.as_str()).collect();
-        self.conclude(result, &lines.join("\n"), &outcomes, Exit::Fine)?;
+        // A release from before pauses goes on with its work, and so does one that cannot read the policies.
+        let is_in_doubt = outcomes.iter().any(|outcome| outcome.result == "paused" && !outcome.confirmed);
+        let exit =
+            self.conclude(result, &lines.join("\n"), &outcomes, if is_in_doubt { Exit::Trouble } else { Exit::Fine })?;
         if result == "failed" {
             bail!("not every policy could be changed");
         }
-        Ok(Exit::Fine)
+        Ok(exit)
     }
 
     async fn policies(&self, cluster: &Cluster) -> Result<Vec<Policy>> {
@@ -152,7 +155,7 @@ async fn change(cluster: &Cluster, policy: &Policy, until: Option<PausedUntil>) 
             .map(|it| format!(" It was paused until {it} before.")),
         mode.map(|mode| format!(" It still starts nothing, as its spec.mode is {mode:?}.")),
         (confirmation.is_none() && result != "unchanged")
-            .then(|| " No controller has confirmed this. It is stored, and holds for any that starts.".to_owned()),
+            .then(|| " It is stored, but no controller has confirmed it: see `vacate status`.".to_owned()),
     ];
     let remarks: String = remarks.into_iter().flatten().collect();
     outcome(result, until, confirmation.is_some(), format!("Policy {name} {state}.{remarks}"))

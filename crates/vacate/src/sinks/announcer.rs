@@ -67,7 +67,10 @@ impl Announcer {
                 .filter(|reason| reason.event.cause.retirement().is_none())
                 .filter_map(|reason| reason.event.deadline)
                 .min(),
-            interrupted: record.at(Stage::Open).find(|it| it.event.cause.is_interruption()).map(|it| it.since),
+            interrupted: record
+                .at(Stage::Open)
+                .find(|it| it.event.cause.is_interruption() && !case.only_awaits_replacements())
+                .map(|it| it.since),
         });
         if case.is_stranded() != std::mem::replace(&mut self.stranded, case.is_stranded()) {
             self.sinks.metrics.stranded.inc_by(if self.stranded { 1 } else { -1 });

@@ -42,7 +42,7 @@ type Counters = Family<Vec<Label>, Counter>;
 pub struct DrainState {
     pub blocked: bool,
     pub deadline: Option<Timestamp>,
-    /// Since when it has been for an interruption.
+    /// Since when it has been for an interruption, unless its waits will end in time by themselves.
     pub interrupted: Option<Timestamp>,
     /// The pods that it holds until they have a place.
     pub awaiting_room: usize,

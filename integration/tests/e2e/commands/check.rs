@@ -83,6 +83,7 @@ async fn policies_are_checked_from_their_resource_to_their_groups() -> Result<()
 #[tokio::test]
 async fn a_healthy_setup_passes_and_nothing_changes() -> Result<()> {
     let sandbox = Sandbox::start().await?;
+    sandbox.install_history().await?;
     let node = sandbox.add_node().await?;
     sandbox.add_pod("web", &node).await?;
     sandbox.aws.edit_queue(|queue| queue.max_receive_count = Some(10));
@@ -94,7 +95,7 @@ async fn a_healthy_setup_passes_and_nothing_changes() -> Result<()> {
     let table = check(&sandbox).run().await?;
 
     assert_eq!(report.checks_with("warn"), [""; 0]);
-    assert_eq!(report.checks_with("unknown"), ["surge", "event-rules", "iam"]);
+    assert_eq!(report.checks_with("unknown"), ["controller", "surge", "event-rules", "iam"]);
     report.expect("ok", "iam", "7 of 10");
     // AWS may find fault with these probes before it looks at the policy.
     report.expect("unknown", "iam", "sqs:ReceiveMessage, autoscaling:CompleteLifecycleAction, autoscaling:RecordLife");

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use vacate_sandbox::{
     Budget, Controller, Sandbox, Worker,
     aws::{Fault, Image},
-    messages,
+    free_port, messages,
 };
 
 use super::prometheus::Prometheus;
@@ -43,7 +43,9 @@ async fn a_blocked_drain_is_predicted_alerted_on_and_explained() -> Result<()> {
     let launcher = sandbox.policy_controller().env("EMIT_KUBERNETES_EVENTS", "true");
     let vacate = launcher.start().await?;
     wait_metric(&sandbox, &vacate, "vacate_instances_known", &[], 4).await?;
-    let prometheus = Prometheus::start(&sandbox, &vacate).await?;
+    // A new pod is a new target.
+    let next_port = free_port()?;
+    let prometheus = Prometheus::start(&sandbox, &[vacate.metrics_port, next_port]).await?;
     let (status, _) = command(&["status"], 0).await?;
     assert_eq!(status["controllers"][0]["state"], "leading");
 
@@ -79,15 +81,19 @@ async fn a_blocked_drain_is_predicted_alerted_on_and_explained() -> Result<()> {
     assert_eq!((total("instances"), total("podsKilled")), (2, 1));
 
     // The next controller stores the same, and counts it.
-    let _vacate = launcher.env("PROMETHEUS_SERVER_PORT", vacate.metrics_port.to_string()).start().await?;
+    let _vacate = launcher.env("PROMETHEUS_SERVER_PORT", next_port.to_string()).start().await?;
     let stored = wait_report(&sandbox, &node, |report| report["result"] == "lost").await?;
     assert_eq!(stored["pods"], history["drains"][0]["pods"]);
-    for panel in items(&chart_file("monitoring/dashboard.json")?["panels"]) {
+    let dashboard = chart_file("monitoring/dashboard.json")?;
+    for panel in items(&dashboard["panels"]) {
         expect_data(&sandbox, &prometheus, panel).await?;
     }
-    let counted = prometheus.query("sum(increase(vacate_pods_killed_total[10m])) >= 1").await?;
-    assert_eq!(counted.len(), 1);
-    Ok(())
+    let first = &dashboard["panels"][0];
+    assert_eq!(first["title"], "Pods killed");
+    let shows_one = format!("round({}) == 1", expression(&first["targets"][0])?);
+    sandbox
+        .eventually("the first panel shows the pod", async || Ok(prometheus.query(&shows_one).await?.len() == 1))
+        .await
 }
 
 /// Groups with something for each panel to show, under budgets that allow no planned work. Returns a spot node.
@@ -118,16 +124,8 @@ async fn have_routine_work(sandbox: &Sandbox, vacate: &Controller, spot_node: &W
 
 /// Each of a panel's queries must give a number as it stands, with the labels that its legend shows.
 async fn expect_data(sandbox: &Sandbox, prometheus: &Prometheus, panel: &Value) -> Result<()> {
-    let variables = [
-        ("$cluster", ".*"),
-        ("$job", "vacate"),
-        ("$__range", "10m"),
-        ("$__interval", "10m"),
-        ("$__rate_interval", "10m"),
-    ];
     for target in items(&panel["targets"]) {
-        let expression = target["expr"].as_str().context("no expression")?.to_owned();
-        let expression = variables.iter().fold(expression, |text, (from, to)| text.replace(from, to));
+        let expression = expression(target)?;
         let legend = target["legendFormat"].as_str().unwrap_or_default();
         let labels: Vec<_> = legend.split("{{").skip(1).filter_map(|rest| rest.split("}}").next()).collect();
         let is_labelled = |series: &Value| labels.iter().all(|label| series[label].is_string());
@@ -135,4 +133,17 @@ async fn expect_data(sandbox: &Sandbox, prometheus: &Prometheus, panel: &Value) 
         sandbox.eventually(&format!("{expression} has data for `{legend}`"), has_data).await?;
     }
     Ok(())
+}
+
+/// As Grafana would send it.
+fn expression(target: &Value) -> Result<String> {
+    let variables = [
+        ("$cluster", ".*"),
+        ("$job", "vacate"),
+        ("$__range", "10m"),
+        ("$__interval", "10m"),
+        ("$__rate_interval", "10m"),
+    ];
+    let text = target["expr"].as_str().context("no expression")?.to_owned();
+    Ok(variables.iter().fold(text, |text, (from, to)| text.replace(from, to)))
 }

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use vacate_sandbox::{Controller, HTTP, Sandbox, free_port};
+use vacate_sandbox::{HTTP, Sandbox, free_port};
 
 use crate::helm::chart::{CHART, items, path};
 
@@ -19,14 +19,15 @@ pub struct Prometheus {
 }
 
 impl Prometheus {
-    /// Starts one that scrapes a controller as the job `vacate`, and waits for the first scrape.
-    pub async fn start(sandbox: &Sandbox, target: &Controller) -> Result<Self> {
+    /// Starts one that scrapes these ports as the job `vacate`, and waits for the first scrape.
+    pub async fn start(sandbox: &Sandbox, ports: &[u16]) -> Result<Self> {
+        let targets: Vec<_> = ports.iter().map(|port| format!("127.0.0.1:{port}")).collect();
         let config = json!({
             "global": {"scrape_interval": "1s"},
             "rule_files": [path(CHART).join("monitoring/alerts.yaml")],
             "scrape_configs": [{
                 "job_name": "vacate",
-                "static_configs": [{"targets": [format!("127.0.0.1:{}", target.metrics_port)]}],
+                "static_configs": [{"targets": targets}],
             }],
         });
         let (config, log) = (sandbox.write_file("config.json", config.to_string())?, sandbox.write_file("log", "")?);

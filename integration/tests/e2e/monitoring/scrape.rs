@@ -16,7 +16,7 @@ async fn prometheus_finds_what_the_rules_the_dashboard_and_the_docs_name() -> Re
     let vacate = sandbox.policy_controller().env("EMIT_KUBERNETES_EVENTS", "true").start().await?;
     have_a_bad_day(&sandbox, &vacate).await?;
     // Only now, so that no counter is seen to rise.
-    let prometheus = Prometheus::start(&sandbox, &vacate).await?;
+    let prometheus = Prometheus::start(&sandbox, &[vacate.metrics_port]).await?;
 
     let expected = [
         "VacateCallsDenied",

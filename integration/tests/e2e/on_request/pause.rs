@@ -86,7 +86,7 @@ async fn a_new_controller_stops_a_drain_without_waiting_for_auto_scaling() -> Re
     let (sandbox, node, vacate) = mid_drain(json!({})).await?;
     wait_phase(&sandbox, 1, "Draining").await?;
     vacate.terminate().await?;
-    run(&sandbox, &["pause"], 0).await?;
+    run(&sandbox, &["pause"], 3).await?;
     sandbox.aws.inject("autoscaling:DescribeAutoScalingGroups", Fault::Throttle);
 
     let _vacate = sandbox.policy_controller().start().await?;
@@ -104,7 +104,7 @@ async fn a_new_controller_evicts_nothing_before_it_has_read_of_a_pause() -> Resu
     wait_phase(&sandbox, 1, "Draining").await?;
     vacate.kill();
     vacate.wait_exit().await?;
-    run(&sandbox, &["pause"], 0).await?;
+    run(&sandbox, &["pause"], 3).await?;
     sandbox.remove_budget("pair").await?;
     // Otherwise the policies would usually be read before the first eviction, and this could not fail.
     sandbox.revoke("disruptionpolicies", "list").await?;
@@ -201,8 +201,8 @@ async fn a_pause_needs_no_controller_and_resuming_does_not_lift_the_mode() -> Re
         assert_eq!(as_admin(&sandbox, &args).run().await?.status.code(), Some(code));
     }
 
-    let said = run(&sandbox, &["pause"], 0).await?;
-    assert_eq!(message(&said).matches("No controller has confirmed").count(), 2, "{said}");
+    let said = run(&sandbox, &["pause"], 3).await?;
+    assert_eq!(message(&said).matches("no controller has confirmed").count(), 2, "{said}");
     assert_eq!(run(&sandbox, &["status"], 0).await?["policies"][0]["pausedUntil"], "resumed");
 
     let _vacate = sandbox.policy_controller().start().await?;

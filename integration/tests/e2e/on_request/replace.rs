@@ -117,6 +117,8 @@ async fn under_a_crd_that_drops_the_answer_nothing_is_asked_for_and_a_pause_stil
     assert_eq!((command.wait_exit().await?.code(), retired(&sandbox)), (Some(4), vec![]), "{}", command.logs());
     assert_says(&command.stdout(), "apply the chart's crds/");
     assert!(annotations(&sandbox, POLICY).await?.is_empty());
+    let check = sandbox.policy_controller().args(["check"]).run().await?;
+    assert_says(&check.stdout, "the DisruptionPolicy CRD is an older release's");
     for command in ["pause", "resume"] {
         assert_eq!(run(&sandbox, &[command], 0).await?["policies"][0]["confirmed"], true);
     }

@@ -35,6 +35,8 @@ pub(crate) struct Found {
     pub pod_to_detach: bool,
     /// The pods that are held until they have a place.
     pub awaiting_room: u16,
+    /// Those that are held until their replacements are Ready.
+    pub awaiting_replacement: usize,
 }
 
 impl DrainStatus {

@@ -85,6 +85,7 @@ impl Surge {
             status.leaving.push(Arc::clone(pod));
         } else {
             status.found.pod_to_detach = true;
+            status.found.awaiting_replacement += 1;
             status.block(Some(pod), format!("pod {pod}: its replacement is not Ready yet"), true);
         }
         true

@@ -104,6 +104,7 @@ impl Check {
         findings.extend(surge::check(&cluster, settings).await);
         findings.extend(history::check(&cluster, settings).await);
         findings.extend(of_policies);
+        findings.extend(policies::check_crd(&cluster, settings).await);
         (findings, Contents { nodes: Some(retried(|| cluster.find_nodes(|_| true)).await), policies })
     }
 }

@@ -27,6 +27,16 @@ const POLICIES: Topic = Topic("policies");
 const IMAGES: Topic = Topic("policy-images");
 const GROUPS: Topic = Topic("policy-groups");
 
+/// Helm leaves the last release's CRD in place.
+pub async fn check_crd(cluster: &Cluster, settings: &Settings) -> Option<Finding> {
+    (settings.policies.is_some() && cluster.drops_from_policy_status("requests").await).then(|| {
+        POLICIES.warn(
+            "the DisruptionPolicy CRD is an older release's, and drops newer fields such as windows",
+            "Apply the chart's crds/ folder, which `helm upgrade` does not.",
+        )
+    })
+}
+
 /// Also returns the policies that the controller would follow.
 pub async fn check(cluster: &Cluster, settings: &Settings) -> (Vec<Finding>, Vec<Policy>) {
     let only = |finding| (vec![finding], Vec::new());
