@@ -99,7 +99,7 @@ async fn a_healthy_setup_passes_and_nothing_changes() -> Result<()> {
     report.expect("ok", "iam", "7 of 10");
     // AWS may find fault with these probes before it looks at the policy.
     report.expect("unknown", "iam", "sqs:ReceiveMessage, autoscaling:CompleteLifecycleAction, autoscaling:RecordLife");
-    assert_says(&table.stdout, "Failures: 0. Warnings: 1. Not verified: 3.");
+    assert_says(&table.stdout, "Failures: 0. Warnings: 1. Not verified: 4.");
     let receives: Vec<_> = sandbox.aws.messages().iter().map(|message| message.receive_count).collect();
     assert_eq!(receives, [0, 0]);
     assert_eq!(sandbox.aws.pending_actions(&node.instance).len(), 1);
