@@ -101,10 +101,8 @@ fn of(info: Option<&InstanceInfo>) -> Labels {
 }
 
 fn labels([group, zone, instance_type]: [Option<&str>; 3]) -> Labels {
-    // A group's name may have any of these, and the encoder escapes nothing.
-    let escape = |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
     [("group", group), ("zone", zone), ("instance_type", instance_type)]
-        .map(|(name, value)| (name, value.map(escape).unwrap_or_default()))
+        .map(|(name, value)| (name, value.unwrap_or_default().to_owned()))
 }
 
 #[cfg(test)]
