@@ -5,8 +5,8 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use vacate_core::{
     Cause, Config, Failure, FailureKind, Handling, Heartbeats, Hook, InstanceEvent, InstanceId, InstanceInfo,
-    InstanceState, Maintenance, Node, Notice, Outcome, Owner, Pod, Readiness, SpotAction, Stored, TEMPLATE_HASH_LABEL,
-    TimeExt,
+    InstanceState, Maintenance, Node, Notice, Outcome, OwnPod, Owner, Pod, Readiness, SpotAction, Stored,
+    TEMPLATE_HASH_LABEL, TimeExt,
     case::{
         Case, DrainInput, DrainRequest, Effect, Eviction, HookAnswer, HookRequest, HookTimeouts, Input, Report,
         SurgeAnswer, SurgeRequest, SurgeVerdict,
@@ -45,6 +45,7 @@ struct Rig {
     /// Auto Scaling throttles all but completions, and `ReplicaSets` cannot be read.
     overloaded: bool,
     workers_busy: bool,
+    room_is_slow: bool,
     effects: Vec<Effect>,
 }
 
@@ -60,6 +61,7 @@ impl Rig {
             hook_timeouts: None,
             overloaded: false,
             workers_busy: false,
+            room_is_slow: false,
             effects: Vec::new(),
         };
         rig.case.observe(Input::Remembered(facts), rig.now);
@@ -123,7 +125,7 @@ impl Rig {
             Effect::Drain(DrainRequest::Evict(pod, _), _) => {
                 Input::Drain(DrainInput::Evicted(Arc::clone(pod), Eviction::Budget("a budget".into())))
             }
-            Effect::Drain(DrainRequest::Room(_), _) => {
+            Effect::Drain(DrainRequest::Room(_), _) if !self.room_is_slow => {
                 let held = self.pods.iter().map(|pod| (pod.to_string(), Some("a node is starting".into())));
                 Input::Drain(DrainInput::Room(Ok(held.collect())))
             }
@@ -201,6 +203,21 @@ fn a_wait_for_a_replacement_needs_nobody_until_a_budget_holds_a_pod() {
     assert!(rig.case.only_awaits_replacements());
     rig.run_until(100);
     assert!(rig.tried_to_evict("web") && !rig.case.only_awaits_replacements());
+}
+
+#[test]
+fn the_controller_stays_until_it_knows_whether_other_pods_must_be_held() {
+    let own_pod = Some(OwnPod { name: "vacate".into(), namespace: None, node: None });
+    let config = Config { surge_timeout: Some(secs(300)), own_pod, ..Config::default() };
+    let mut rig = Rig::new(config, vec![pod("web"), Pod { grace: secs(45), ..pod("vacate") }]);
+    // While the look at its Deployment lasts, nothing else asks whether the pod has a place.
+    (rig.overloaded, rig.room_is_slow) = (true, true);
+    rig.case.observe(Input::Handling(Handling { wait_for_room: Some(secs(300)), ..Handling::default() }), rig.now);
+    rig.tell_event(InstanceEvent { cause: SPOT, id: "1".into(), sent: at(0).minus(secs(60)), deadline: Some(at(60)) });
+    rig.run_until(1);
+    assert!(!rig.tried_to_evict("vacate"));
+    rig.run_until(11);
+    assert!(rig.tried_to_evict("vacate"));
 }
 
 #[test]

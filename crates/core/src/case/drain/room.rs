@@ -83,8 +83,8 @@ impl RoomWait {
             None => "no capacity is coming for them".to_owned(),
         };
         let all_go = is_over || self.ended.is_some();
-        // That includes the pods of later tiers, which have yet to be asked about one by one.
-        self.is_holding = !all_go && running.iter().any(|pod| self.coming_for(pod).is_some());
+        // That includes the pods that have yet to be asked about one by one, as those of later tiers or of a surge.
+        self.is_holding = !all_go && running.iter().any(|pod| self.answer.is_none() || self.coming_for(pod).is_some());
         let unplaced = self.answer.iter().flat_map(|(_, pods)| pods);
         let going: Vec<_> =
             unplaced.filter(|(_, coming)| all_go || coming.is_none()).map(|(pod, _)| pod.clone()).collect();
