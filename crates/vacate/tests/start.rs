@@ -49,7 +49,8 @@ fn a_failed_validation_exits_with_1_in_the_logs_format() {
 
 #[test]
 fn imds_mode_is_refused_with_an_explanation_and_its_settings_only_warn() {
-    expect(1, "vacate has only queue mode", run(&[], &[("ENABLE_SQS_TERMINATION_DRAINING", "false")]));
+    let imds = [("ENABLE_SQS_TERMINATION_DRAINING", "false"), ("INSTANCE_METADATA_URL", "http://127.0.0.1:1")];
+    expect(1, "vacate has only queue mode", run(&[], &imds));
     let (_, output) = run(&["--enable-rebalance-draining"], &[QUEUE]);
     assert!(output.contains(" WRN these settings matter only in") && output.contains("kubeconfig"), "{output}");
 }
