@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use rustix::process::Signal;
 
 use crate::{
-    Journal, Metrics, Profile, Sandbox,
+    Journal, Metrics, Profile, Sandbox, Worker, loopback,
     process::{Output, Process, free_port, retry_lost_port},
     tools,
     wait::{self, HTTP, PATIENCE},
@@ -37,6 +37,17 @@ impl Sandbox {
 }
 
 impl ControllerBuilder<'_> {
+    /// Runs it in IMDS mode on a worker, against that one's [metadata service](Sandbox::metadata). It keeps the way
+    /// to the AWS stand-in, so that a call would show there.
+    pub fn imds(self, worker: &Worker) -> Self {
+        let metadata = self.sandbox.metadata(worker);
+        self.without_env("QUEUE_URL").envs([
+            ("ENABLE_SQS_TERMINATION_DRAINING", "false"),
+            ("INSTANCE_METADATA_URL", metadata.url()),
+            ("NODE_NAME", &worker.name),
+        ])
+    }
+
     /// Sets or overrides a variable.
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.env.insert(name.to_owned(), Some(value.as_ref().to_owned()));
@@ -87,7 +98,7 @@ impl ControllerBuilder<'_> {
         wait::until_exit(PATIENCE, &self.spawn()?.process).await
     }
 
-    /// Starts the binary without waiting for it.
+    /// Starts the binary without waiting for it. IMDS mode is refused without a metadata URL on loopback.
     pub fn spawn(&self) -> Result<Controller> {
         let sandbox = self.sandbox;
         let api_server = &sandbox.plane.api_server;
@@ -116,6 +127,7 @@ impl ControllerBuilder<'_> {
                 None => command.env_remove(name),
             };
         }
+        loopback::ensure_metadata_is_local(&command)?;
         let process = if self.on_terminal {
             sandbox.scope.spawn_on_terminal(command)?
         } else {

@@ -21,6 +21,7 @@
 //!               ┌─ Proxy ── kube-apiserver ─┬─ etcd, controller-manager, scheduler
 //!               │                           ├─ stand-in admission webhooks
 //! Controller ───┤                           └─ stand-in kubelet ──┐
+//!               ├─ Metadata, one for each instance ───────────────┤
 //!               └─ Aws (SQS, EC2, Auto Scaling) ──────────────────┴─ Journal
 //! ```
 //!
@@ -35,8 +36,10 @@ mod control_plane;
 mod controller;
 mod journal;
 mod kubelet;
+mod loopback;
 pub mod messages;
 pub mod messy;
+pub mod metadata;
 mod metrics;
 mod process;
 mod proxy;
@@ -51,6 +54,7 @@ pub use crate::{
     controller::{Controller, ControllerBuilder},
     journal::{Entry, Event, Journal},
     kubelet::Health,
+    metadata::Metadata,
     metrics::Metrics,
     process::{Output, free_port},
     proxy::Proxy,

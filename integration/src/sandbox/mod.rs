@@ -6,6 +6,7 @@ mod autoscaler;
 mod cluster;
 mod groups;
 mod history;
+mod metadata;
 mod nodes;
 mod policies;
 mod registrations;
@@ -14,6 +15,7 @@ mod waits;
 mod workloads;
 
 use std::{
+    collections::BTreeMap,
     fmt::Write,
     path::{Path, PathBuf},
     process::Command,
@@ -40,7 +42,7 @@ pub use self::{
     workloads::{Budget, WorkloadBuilder},
 };
 use crate::{
-    Journal, Metrics, Proxy, admission,
+    Journal, Metadata, Metrics, Proxy, admission,
     aws::Aws,
     control_plane::Lease,
     kubelet::{Kubelet, Witness},
@@ -74,6 +76,8 @@ pub struct Sandbox {
     pub(crate) controller_token: String,
     /// By process id.
     pub(crate) logs: Mutex<Vec<(u32, Log)>>,
+    /// By instance.
+    metadata: Mutex<BTreeMap<String, Metadata>>,
     kubeconfig: PathBuf,
     /// How much of the audit log is from earlier tests.
     audit_offset: u64,
@@ -121,6 +125,7 @@ impl Sandbox {
             profile,
             controller_token: String::new(),
             logs: Mutex::default(),
+            metadata: Mutex::default(),
             kubeconfig: scope.write("kubeconfig", api_server.kubeconfig(api_server.port, &api_server.admin_token))?,
             audit_offset: api_server.audit_log.metadata()?.len(),
             kubelet,
