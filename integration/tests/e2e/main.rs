@@ -9,6 +9,7 @@ mod fit;
 mod habits;
 mod helm;
 mod history;
+mod imds;
 mod maintenance;
 mod messy;
 mod monitoring;
