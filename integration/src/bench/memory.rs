@@ -36,6 +36,12 @@ pub async fn idle_pods(rig: &Rig, table: &Table, nodes: usize) -> Result<Vec<Wor
 }
 
 pub async fn idle_nodes(rig: &Rig, table: &Table, nodes: usize) -> Result<()> {
+    add_lifelike_nodes(rig, nodes).await?;
+    table.at_most(&format!("Peak memory beside {nodes} Nodes"), footprint(rig).await?, Figure::mebibytes(40));
+    Ok(())
+}
+
+pub async fn add_lifelike_nodes(rig: &Rig, nodes: usize) -> Result<()> {
     let sandbox = &rig.sandbox;
     in_parallel(0..nodes, |_| async {
         let instance = Instance::default();
@@ -45,7 +51,6 @@ pub async fn idle_nodes(rig: &Rig, table: &Table, nodes: usize) -> Result<()> {
         anyhow::Ok(())
     })
     .await?;
-    table.at_most(&format!("Peak memory beside {nodes} Nodes"), footprint(rig).await?, Figure::mebibytes(40));
     Ok(())
 }
 

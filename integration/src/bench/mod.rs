@@ -6,6 +6,7 @@
 pub mod availability;
 mod flood;
 mod history;
+mod imds;
 mod memory;
 mod planning;
 mod recovery;
@@ -61,6 +62,8 @@ enum Scenario {
     Churn,
     /// 20,000 messages about other clusters' instances
     Flood,
+    /// IMDS mode: idle memory and CPU, alone and beside 5,000 Nodes, and the time to the first eviction
+    Imds,
     /// What five workloads' clients see while a spot node is lost
     Availability,
     /// Cost and pod restarts in a simulated week, for each kind of scale-down, in this process
@@ -131,6 +134,7 @@ async fn measure(group: &[Scenario], scale_down: NonZeroUsize, table: &Table) ->
             Scenario::Risks => risks::run(&rig, table, size(1000)).await?,
             Scenario::Recovery => recovery::run(&rig, table).await?,
             Scenario::Churn => memory::churn(&rig, table, size(500)).await?,
+            Scenario::Imds => imds::run(&rig, table, size(5000)).await?,
             Scenario::Flood => flood::run(&rig, table, size(20_000)).await?,
         }
     }

@@ -12,6 +12,8 @@ pub enum Figure {
     Bytes(u64),
     Count(usize),
     Ratio(f64),
+    /// Of one core.
+    Share(f64),
 }
 
 impl Figure {
@@ -27,6 +29,7 @@ impl Figure {
             Self::Bytes(bytes) => bytes as f64 / f64::from(1 << 20),
             Self::Count(count) => count as f64,
             Self::Ratio(ratio) => ratio,
+            Self::Share(share) => share * 100.0,
         }
     }
 }
@@ -39,6 +42,7 @@ impl fmt::Display for Figure {
             Self::Bytes(_) => (1, " MiB"),
             Self::Count(_) => (0, ""),
             Self::Ratio(_) => (2, " × floor"),
+            Self::Share(_) => (3, "%"),
         };
         write!(f, "{:.decimals$}{unit}", self.value())
     }
