@@ -102,7 +102,7 @@ async fn no_kind_of_bad_answer_ends_the_process_or_marks_the_node_however_often_
     };
 
     let faults = [403, 404, 503].map(Fault::Status).into_iter().chain([Fault::Garbage, Fault::Huge, Fault::Stall]);
-    try_join_all(faults.map(|fault| case(fault))).await.map(drop)
+    try_join_all(faults.map(case)).await.map(drop)
 }
 
 #[tokio::test]

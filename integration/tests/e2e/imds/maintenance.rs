@@ -63,7 +63,7 @@ async fn maintenance_that_is_cancelled_completed_or_unlisted_is_undone_once_and_
     };
 
     let cases = [(Some("canceled"), false), (Some("completed"), false), (None, false), (Some("canceled"), true)];
-    try_join_all(cases.map(|it| case(it))).await.map(drop)
+    try_join_all(cases.map(case)).await.map(drop)
 }
 
 #[tokio::test]

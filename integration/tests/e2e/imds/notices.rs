@@ -147,7 +147,7 @@ async fn only_the_state_terminated_drains() -> Result<()> {
         wait_metric(sandbox, &vacate, "actions_total", &[("node_action", "cordon-and-drain")], 1).await
     };
 
-    try_join_all(["InService", "Standby", "Detached", "Warmed:Terminated"].map(|state| case(state))).await.map(drop)
+    try_join_all(["InService", "Standby", "Detached", "Warmed:Terminated"].map(case)).await.map(drop)
 }
 
 #[tokio::test]

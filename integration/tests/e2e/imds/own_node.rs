@@ -112,7 +112,7 @@ async fn its_own_pod_stays_and_blocks_nothing_also_after_a_restart() -> Result<(
         ("last", "--stop-daemon-sets-last", true),
         ("strict", "--ignore-daemon-sets=false", true),
     ];
-    try_join_all(cases.map(|it| case(it))).await?;
+    try_join_all(cases.map(case)).await?;
     assert_eq!(sandbox.journal.evicted(), cases.map(|(name, ..)| name));
     assert!(sandbox.journal.deleted().is_empty());
     Ok(())
