@@ -180,6 +180,7 @@ impl Instances {
             manager.is_none() || !self.managed_tag.starts_with(CLUSTER_TAG) || Manager::is_overruled_by(&tags);
         let state = instance.state().and_then(|state| InstanceState::parse(state.name()?.as_str()));
         InstanceInfo {
+            identity: None,
             managed: tags.contains_key(&self.managed_tag) && consents,
             manager,
             membership: match self.cluster_name.as_deref() {

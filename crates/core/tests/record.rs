@@ -110,7 +110,7 @@ fn later() -> Value {
     let mut record = fixture();
     record["report"] = json!({"name": "a"});
     record["changes"]["annotation"] = json!(true);
-    record["reasons"][1]["source"] = json!("imds");
+    record["reasons"][1]["origin"] = json!("outpost");
     record["reported"].as_array_mut().unwrap().push(json!("paused"));
     let mut retirement = record["reasons"][8].clone();
     (retirement["reason"], retirement["stage"]) = (json!("Cheaper"), json!("ended"));
@@ -135,7 +135,7 @@ fn an_unknown_reason_outlasts_the_known_ones_and_keeps_its_cordon() {
     assert!(restored.unschedulable && !record.keeps_cordoned());
     let json = json!(record);
     assert_eq!(json["reasons"].as_array().unwrap().last(), later()["reasons"].as_array().unwrap().last());
-    assert_eq!((&json["report"], &json["reasons"][1]["source"]), (&later()["report"], &json!("imds")));
+    assert_eq!((&json["report"], &json["reasons"][1]["origin"]), (&later()["report"], &json!("outpost")));
 }
 
 #[test]

@@ -48,9 +48,12 @@ fn a_failed_validation_exits_with_1_in_the_logs_format() {
 }
 
 #[test]
-fn imds_mode_is_refused_with_an_explanation_and_its_settings_only_warn() {
+fn each_mode_names_what_it_lacks_and_only_warns_of_the_others_settings() {
     let imds = [("ENABLE_SQS_TERMINATION_DRAINING", "false"), ("INSTANCE_METADATA_URL", "http://127.0.0.1:1")];
-    expect(1, "vacate has only queue mode", run(&[], &imds));
+    expect(1, "node-name is required in IMDS mode", run(&[], &imds));
+    expect(1, "--enable-sqs-termination-draining=false", run(&[], &[]));
+    expect(1, "IMDS mode has none", run(&["drill", "a", "--node-name=a"], &imds));
+    expect(1, " WRN these settings matter only in queue mode", run(&["--node-name=a"], &[imds[0], imds[1], QUEUE]));
     let (_, output) = run(&["--enable-rebalance-draining"], &[QUEUE]);
     assert!(output.contains(" WRN these settings matter only in") && output.contains("kubeconfig"), "{output}");
 }

@@ -11,6 +11,10 @@ pub struct Notification {
     pub event_id: String,
     /// `.Kind`, such as `SPOT_ITN`.
     pub kind: String,
+    /// `.Monitor`, unless it is `SQS_MONITOR`.
+    pub monitor: Option<String>,
+    /// `.State`
+    pub state: String,
     /// `.Description`
     pub description: String,
     /// `.InstanceID`

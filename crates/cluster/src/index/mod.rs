@@ -35,8 +35,16 @@ impl NodeIndex {
     }
 
     /// Follows the cluster's Nodes for ever, calling `tell` with each change once the index has it.
-    pub async fn follow(&self, cluster: &Cluster, mut tell: impl FnMut(NodeChange)) {
-        let config = watcher::Config::default().page_size(PAGE);
+    pub async fn follow(&self, cluster: &Cluster, tell: impl FnMut(NodeChange)) {
+        self.follow_with(cluster, watcher::Config::default().page_size(PAGE), tell).await;
+    }
+
+    /// The same for the Node of this name only.
+    pub async fn follow_one(&self, cluster: &Cluster, name: &str, tell: impl FnMut(NodeChange)) {
+        self.follow_with(cluster, watcher::Config::default().fields(&format!("metadata.name={name}")), tell).await;
+    }
+
+    async fn follow_with(&self, cluster: &Cluster, config: watcher::Config, mut tell: impl FnMut(NodeChange)) {
         let mut watch = Watch::<Slim<Node>>::new(cluster, "watch nodes", &(), config);
         let mut listed = HashSet::new();
         loop {

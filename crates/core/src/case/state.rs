@@ -12,8 +12,12 @@ use super::{
     review::Review,
 };
 use crate::{
-    Action, Cause, Config, Handling, InstanceEvent, InstanceId, Node, Outcome, Phase, Reason, Record, Stage, TimeExt,
-    model::{cause::Loss, record::Progress},
+    Action, Cause, Config, Handling, InstanceEvent, InstanceId, Mode, Node, Outcome, Phase, Reason, Record, Stage,
+    TimeExt,
+    model::{
+        cause::Loss,
+        record::{Progress, modes},
+    },
     policy::Directive,
 };
 
@@ -36,7 +40,7 @@ pub(super) struct NodeState {
 
 impl NodeState {
     pub fn new(instance: InstanceId, config: Arc<Config>) -> Self {
-        let (record, handling) = (Record::new(instance), (!config.policies).then(Handling::default));
+        let (record, handling) = (Record::new(instance), (!config.policies).then_some(config.handling));
         let (nodes, instance, directive, opened) = Default::default();
         Self { config, record, nodes, instance, handling, directive, opened }
     }
@@ -134,22 +138,22 @@ impl NodeState {
             self.meet_node(node, now);
             return None;
         };
-        news(&before, node).filter(|_| self.node() == Some(node))
+        news(&before, node, self.config.mode).filter(|_| self.node() == Some(node))
     }
 
     /// Deals with a Node that this case has not seen before.
     fn meet_node(&mut self, node: &Node, now: Timestamp) {
         let own = self.config.own_pod.as_ref().is_some_and(|own| own.node.as_ref() == Some(&node.name));
         // Either the reasons were settled for want of a Node, or this process is still on a node that it drained.
-        if self.own_record(node).is_none() || (own && node.unschedulable) {
+        if self.own_record(node).is_none() || (own && node.unschedulable && self.config.mode == Mode::Queue) {
             self.move_reasons(Stage::Open, now, |reason| reason.keeps_cordoned() && !reason.event.cause.is_planned());
         }
     }
 
     fn read_record(&mut self, node: &Node) {
-        match self.own_record(node).filter(|_| !self.config.dry_run) {
-            Some(stored) if self.is_trusted(node) => self.record.absorb(stored),
-            Some(stored) => self.record.absorb_endings(stored),
+        match self.own_record(node).filter(|_| !self.config.dry_run).map(|it| modes::part_of(it, self.config.mode)) {
+            Some(stored) if self.is_trusted(node) => self.record.absorb(&stored),
+            Some(stored) => self.record.absorb_endings(&stored),
             None => {}
         }
     }
@@ -221,7 +225,7 @@ impl NodeState {
             self.instance.outdate(out.now);
         }
         let uncordoned = self.nodes.any_uncordoned();
-        let fresh = |event, since| Reason { event, stage: Stage::Scheduled, since, boot_id: String::new() };
+        let fresh = |event, since| Reason::new(event, self.config.mode, Stage::Scheduled, since);
         let is_new = match self.record.find_mut(event) {
             None => {
                 self.record.add(fresh(event.clone(), out.now));
@@ -260,7 +264,7 @@ impl NodeState {
             self.move_reasons(Stage::Ended, now, |reason| reason.event.is_about(&event));
         } else {
             // The queue may deliver the end of maintenance before its announcement.
-            self.record.add(Reason { event, stage: Stage::Ended, since: now, boot_id: String::new() });
+            self.record.add(Reason::new(event, self.config.mode, Stage::Ended, now));
         }
     }
 
@@ -358,12 +362,17 @@ impl NodeState {
     }
 }
 
-/// What a change to the Node's record means to people, whoever wrote it.
-fn news(before: &Node, after: &Node) -> Option<Report> {
-    let marked =
-        |node: &Node| node.stored.record().filter(|record| record.keeps_cordoned()).map(|record| record.marked);
-    match (marked(before), marked(after)) {
-        (Some(_), None) => Some(Report::Outcome(Outcome::Restored, None)),
-        (before, after) => (after > before).then_some(Report::Marked),
-    }
+/// What a change to the Node's record means to people, whichever process of this mode wrote it.
+fn news(before: &Node, after: &Node, mode: Mode) -> Option<Report> {
+    let [before, after] = [before, after].map(|node| node.stored.record());
+    let is_own = |record: &&Record| record.reasons_of(mode).any(Reason::keeps_cordoned);
+    let is_restored = !after.is_some_and(Record::keeps_cordoned);
+    let is_marked = match (before.filter(is_own), after.filter(is_own)) {
+        (Some(_), None) if is_restored => return Some(Report::Outcome(Outcome::Restored, None)),
+        (Some(before), Some(after)) => {
+            before.progress_of == mode && after.progress_of == mode && after.marked > before.marked
+        }
+        (_, after) => after.is_some(),
+    };
+    is_marked.then_some(Report::Marked)
 }

@@ -12,10 +12,10 @@ use super::{
     state::NodeState,
 };
 use crate::{
-    CallResult, Node, Patch, Record, Stage,
+    CallResult, Mode, Node, Patch, Reason, Record, Stage,
     model::{
         marks::{Marks, Part},
-        record::Changes,
+        record::{Changes, modes},
     },
     policy::{Directive, RetirementSpec},
 };
@@ -130,7 +130,8 @@ pub(super) fn cordon(state: &NodeState, out: &mut Effects) -> Cordon {
 
 /// Whether the Node is cordoned, with a record from which a new process would carry on.
 fn is_marked(state: &NodeState, KnownNode { node, .. }: &KnownNode) -> bool {
-    node.unschedulable && state.own_record(node).is_some_and(Record::keeps_cordoned)
+    let has_reason = |stored: &Record| stored.reasons_of(state.config().mode).any(Reason::keeps_cordoned);
+    node.unschedulable && state.own_record(node).is_some_and(has_reason)
 }
 
 /// Whether the Nodes have all that they should, but for refused marks that nothing waits for.
@@ -162,14 +163,15 @@ fn patch(state: &NodeState, KnownNode { node, writes, .. }: &KnownNode, only: Op
         return None;
     }
     let out_of_service = match state.instance().live_state() {
+        _ if state.config().mode == Mode::Imds => None,
         _ if !state.config().out_of_service_taint => Some(false),
         Some((state, _)) => Some(state.is_off()),
         None => node.is_ready().then_some(false),
     };
-    let marks = Marks::called_for(state.record(), state.config(), out_of_service)
+    let mut record = modes::joined(state.record().clone(), state.config().mode, state.own_record(node));
+    let marks = Marks::called_for(&record, state.config(), out_of_service)
         .with_early_cordon(wants_early_cordon(state))
         .with_cordon(state.is_doomed());
-    let mut record = state.record().clone();
     record.changes.clone_from(writes.changes());
     record.provider_instance = node.instance().filter(|named| *named != record.instance);
     Patch::towards(node, only.into_iter().fold(marks, Marks::only), record)
@@ -178,7 +180,8 @@ fn patch(state: &NodeState, KnownNode { node, writes, .. }: &KnownNode, only: Op
 fn priority_of(patch: &Patch, state: &NodeState, of_drain: Priority) -> Priority {
     let stored = patch.base.stored.record();
     let unrecorded = state.record().at(Stage::Open).any(|reason| {
-        stored.and_then(|stored| stored.find(&reason.event)).is_none_or(|stored| stored.stage != Stage::Open)
+        let mut stored = stored.into_iter().flat_map(|stored| stored.reasons_of(reason.mode));
+        !stored.any(|stored| stored.stage == Stage::Open && stored.event.is_about(&reason.event))
     });
     let detaching = state.record().detached_pods && stored.is_none_or(|stored| !stored.detached_pods);
     match of_drain {

@@ -76,6 +76,9 @@ pub struct Maintenance {
     /// When it will be over.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub end: Option<Timestamp>,
+    /// What the metadata service says of it, in a sentence.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
 }
 
 impl Maintenance {

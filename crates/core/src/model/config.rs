@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use crate::StartupTaints;
+use crate::{Handling, Mode, StartupTaints};
 
 /// How cases behave. `docs/settings.md` describes the flag behind each field.
 #[derive(Clone, Debug, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "independent switches, one for each flag")]
 pub struct Config {
+    /// Which of a record's reasons are this process's.
+    pub mode: Mode,
     /// Say what would be done, and do none of it.
     pub dry_run: bool,
     /// Stop at the cordon.
@@ -56,6 +58,8 @@ pub struct Config {
     pub surge_timeout: Option<Duration>,
     /// A planner gives directives and says how notices are handled.
     pub policies: bool,
+    /// How notices are handled without one.
+    pub handling: Handling,
     /// The controller's own pod.
     pub own_pod: Option<OwnPod>,
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::{Cause, Config, InstanceEvent, Node, Reason, Record, Stage, Stored, Taint};
+use crate::{Cause, Config, InstanceEvent, Mode, Node, Reason, Record, Stage, Stored, Taint};
 
 /// The label that makes load-balancer controllers drop a node.
 pub const LOAD_BALANCER_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
@@ -70,7 +70,7 @@ pub(crate) struct Marks {
 
 impl Marks {
     /// The marks that a record calls for. While it is not known whether the instance is off, the taint that says so
-    /// stays as it is.
+    /// stays as it is. So do the cordon, taints and label that the other mode's reasons may call for.
     pub fn called_for(record: &Record, config: &Config, is_off: Option<bool>) -> Self {
         // cluster-autoscaler would take either node for unneeded, and lower the desired capacity in removing it.
         let replacing = record.current().any(|reason| {
@@ -84,15 +84,19 @@ impl Marks {
             removal.map(|_| (taint(SCALE_DOWN_TAINT, String::new(), "NoSchedule".into()), Want::Present)),
         );
         if !record.keeps_cordoned() {
-            return Self { scale_down_disabled, taints, ..Self::default() };
+            // Only the planner knows whether a retirement has cordoned the node ahead of its turn.
+            let retiring = record.current().any(|reason| reason.mode != config.mode && reason.phase().is_some());
+            let cordon = if retiring { Want::AsIs } else { Want::Lifted };
+            return Self { cordon, scale_down_disabled, taints, ..Self::default() };
         }
         let present_if = |needed: bool| if needed { Want::Present } else { Want::AsIs };
-        let open = record.any_at(Stage::Open);
+        let is_open = |reason: &Reason| reason.stage == Stage::Open && reason.mode == config.mode;
+        let open = record.reasons.iter().any(is_open);
         for reason in record.reasons.iter().filter(|reason| reason.keeps_cordoned()) {
             let Some(name) = reason.event.cause.properties().nth_taint else { continue };
-            let value = reason.event.nth_id().chars().take(63).collect();
+            let value = reason.nth_id().chars().take(63).collect();
             let effect = config.taint_effect.clone().unwrap_or_default();
-            let needed = config.taint_effect.is_some() && reason.stage == Stage::Open;
+            let needed = config.taint_effect.is_some() && is_open(reason);
             taints.push((taint(&format!("{NTH_TAINTS}{name}"), value, effect), present_if(needed)));
         }
         if is_off != Some(false) {
@@ -233,7 +237,7 @@ impl Patch {
             earlier.event = event;
             earlier.restart(Stage::Open, now);
         } else {
-            record.add(Reason { event, stage: Stage::Open, since: now, boot_id: String::new() });
+            record.add(Reason::new(event, Mode::Queue, Stage::Open, now));
         }
         let (unschedulable, taints, load_balancer_label, scale_down_disabled) = Default::default();
         let (base, record) = (Arc::clone(node), Some(record));

@@ -5,10 +5,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, InstanceEvent, Phase, TimeExt};
+use crate::{Cause, InstanceEvent, Mode, Phase, TimeExt};
 
 /// EC2 may list maintenance as pending for an hour after it is over.
 const LISTING_LAG: Duration = Duration::from_hours(2);
+/// Maintenance that is still listed this close to its start is coming, whatever has been done about it.
+const IMMINENT: Duration = Duration::from_hours(1);
 /// The same lifecycle action is stamped a little differently on each route.
 const SAME_ACTION: Duration = Duration::from_secs(30);
 
@@ -19,6 +21,9 @@ pub struct Reason {
     /// The event, with all its notices merged.
     #[serde(flatten)]
     pub event: InstanceEvent,
+    /// The mode of the process that accepted it. The other mode leaves it alone.
+    #[serde(default, skip_serializing_if = "Mode::is_queue")]
+    pub mode: Mode,
     /// How far vacate has got.
     pub stage: Stage,
     /// When it got there. Of two versions of a reason, the later one holds.
@@ -43,6 +48,18 @@ pub enum Stage {
 }
 
 impl Reason {
+    pub(crate) fn new(event: InstanceEvent, mode: Mode, stage: Stage, since: Timestamp) -> Self {
+        Self { event, mode, stage, since, boot_id: String::new() }
+    }
+
+    /// The id that aws-node-termination-handler gives its event in this mode.
+    pub fn nth_id(&self) -> String {
+        match self.mode {
+            Mode::Queue => self.event.nth_id(),
+            Mode::Imds => self.event.id.clone(),
+        }
+    }
+
     /// Whether the node is to be kept empty for it.
     pub fn keeps_cordoned(&self) -> bool {
         matches!(self.stage, Stage::Open | Stage::Settled)
@@ -72,9 +89,10 @@ impl Reason {
     }
 
     /// When an ended reason can no longer be repeated: `EventBridge` retries for a day, and EC2 lists finished
-    /// maintenance for a week.
+    /// maintenance for a week. The metadata service may repeat itself for as long as the instance runs.
     pub(crate) fn forgotten_at(&self) -> Timestamp {
         self.since.plus(match &self.event.cause {
+            _ if self.mode == Mode::Imds => Duration::from_hours(365 * 24),
             Cause::ScheduledChange(_) => Duration::from_hours(8 * 24),
             cause if cause.is_planned() => Duration::from_mins(1),
             _ => Duration::from_hours(24),
@@ -88,7 +106,9 @@ impl Reason {
                 let still_ahead = event.deadline.is_some_and(|start| start > event.sent);
                 let moved = event.deadline != self.event.deadline && event.sent > self.event.sent;
                 // A reboot does not avert a retirement. If one is still announced long after, it is still coming.
-                still_ahead && (moved || event.sent > self.since.plus(LISTING_LAG))
+                // IMDS mode promises its node back after a reboot, and so takes it again only when it must.
+                let is_due = self.mode == Mode::Queue || event.deadline <= Some(event.sent.plus(IMMINENT));
+                still_ahead && (moved || (is_due && event.sent > self.since.plus(LISTING_LAG)))
             }
             // The end may have been noticed late, so it is the earlier occurrence that a new one must be clear of.
             (Stage::Ended, Cause::TerminateHook(_) | Cause::SpotInterruption { .. })
@@ -112,6 +132,7 @@ impl Reason {
                 // Maintenance alone can be put off. The latest word on it holds.
                 if news.sent >= known.sent && news.deadline.is_some() && news.deadline != known.deadline {
                     (known.sent, known.deadline, known_as.end) = (news.sent, news.deadline, also.end);
+                    known_as.description = also.description;
                 }
             }
             (cause, _) if cause.is_planned() => {}

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 
-use crate::{Cache, Cause, InstanceEvent, InstanceId, Maintenance, Notice, Reason};
+use crate::{Cache, Cause, InstanceEvent, InstanceId, Maintenance, Mode, Notice, Reason};
 
 /// Maintenance that EC2 lists for an instance.
 #[derive(Debug)]
@@ -29,7 +29,7 @@ pub fn maintenance_notices(mut listed: Vec<ScheduledEvent>, asked: Timestamp, ca
     let mut notices = Vec::new();
     // A stop and start clears an event without a trace.
     for record in cache.records() {
-        for Reason { event, .. } in record.current() {
+        for Reason { event, .. } in record.current().filter(|reason| reason.mode == Mode::Queue) {
             if let Cause::ScheduledChange(Maintenance { ec2_event_id: Some(id), .. }) = &event.cause
                 && !still_listed.contains(&(&record.instance, id))
             {
@@ -38,7 +38,8 @@ pub fn maintenance_notices(mut listed: Vec<ScheduledEvent>, asked: Timestamp, ca
         }
     }
     for ScheduledEvent { instance, id, start, end, finished } in listed {
-        let cause = Cause::ScheduledChange(Maintenance { health_arn: None, ec2_event_id: Some(id.clone()), end });
+        let cause =
+            Cause::ScheduledChange(Maintenance { ec2_event_id: Some(id.clone()), end, ..Maintenance::default() });
         let event = InstanceEvent { cause, id, sent: asked, deadline: start };
         notices.push(Notice { withdrawn: finished, ..Notice::new(instance, event) });
     }

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::{Cache, Cause, InstanceEvent, InstanceId, InstanceInfo, InstanceState, Node, Notice, SpotAction, TimeExt};
+use crate::{
+    Cache, Cause, InstanceEvent, InstanceId, InstanceInfo, InstanceState, Mode, Node, Notice, SpotAction, TimeExt,
+};
 
 const WARNING: Duration = Duration::from_secs(120);
 /// EC2 may update a status once more as the instance goes off, this long after its deadline.
@@ -51,7 +53,7 @@ impl SpotRequest {
     /// Whether the Node's record has this interruption, by whichever route and at whatever stage.
     fn is_recorded_on(&self, node: &Node) -> bool {
         let record = node.stored.record().filter(|record| record.instance == self.instance);
-        record.iter().flat_map(|record| &record.reasons).any(|reason| {
+        record.iter().flat_map(|record| record.reasons_of(Mode::Queue)).any(|reason| {
             matches!(reason.event.cause, Cause::SpotInterruption { .. })
                 && self.updated <= reason.event.horizon().plus(LAST_UPDATE)
         })
@@ -125,7 +127,7 @@ mod tests {
 
         fn with_reason(event: InstanceEvent, stage: Stage) -> Self {
             let mut record = Record::new(ours());
-            record.add(Reason { since: event.sent, event, stage, boot_id: String::new() });
+            record.add(Reason::new(event.clone(), Mode::Queue, stage, event.sent));
             Self { node: Node { stored: Stored::Record(Arc::new(record)), ..Node::default() }, info: None }
         }
 

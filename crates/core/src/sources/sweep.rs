@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
 
-use crate::{Cause, Hook, InstanceEvent, InstanceId, Lifecycle, Node, Notice, Phase, Reason, Stage, TimeExt};
+use crate::{Cause, Hook, InstanceEvent, InstanceId, Lifecycle, Mode, Node, Notice, Phase, Reason, Stage, TimeExt};
 
 const MAX_SEEN_HOOKS: usize = 10_000;
 /// The states in which terminate hooks wait. In the last, so do the launch hooks of instances that are new to a pool.
@@ -68,13 +68,14 @@ impl Sweep {
             let id = format!("{id}{}", asked.as_second());
             Notice::new(member.instance.clone(), InstanceEvent { cause, id, sent, deadline: None })
         };
-        let scale_ins = || node.reasons().filter(|reason| reason.event.cause.is_scale_in());
+        let reasons = || node.reasons().filter(|reason| reason.mode == Mode::Queue);
+        let scale_ins = || reasons().filter(|reason| reason.event.cause.is_scale_in());
         let is_known = |it: &Reason| it.dooms_node() || (it.keeps_cordoned() && it.phase() >= Some(Phase::Terminating));
         // Auto Scaling's answer may be older than a change that vacate has just made.
         let long_ago = asked.minus(self.interval);
         match member.state.as_str() {
             // Load balancers can take minutes to let go of an instance, and only then do its hooks begin.
-            "Terminating" if !node.reasons().any(is_known) => {
+            "Terminating" if !reasons().any(is_known) => {
                 vec![notice(InstanceEvent::SWEPT_EARLY, Cause::ScaleIn, asked)]
             }
             "InService" if scale_ins().any(|it| it.stage == Stage::Settled && it.since < long_ago) => {

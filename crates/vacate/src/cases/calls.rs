@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use futures::{StreamExt, future::OptionFuture, stream::BoxStream};
 use tokio::sync::Semaphore;
+use vacate_aws::Described;
 use vacate_core::{
-    CallResult, Failure, FailureKind, Hook, InstanceId, Pod,
+    Cache, CallResult, Failure, FailureKind, Hook, InstanceId, InstanceInfo, Node, Pod,
     case::{
         DrainInput, DrainRequest, GroupRequest, HookAnswer, HookRequest, Input, PostDrainWait, Priority, SurgeAnswer,
         SurgeRequest,
@@ -13,67 +14,117 @@ use vacate_core::{
     policy::GateCall,
 };
 
-use crate::lookups::Lookups;
+use crate::{
+    inventory::own::OwnInstance,
+    lookups::{Lookups, PodLookups},
+};
 
 pub struct Calls {
-    pub lookups: Arc<Lookups>,
+    pub pods: Arc<PodLookups>,
+    instances: Instances,
     /// Keeps a batch of retirements from crowding out the reads of their groups.
     planned: Semaphore,
 }
 
+/// Who tells of instances.
+pub enum Instances {
+    Aws(Arc<Lookups>),
+    /// The metadata service, of its own.
+    Own(InstanceId, Arc<OwnInstance>),
+}
+
 impl Calls {
-    pub fn new(lookups: Arc<Lookups>) -> Self {
-        Self { lookups, planned: Semaphore::new(2) }
+    pub fn new(pods: Arc<PodLookups>, instances: Instances) -> Self {
+        Self { pods, instances, planned: Semaphore::new(2) }
+    }
+
+    pub fn may_act_on(&self, instance: &InstanceId) -> bool {
+        !matches!(&self.instances, Instances::Own(own, _) if own != instance)
+    }
+
+    /// No reason of IMDS mode's leads here, unless its record is forged.
+    fn aws(&self) -> CallResult<&Lookups> {
+        match &self.instances {
+            Instances::Aws(lookups) => Ok(lookups),
+            Instances::Own(..) => Err(Failure::new(FailureKind::Rejected, "IMDS mode calls no AWS API")),
+        }
+    }
+
+    pub fn remembered(&self, instance: &InstanceId) -> Option<Arc<InstanceInfo>> {
+        match &self.instances {
+            Instances::Aws(lookups) => lookups.inventory.info(instance),
+            Instances::Own(_, own) => Some(own.info()),
+        }
+    }
+
+    pub async fn describe(&self, instance: InstanceId) -> Described {
+        let Ok(lookups) = self.aws() else { return Ok(self.remembered(&instance)) };
+        lookups.describe(instance).await
+    }
+
+    pub async fn search(&self, instance: InstanceId, info: Arc<InstanceInfo>) -> CallResult<Option<Arc<Node>>> {
+        let Ok(lookups) = self.aws() else { return Ok(None) };
+        lookups.search.ask((instance, info)).await
+    }
+
+    pub async fn orphans(&self, instance: &InstanceId, info: &InstanceInfo) -> CallResult<Vec<String>> {
+        let Ok(lookups) = self.aws() else { return Ok(Vec::new()) };
+        lookups.searcher.orphans(instance, info).await
+    }
+
+    pub async fn owns_group(&self, group: &str) -> CallResult<bool> {
+        self.aws()?.owns_group(group).await
     }
 
     pub fn watch(&self, node: String, priority: Priority) -> BoxStream<'static, DrainInput> {
-        let watch = self.lookups.cluster.watch_pods(node.clone(), priority);
+        let watch = self.pods.cluster.watch_pods(node.clone(), priority);
         watch.map(move |input| DrainInput::Of(node.clone(), Box::new(input))).boxed()
     }
 
     pub async fn hook(&self, instance: InstanceId, hook: Hook, request: HookRequest) -> Input {
         let answer = match request {
-            HookRequest::Describe => HookAnswer::Described(self.lookups.hook_timeouts(&hook).await),
+            HookRequest::Describe => HookAnswer::Described(async { self.aws()?.hook_timeouts(&hook).await }.await),
             HookRequest::Heartbeat(token) => {
-                HookAnswer::Heartbeat(self.lookups.aws.heartbeat(&instance, &hook, token).await)
+                HookAnswer::Heartbeat(async { self.aws()?.aws.heartbeat(&instance, &hook, token).await }.await)
             }
             HookRequest::Complete(token) => {
-                HookAnswer::Completed(self.lookups.aws.complete_hook(&instance, &hook, token).await)
+                HookAnswer::Completed(async { self.aws()?.aws.complete_hook(&instance, &hook, token).await }.await)
             }
         };
         Input::Hook(hook, answer)
     }
 
-    pub async fn group(&self, instance: InstanceId, request: GroupRequest) -> Input {
+    pub async fn group(&self, instance: InstanceId, request: GroupRequest) -> CallResult<bool> {
         let is_batched = matches!(request, GroupRequest::EnterStandby(_));
         let _slot = OptionFuture::from((!is_batched).then(|| self.planned.acquire())).await;
-        let aws = self.lookups.aws.background();
-        Input::Retired(match request {
-            GroupRequest::EnterStandby(group) => self.lookups.standby.ask((instance, group)).await.flatten(),
+        let lookups = self.aws()?;
+        let aws = lookups.aws.background();
+        match request {
+            GroupRequest::EnterStandby(group) => lookups.standby.ask((instance, group)).await.flatten(),
             GroupRequest::Terminate(group) => aws.terminate(&instance, &group, false).await,
             GroupRequest::Remove(group) => aws.terminate(&instance, &group, true).await,
             GroupRequest::Release { from_standby } => aws.release(&instance, from_standby).await,
-        })
+        }
     }
 
     pub async fn drain(&self, instance: InstanceId, request: DrainRequest, priority: Priority) -> DrainInput {
         match request {
-            DrainRequest::Fence => DrainInput::Fenced(self.lookups.fence.ask(()).await),
+            DrainRequest::Fence => DrainInput::Fenced(self.pods.fence.ask(()).await),
             DrainRequest::List(node) => {
-                let answer = Box::pin(self.lookups.fresh_pods(&node, priority)).await;
+                let answer = Box::pin(self.pods.fresh_pods(&node, priority)).await;
                 DrainInput::Of(node, Box::new(DrainInput::Listed(answer)))
             }
             DrainRequest::Evict(pod, grace) => {
-                let answer = self.lookups.cluster.evict(&pod, grace, priority).await;
+                let answer = self.pods.cluster.evict(&pod, grace, priority).await;
                 DrainInput::Evicted(pod, answer)
             }
             DrainRequest::Stop(pod, grace) => {
-                let answer = self.lookups.cluster.delete_pod(&pod, grace, priority).await;
+                let answer = self.pods.cluster.delete_pod(&pod, grace, priority).await;
                 DrainInput::Stopped(pod, answer)
             }
             // The rarer calls are boxed, or each of a storm's evictions would be as large as they are.
             DrainRequest::ReadAndEvict(pod, grace) => {
-                let answer = Box::pin(self.lookups.cluster.read_and_evict(&pod, grace, priority)).await;
+                let answer = Box::pin(self.pods.cluster.read_and_evict(&pod, grace, priority)).await;
                 DrainInput::Evicted(pod, answer)
             }
             DrainRequest::Surge(pod, request) => {
@@ -81,18 +132,18 @@ impl Calls {
                 DrainInput::Surge(pod, answer)
             }
             DrainRequest::Room(nodes) => {
-                DrainInput::Room(self.lookups.room.find(nodes.clone()).await.map(|result| result.on(&nodes)))
+                DrainInput::Room(async { Ok(self.aws()?.room.find(nodes.clone()).await?.on(&nodes)) }.await)
             }
             DrainRequest::Volumes(node, staying) => {
-                let answer = Box::pin(self.lookups.lingering_volume(node.clone(), &staying)).await;
+                let answer = Box::pin(self.pods.lingering_volume(node.clone(), &staying)).await;
                 DrainInput::Of(node, Box::new(DrainInput::Held(PostDrainWait::Volumes, answer)))
             }
             DrainRequest::Targets(began) => DrainInput::Held(
                 PostDrainWait::LoadBalancers,
-                self.lookups.targets.ask((instance, began)).await.flatten(),
+                async { self.aws()?.targets.ask((instance, began)).await? }.await,
             ),
             DrainRequest::FindDaemonSet(pod) => {
-                let answer = self.lookups.daemon_set_exists(&pod).await;
+                let answer = self.pods.daemon_set_exists(&pod).await;
                 DrainInput::DaemonSetFound(pod, answer)
             }
         }
@@ -100,10 +151,10 @@ impl Calls {
 
     async fn surge(&self, pod: &Arc<Pod>, request: SurgeRequest, priority: Priority) -> SurgeAnswer {
         match request {
-            SurgeRequest::Inspect => SurgeAnswer::Inspected(self.lookups.surge_verdict(pod).await),
-            SurgeRequest::Detach => SurgeAnswer::Detached(self.lookups.cluster.detach(pod, priority).await),
-            SurgeRequest::CheckReplacement => SurgeAnswer::Replaced(self.lookups.is_replaced(pod, priority).await),
-            SurgeRequest::Reattach => SurgeAnswer::Reattached(self.lookups.cluster.reattach(pod, priority).await),
+            SurgeRequest::Inspect => SurgeAnswer::Inspected(self.pods.surge_verdict(pod).await),
+            SurgeRequest::Detach => SurgeAnswer::Detached(self.pods.cluster.detach(pod, priority).await),
+            SurgeRequest::CheckReplacement => SurgeAnswer::Replaced(self.pods.is_replaced(pod, priority).await),
+            SurgeRequest::Reattach => SurgeAnswer::Reattached(self.pods.cluster.reattach(pod, priority).await),
         }
     }
 }

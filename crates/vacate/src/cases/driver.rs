@@ -20,7 +20,7 @@ use tokio::{
 };
 use tracing::{Instrument, error, error_span, field, info};
 use vacate_core::{
-    Cache, Config, InstanceId, TimeExt,
+    Config, InstanceId, TimeExt,
     case::{Case, Disposition, DrainInput, Effect, Input, Lane, Ticket},
 };
 
@@ -57,11 +57,11 @@ pub async fn drive_all(
     let (shared, mut tasks) = (Arc::new(Shared { cases, config: Arc::new(config), calls, sinks }), JoinSet::new());
     loop {
         tokio::select! {
-            Some(case) = opened.recv() => {
+            Some(case) = opened.recv() => if shared.calls.may_act_on(&case.instance) {
                 // At the level of errors, so that its fields are there at every log level.
                 let span = error_span!(parent: None, "instance", instance = %case.instance, node = field::Empty);
                 tasks.spawn(drive(Arc::clone(&shared), case).instrument(span));
-            }
+            },
             Some(_) = tasks.join_next() => {}
         }
     }
@@ -120,13 +120,12 @@ impl<'a> Driver<'a> {
         mailbox: &'a mut mpsc::UnboundedReceiver<Mail>,
         place: Option<OwnedSemaphorePermit>,
     ) -> Self {
-        let (mut case, inventory) =
-            (Case::new(instance.clone(), Arc::clone(&shared.config)), &shared.calls.lookups.inventory);
-        for node in inventory.index.nodes(instance).into_iter().rev() {
+        let (mut case, index) = (Case::new(instance.clone(), Arc::clone(&shared.config)), &shared.cases.index);
+        for node in index.nodes(instance).into_iter().rev() {
             case.observe(Input::Node(node), Timestamp::now());
         }
-        case.observe(Input::Orphans(Ok(inventory.index.deleted(instance))), Timestamp::now());
-        if let Some(info) = inventory.info(instance) {
+        case.observe(Input::Orphans(Ok(index.deleted(instance))), Timestamp::now());
+        if let Some(info) = shared.calls.remembered(instance) {
             case.observe(Input::Remembered(info), Timestamp::now());
         }
         Self {
@@ -211,7 +210,7 @@ impl<'a> Driver<'a> {
     }
 
     fn open(&mut self, mail: Mail) -> Option<Input> {
-        if let Some(info) = self.shared.calls.lookups.inventory.info(&self.instance) {
+        if let Some(info) = self.shared.calls.remembered(&self.instance) {
             self.case.observe(Input::Remembered(info), Timestamp::now());
         }
         Some(match mail {
@@ -234,25 +233,26 @@ impl<'a> Driver<'a> {
         let (shared, instance) = (Arc::clone(self.shared), self.instance.clone());
         match effect {
             Effect::Describe => {
-                self.call(async move { Input::Described(shared.calls.lookups.describe(instance).await) });
+                self.call(async move { Input::Described(shared.calls.describe(instance).await) });
             }
             Effect::Search(info) => {
-                self.call(async move { Input::Searched(shared.calls.lookups.search.ask((instance, info)).await) });
+                self.call(async move { Input::Searched(shared.calls.search(instance, info).await) });
             }
             Effect::FindOrphans(info) => {
-                self.call(async move { Input::Orphans(shared.calls.lookups.searcher.orphans(&instance, &info).await) });
+                self.call(async move { Input::Orphans(shared.calls.orphans(&instance, &info).await) });
             }
             Effect::CheckGroup(group) => {
-                self.call(async move { Input::GroupChecked(shared.calls.lookups.owns_group(&group).await) });
+                self.call(async move { Input::GroupChecked(shared.calls.owns_group(&group).await) });
             }
             Effect::Hook(hook, request) => self.call(async move { shared.calls.hook(instance, hook, request).await }),
-            Effect::Group(request) => self.call(async move { shared.calls.group(instance, request).await }),
+            Effect::Group(request) => {
+                self.call(async move { Input::Retired(shared.calls.group(instance, request).await) })
+            }
             Effect::Gate(call) => self.call(async move { Input::Retired(ask_gate(&call).await.map(|()| true)) }),
             Effect::Patch(patch, priority) => {
                 self.patch.clear();
                 self.patch.push(
-                    async move { Input::Patched(shared.calls.lookups.cluster.patch_node(&patch, priority).await) }
-                        .boxed(),
+                    async move { Input::Patched(shared.calls.pods.cluster.patch_node(&patch, priority).await) }.boxed(),
                 );
             }
             Effect::AwaitWorker => {

@@ -6,7 +6,7 @@ mod driver;
 mod registry;
 
 pub use self::{
-    calls::{Calls, ask_gate},
+    calls::{Calls, Instances, ask_gate},
     driver::drive_all,
     registry::{Cases, CurrentCases, Mail},
 };

@@ -55,7 +55,7 @@ pub struct Opened {
 }
 
 pub struct Cases {
-    index: NodeIndex,
+    pub index: NodeIndex,
     dry_run: bool,
     opened: mpsc::UnboundedSender<Opened>,
     /// Bounds the drains that can wait.

@@ -8,7 +8,7 @@ use rustix::{process::getpid, termios::tcgetpgrp};
 use vacate_cluster::Cluster;
 
 use super::{connect_cluster, output::printable};
-use crate::settings::Flags;
+use crate::settings::{Flags, ImdsSettings, ModeSettings, QueueSettings};
 
 #[derive(Args)]
 pub struct Consent {
@@ -39,7 +39,9 @@ pub async fn controller_is_meant(flags: &Flags) -> Result<bool> {
     }
     let settings = flags.settings().context("cannot run the controller (`vacate --help` lists the other commands)")?;
     let cluster = connect_cluster(&settings.connection).await?;
-    let effect = format!("This runs the controller on {}, as `vacate run` does without asking.", settings.queue.url);
+    let (ModeSettings::Queue(QueueSettings { url: subject, .. })
+    | ModeSettings::Imds(ImdsSettings { node: subject, .. })) = settings.mode;
+    let effect = format!("This runs the controller on {subject}, as `vacate run` does without asking.");
     Ok(Consent { yes: false }.is_given(&cluster, &effect)?)
 }
 

@@ -112,8 +112,7 @@ impl Drain {
             } else if started.elapsed() >= self.pickup_timeout {
                 // Or a controller that comes up hours later would drain a node that nobody is watching.
                 end_reasons(cluster, node, is_request).await?;
-                let message =
-                    "was not drained: no controller took the request up, so it is withdrawn. See `vacate status`.";
+                let message = "was not drained: no controller in queue mode took the request up, so it is withdrawn. See `vacate status`.";
                 return self.conclude("unanswered", message, Exit::Trouble);
             }
             tokio::time::sleep(REFRESH).await;

@@ -43,7 +43,7 @@ pub use self::{
     roll::Roll,
     status::Status,
 };
-use crate::settings::{QueueSettings, Settings};
+use crate::settings::QueueSettings;
 
 /// How a command ends that could do its job. One that could not exits with 1, and one that was misspelt with 2.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,8 +64,7 @@ async fn connect_cluster(connection: &Connection) -> Result<Cluster> {
     Ok(Cluster::connect(connection, Arc::new(|_, _| {})).await?)
 }
 
-async fn connect_aws(settings: &Settings) -> Aws {
-    let QueueSettings { profile, region, endpoint, .. } = &settings.queue;
+async fn connect_aws(QueueSettings { profile, region, endpoint, .. }: &QueueSettings) -> Aws {
     Aws::connect_as(profile.clone(), region.clone(), endpoint.clone(), Arc::new(|_, _| {})).await
 }
 

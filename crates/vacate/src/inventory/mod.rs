@@ -3,6 +3,7 @@
 //! A provider id can outlive its instance. So whenever EC2 says that a Node's instance is gone, it is also asked who
 //! holds the Node's name now, and the Node is filed under that instance before anyone gets the answer.
 
+pub mod own;
 pub mod zones;
 
 use std::{

@@ -2,6 +2,7 @@
 
 mod batch;
 mod memo;
+mod pods;
 mod room;
 mod search;
 mod targets;
@@ -9,19 +10,17 @@ mod targets;
 use std::{
     collections::{BTreeSet, HashMap},
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures::future::join_all;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use vacate_aws::{Aws, Described, GroupHook, Instances};
-use vacate_cluster::{Attachment, Claim, Cluster, Replicas, SnapshotCache};
-use vacate_core::{
-    CallResult, FailureKind, Hook, InstanceId, InstanceInfo, Node, Pod,
-    case::{HookTimeouts, Priority, SurgeVerdict},
-};
+use vacate_cluster::{Cluster, SnapshotCache};
+use vacate_core::{CallResult, FailureKind, Hook, InstanceId, InstanceInfo, Node, case::HookTimeouts};
 
+pub use self::pods::PodLookups;
 use self::{
     batch::{Batcher, Pace},
     memo::Memo,
@@ -35,10 +34,6 @@ use crate::{
     telemetry::health::Health,
 };
 
-/// How long a namespace whose workloads may not be read is left alone.
-const DENIAL_LIFE: Duration = Duration::from_mins(10);
-/// A little less than the time between two looks for a replacement.
-const REPLICAS_LIFE: Duration = Duration::from_millis(450);
 /// Each case retries in its own time, so a zone that fails would otherwise be asked without a break.
 const FAILURE_PAUSE: Duration = Duration::from_millis(250);
 
@@ -54,22 +49,15 @@ pub struct Lookups {
     /// By zone, so that an impaired one holds up no other.
     describe: Mutex<HashMap<String, Batcher<InstanceId, Described>>>,
     pub search: Batcher<(InstanceId, Arc<InstanceInfo>), Option<Arc<Node>>>,
-    pub fence: Batcher<(), u64>,
+    pub pods: Arc<PodLookups>,
     /// Every pod, while a policy needs them.
     pub snapshot: SnapshotCache,
     pub room: Room,
     /// Each instance comes with its group. The answer is whether the call put it in Standby.
     pub standby: Batcher<(InstanceId, String), CallResult<bool>>,
     pub targets: Batcher<(InstanceId, Timestamp), CallResult<Option<String>>>,
-    attachments: Batcher<String, Vec<String>>,
-    claims: Memo<Option<Claim>>,
-    surge_verdicts: Memo<SurgeVerdict>,
-    /// By namespace, since a `RoleBinding` may allow it in some only.
-    surge_denied: Mutex<HashMap<String, Instant>>,
     group_tags: Memo<bool>,
     hooks: Memo<Vec<GroupHook>>,
-    daemon_sets: Memo<bool>,
-    replicas: Memo<Replicas>,
 }
 
 impl Lookups {
@@ -83,23 +71,16 @@ impl Lookups {
     ) -> Self {
         let searcher =
             Search { cluster: cluster.clone(), index: inventory.index.clone(), inventory: Arc::clone(&inventory) };
-        let (searching, listed, fenced) = (searcher.clone(), cluster.clone(), cluster.clone());
-        let all = |rest| Pace { size: usize::MAX, rest };
+        let searching = searcher.clone();
         // No selector finds a Node by provider id, so this lists them all. Other clusters' events must not make that
         // a steady load.
         let search = Batcher::start(supervisor, "search", Pace { size: 1000, rest: 9 }, move |wanted| {
             searching.clone().run(wanted)
         });
         let known = Arc::new(tokio::sync::Mutex::new(Targets::new(aws.clone())));
-        let targets = Batcher::start(supervisor, "targets", all(1), move |asked| {
+        let targets = Batcher::start(supervisor, "targets", Pace { size: usize::MAX, rest: 1 }, move |asked| {
             let known = Arc::clone(&known);
             async move { Ok(known.lock().await.round(asked).await) }
-        });
-        let attachments =
-            Batcher::start(supervisor, "attachments", all(9), move |nodes| volumes_on(listed.clone(), nodes));
-        let fence = Batcher::start(supervisor, "fence", all(0), move |askers: Vec<()>| {
-            let cluster = fenced.clone();
-            async move { Ok(vec![cluster.pods_version().await?; askers.len()]) }
         });
         let background = aws.background();
         let standby = Batcher::start(supervisor, "standby", Pace { size: 50, rest: 0 }, move |wanted| {
@@ -109,6 +90,7 @@ impl Lookups {
         let room = Room::start(snapshot.clone(), inventory.index.clone(), health, supervisor);
         Self {
             aws,
+            pods: Arc::new(PodLookups::start(cluster.clone(), supervisor)),
             cluster,
             inventory,
             searcher,
@@ -117,19 +99,12 @@ impl Lookups {
             supervisor: supervisor.clone(),
             describe: Mutex::default(),
             search,
-            fence,
             snapshot,
             room,
             standby,
             targets,
-            attachments,
-            claims: Memo::default(),
-            surge_verdicts: Memo::default(),
-            surge_denied: Mutex::default(),
             group_tags: Memo::default(),
             hooks: Memo::default(),
-            daemon_sets: Memo::default(),
-            replicas: Memo::lasting(REPLICAS_LIFE),
         }
     }
 
@@ -163,65 +138,6 @@ impl Lookups {
         batcher.ask(instance).await.flatten()
     }
 
-    /// A volume that is attached to the node, other than for the pods that stay.
-    pub async fn lingering_volume(&self, node: String, staying: &[Arc<Pod>]) -> CallResult<Option<String>> {
-        let mut volumes = self.attachments.ask(node).await?;
-        for pod in staying {
-            for claim in &pod.claims {
-                let bound = self.claim(pod, &claim.name).await?.unwrap_or_default();
-                volumes.retain(|volume| *volume != bound.volume_name);
-            }
-        }
-        Ok(volumes.into_iter().min())
-    }
-
-    pub async fn surge_verdict(&self, pod: &Pod) -> CallResult<SurgeVerdict> {
-        let Some((owner, _)) = pod.replica_set() else { return Ok(SurgeVerdict::NotAsked) };
-        let denied = &self.surge_denied;
-        denied.lock().retain(|_, since| since.elapsed() < DENIAL_LIFE);
-        if denied.lock().contains_key(&pod.namespace) {
-            return Ok(SurgeVerdict::NotAsked);
-        }
-        let (cluster, namespace, name) = (self.cluster.clone(), pod.namespace.clone(), owner.name.clone());
-        let verdict =
-            self.surge_verdicts.get(&owner.uid, async move { cluster.surge_verdict(&namespace, &name).await });
-        let verdict = verdict.await.inspect_err(|failure| {
-            if failure.kind == FailureKind::Denied {
-                denied.lock().insert(pod.namespace.clone(), Instant::now());
-            }
-        })?;
-        if verdict != SurgeVerdict::Wanted {
-            return Ok(verdict);
-        }
-        for claim in &pod.claims {
-            if !claim.ephemeral && !self.claim(pod, &claim.name).await?.is_some_and(|claim| claim.is_shareable()) {
-                return Ok(SurgeVerdict::Impossible(format!("its claim {} can be used on one node only", claim.name)));
-            }
-        }
-        Ok(verdict)
-    }
-
-    pub async fn is_replaced(&self, pod: &Arc<Pod>, priority: Priority) -> CallResult<bool> {
-        let Some(detached) = &pod.detached else { return Ok(true) };
-        let (cluster, asker) = (self.cluster.clone(), Arc::clone(pod));
-        let key = format!("{}/{}/{}", pod.namespace, detached.replica_set, detached.hash);
-        let replicas = self.replicas.get(&key, async move { cluster.replicas(&asker, priority).await });
-        Ok(replicas.await?.replace(pod))
-    }
-
-    /// A node's pods, as they are now or later.
-    pub async fn fresh_pods(&self, node: &str, priority: Priority) -> CallResult<(Vec<Pod>, u64)> {
-        match self.fence.ask(()).await {
-            Ok(fence) => self.cluster.list_pods_since(node, fence, priority).await,
-            Err(_) => self.cluster.list_pods(node, priority).await,
-        }
-    }
-
-    async fn claim(&self, pod: &Pod, name: &str) -> CallResult<Option<Claim>> {
-        let (cluster, namespace, name) = (self.cluster.clone(), pod.namespace.clone(), name.to_owned());
-        self.claims.get(&format!("{namespace}/{name}"), async move { cluster.claim(&namespace, &name).await }).await
-    }
-
     /// Whether a group is covered by a policy, has Nodes here, or carries this cluster's tag.
     pub async fn owns_group(&self, group: &str) -> CallResult<bool> {
         let covered = self.policy_groups.lock().contains(group);
@@ -243,21 +159,6 @@ impl Lookups {
     pub async fn hook_timeouts(&self, hook: &Hook) -> CallResult<Option<HookTimeouts>> {
         Ok(self.hooks(&hook.group).await?.into_iter().find(|it| it.name == hook.name).map(|it| it.timeouts))
     }
-
-    pub async fn daemon_set_exists(&self, pod: &Pod) -> CallResult<bool> {
-        let Some(owner) = pod.daemon_set() else { return Ok(false) };
-        let (cluster, namespace, name) = (self.cluster.clone(), pod.namespace.clone(), owner.name.clone());
-        self.daemon_sets.get(&owner.uid, async move { cluster.daemon_set_exists(&namespace, &name).await }).await
-    }
-}
-
-async fn volumes_on(cluster: Cluster, nodes: Vec<String>) -> CallResult<Vec<Vec<String>>> {
-    let attachments = cluster.attachments().await?;
-    let volumes = |node: &String| {
-        let attached = attachments.iter().filter(|attachment| attachment.node == *node);
-        attached.map(|Attachment { volume, .. }| volume.clone()).collect()
-    };
-    Ok(nodes.iter().map(volumes).collect())
 }
 
 /// Calls for all groups at once, so that a slow one holds up no other.

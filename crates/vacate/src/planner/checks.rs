@@ -58,7 +58,7 @@ async fn obstacle_on(
         if obstacle(&pod, budgets, false, now).is_none() {
             continue;
         }
-        let surges = may_surge && lookups.surge_verdict(&pod).await == Ok(SurgeVerdict::Wanted);
+        let surges = may_surge && lookups.pods.surge_verdict(&pod).await == Ok(SurgeVerdict::Wanted);
         if let Some(obstacle) = obstacle(&pod, budgets, surges, now) {
             return Ok(Some(obstacle));
         }

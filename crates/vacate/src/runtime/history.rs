@@ -5,12 +5,13 @@ use std::{cell::Cell, future::pending, time::Duration};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{debug, info, warn};
-use vacate_cluster::{Cluster, NodeIndex};
+use vacate_cluster::Cluster;
 use vacate_core::{
-    CallResult, Failure, FailureKind, TimeExt,
+    CallResult, Failure, FailureKind, Mode, TimeExt,
     history::{DrainReport, Losses, Retained, expired},
 };
 
+use super::process::Process;
 use crate::{cases::Cases, sinks::UnwrittenReports, telemetry::metrics::Metrics};
 
 /// Changes that come within this time are one write. Most drains are written only two or three times.
@@ -19,6 +20,8 @@ const RETRY: Duration = Duration::from_secs(5);
 /// A webhook that is down refuses too, and so does an API server that is starting.
 const REFUSAL_PATIENCE: Duration = Duration::from_mins(10);
 const CLEAN_UP_INTERVAL: Duration = Duration::from_mins(10);
+/// In IMDS mode all nodes share the clean-up, each at random and this often on average.
+const SHARED_CLEAN_UP_INTERVAL: Duration = Duration::from_hours(24);
 /// With this many new reports, the clean-up comes sooner, to bound their number.
 const CLEAN_UP_AFTER: usize = 250;
 
@@ -34,6 +37,8 @@ pub struct HistoryWriter<'a> {
     cluster: &'a Cluster,
     unwritten: &'a UnwrittenReports,
     metrics: &'a Metrics,
+    retention: Duration,
+    mode: Mode,
     /// Reports created since the last clean-up.
     created: Cell<usize>,
     /// People have been told that no history is kept.
@@ -41,21 +46,28 @@ pub struct HistoryWriter<'a> {
 }
 
 impl<'a> HistoryWriter<'a> {
-    pub fn new(cluster: &'a Cluster, unwritten: &'a UnwrittenReports, metrics: &'a Metrics) -> Self {
-        Self { cluster, unwritten, metrics, created: Cell::new(0), is_off: Cell::new(false) }
+    /// None if no history is kept.
+    pub fn of(Process { settings, cluster, sinks, .. }: &'a Process) -> Option<Self> {
+        let (unwritten, retention) = sinks.history.as_ref().zip(settings.history_retention)?;
+        let (metrics, mode) = (&*sinks.metrics, settings.case.mode);
+        Some(Self { cluster, unwritten, metrics, retention, mode, created: Cell::new(0), is_off: Cell::new(false) })
     }
 
-    pub async fn run(writer: Option<(&Self, Duration)>, index: &NodeIndex, cases: &Cases) {
-        let Some((writer, retention)) = writer else { return pending().await };
-        let mut clean_up = Instant::now();
+    pub async fn run(writer: Option<&Self>, cases: &Cases) {
+        let Some(writer) = writer else { return pending().await };
+        let pause = || match writer.mode {
+            Mode::Queue => CLEAN_UP_INTERVAL.min(writer.retention),
+            Mode::Imds => SHARED_CLEAN_UP_INTERVAL.min(writer.retention).mul_f64(fastrand::f64() * 2.0),
+        };
+        let mut clean_up = Instant::now() + if writer.mode == Mode::Queue { Duration::ZERO } else { pause() };
         loop {
             if clean_up <= Instant::now() || writer.created.get() >= CLEAN_UP_AFTER {
                 writer.created.set(0);
-                let is_over = match writer.clean_up(retention, index, cases).await {
+                let is_over = match writer.clean_up(cases).await {
                     Ok(()) => true,
                     Err(failure) => writer.judge(&failure).await != Setback::Passing,
                 };
-                clean_up = Instant::now() + if is_over { CLEAN_UP_INTERVAL.min(retention) } else { RETRY };
+                clean_up = Instant::now() + if is_over { pause() } else { RETRY };
             }
             if timeout_at(clean_up, writer.unwritten.wait()).await.is_ok() {
                 sleep(GATHER).await;
@@ -111,7 +123,7 @@ impl<'a> HistoryWriter<'a> {
     }
 
     /// Deletes what has expired, and ends the reports of drains that ended while no controller ran.
-    async fn clean_up(&self, retention: Duration, index: &NodeIndex, cases: &Cases) -> CallResult<()> {
+    async fn clean_up(&self, cases: &Cases) -> CallResult<()> {
         if !self.cluster.serves_drain_reports().await? {
             return Err(Failure::new(FailureKind::Omitted, "no CRD"));
         }
@@ -127,7 +139,9 @@ impl<'a> HistoryWriter<'a> {
             outcome = Err(failure.clone());
             if is_about_one(&failure) { Ok(()) } else { Err(failure) }
         };
-        for stored in &unfinished {
+        let index = &cases.index;
+        // It takes a view of every Node.
+        for stored in unfinished.iter().filter(|_| self.mode == Mode::Queue) {
             let Some(report) = stored.report.as_ref().filter(|report| report.name() == stored.name()) else { continue };
             let node = index.node(&report.instance);
             // A case has said what really happened, or has lost its Node and is about to.
@@ -142,7 +156,7 @@ impl<'a> HistoryWriter<'a> {
                 }
             }
         }
-        for name in expired(all, retention, Timestamp::now()) {
+        for name in expired(all, self.retention, Timestamp::now()) {
             self.cluster.delete_drain_report(&name).await.or_else(&mut put_aside)?;
         }
         outcome

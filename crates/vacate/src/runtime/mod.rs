@@ -1,8 +1,10 @@
 //! The controller's process: its start, its leadership and its end.
 
 mod history;
+mod imds;
 mod leadership;
 mod process;
+mod queue;
 mod status;
 mod terminated;
 
@@ -17,12 +19,9 @@ use tokio::{
 use tracing::{info, warn};
 use vacate_webhook::Webhook;
 
-use self::{
-    leadership::{FAREWELL, serve},
-    process::Process,
-};
+use self::process::{FAREWELL, Process};
 use crate::{
-    settings::Flags,
+    settings::{Flags, ModeSettings},
     telemetry::{logging, server},
 };
 
@@ -34,30 +33,33 @@ pub async fn run(flags: &Flags) -> Result<()> {
     let settings = flags.settings()?;
     settings.warnings.iter().for_each(|warning| warn!("{warning}"));
     let process = Process::connect(settings).await?;
-    let Process { settings, supervisor, lookups, sinks, health, .. } = &process;
+    let Process { settings, supervisor, cluster, sinks, health, .. } = &process;
     server::start(&settings.listeners, Arc::clone(&sinks.metrics), Arc::clone(health), supervisor).await?;
-    info!(
-        version = env!("CARGO_PKG_VERSION"),
-        cluster = lookups.cluster.name(),
-        queue = settings.queue.url,
-        dry_run = settings.case.dry_run,
-        "Started"
-    );
+    let (queue, node) = match &settings.mode {
+        ModeSettings::Queue(queue) => (Some(&queue.url), None),
+        ModeSettings::Imds(imds) => (None, Some(&imds.node)),
+    };
+    let (version, dry_run) = (env!("CARGO_PKG_VERSION"), settings.case.dry_run);
+    info!(version, cluster = cluster.name(), queue, node, dry_run, "Started");
 
     let stopping = async {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
         supervisor.stop.cancel();
         pending::<()>().await;
     };
-    let nodes = lookups.inventory.index.follow(&lookups.cluster, |change| process.node_changed(&change));
+    let serving = async {
+        match &settings.mode {
+            ModeSettings::Queue(queue) => Box::pin(queue::run(&process, queue)).await,
+            ModeSettings::Imds(imds) => Box::pin(imds::run(&process, imds)).await?,
+        }
+        anyhow::Ok(())
+    };
     tokio::select! {
         () = stopping => {}
-        () = supervisor.run_essential("nodes", nodes) => {}
-        () = supervisor.run("inventory", lookups.inventory.follow()) => {}
-        () = serve(&process) => {}
+        served = serving => served?,
     }
     let webhook = OptionFuture::from(sinks.webhook.as_ref().map(Webhook::flush));
-    drop(timeout(FAREWELL, join3(lookups.cluster.finish_evictions(), sinks.events.flush(), webhook)).await);
+    drop(timeout(FAREWELL, join3(cluster.finish_evictions(), sinks.events.flush(), webhook)).await);
     if let Some(service) = supervisor.dead() {
         bail!("the service {service} has died");
     }

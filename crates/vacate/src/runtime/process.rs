@@ -1,38 +1,43 @@
-//! What lasts as long as the process, on a leader and on a standby alike. Each task is handed only what it uses of this.
+//! What lasts as long as the process, in either mode. Each task is handed only what it uses of this.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
-use parking_lot::Mutex;
+use strum::VariantArray;
 use tracing::warn;
-use vacate_aws::Aws;
 use vacate_cluster::{Cluster, NodeChange, NodeIndex};
-use vacate_core::{Stored, sources::Sweep};
+use vacate_core::{CallObserver, Mode, Stored, sources::MetadataItem};
 use vacate_webhook::{Delivery, Webhook};
 
 use crate::{
     cases::CurrentCases,
-    inventory::Inventory,
-    lookups::Lookups,
-    settings::{QueueSettings, Settings},
-    sinks::Sinks,
+    settings::Settings,
+    sinks::{SQS_MONITOR, Sinks},
     supervisor::Supervisor,
     telemetry::{calls, health::Health, metrics::Metrics},
 };
 
+/// The time for each step of a shutdown: handing messages back, and sending what is still to be announced.
+pub const FAREWELL: Duration = Duration::from_secs(2);
+
 pub struct Process {
     pub settings: Settings,
     pub supervisor: Supervisor,
-    pub lookups: Arc<Lookups>,
+    pub observer: CallObserver,
+    pub cluster: Cluster,
+    pub index: NodeIndex,
     pub sinks: Arc<Sinks>,
     pub health: Arc<Health>,
-    pub sweep: Mutex<Sweep>,
     pub cases: CurrentCases,
 }
 
 impl Process {
     pub async fn connect(settings: Settings) -> Result<Self> {
         let metrics = Arc::new(Metrics::new());
+        match settings.case.mode {
+            Mode::Queue => drop(metrics.nth_poll_errors(SQS_MONITOR)),
+            Mode::Imds => MetadataItem::VARIANTS.iter().for_each(|it| drop(metrics.nth_poll_errors(it.nth_monitor()))),
+        }
         let observer = calls::observer(Arc::clone(&metrics));
         let counted = Arc::clone(&metrics);
         let count = move |delivery| {
@@ -45,28 +50,11 @@ impl Process {
         };
         let webhook = settings.webhook.clone().map(|config| Webhook::start(config, count)).transpose()?;
         let cluster = Cluster::connect(&settings.connection, Arc::clone(&observer)).await?;
-        let QueueSettings { profile, region, endpoint, .. } = &settings.queue;
-        let aws = Aws::connect_as(profile.clone(), region.clone(), endpoint.clone(), observer).await;
-        let instances = aws.instances(settings.managed_tag.clone(), settings.cluster_name.clone());
-
-        let (index, supervisor, cases) = (
-            NodeIndex::new(settings.policies.is_some()),
-            Supervisor::new(settings.listeners.probes_port.is_some()),
-            CurrentCases::default(),
-        );
-        let (health, told) = (Arc::new(Health::new(index.clone(), supervisor.clone())), cases.clone());
-        let inventory = Inventory::new(instances, index, Arc::clone(&metrics), move |change| told.node_changed(change));
-        let sinks = Sinks::start(&settings, &cluster, webhook, metrics, &supervisor);
-        let lookups = Lookups::start(
-            aws,
-            cluster,
-            Arc::new(inventory),
-            settings.cluster_name.clone(),
-            Arc::clone(&health),
-            &supervisor,
-        );
-        let sweep = Mutex::new(Sweep::new(settings.sweep_interval.unwrap_or_default(), settings.hook_names.clone()));
-        Ok(Self { settings, supervisor, lookups: Arc::new(lookups), sinks: Arc::new(sinks), health, sweep, cases })
+        let index = NodeIndex::new(settings.policies.is_some());
+        let supervisor = Supervisor::new(settings.listeners.probes_port.is_some());
+        let health = Arc::new(Health::new(settings.case.mode, index.clone(), supervisor.clone()));
+        let sinks = Arc::new(Sinks::start(&settings, &cluster, webhook, metrics, &supervisor));
+        Ok(Self { settings, supervisor, observer, cluster, index, sinks, health, cases: CurrentCases::default() })
     }
 
     pub fn node_changed(&self, change: &NodeChange) {
@@ -77,7 +65,6 @@ impl Process {
             warn!(node = node.name, error = %unreadable.1, "Ignoring the Node's record");
             self.sinks.metrics.unreadable_records.inc();
         }
-        self.lookups.inventory.node_changed(change);
         self.cases.node_changed(change);
     }
 }

@@ -5,6 +5,7 @@ use std::{cell::Cell, future::pending, time::Duration};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::warn;
+use vacate_aws::Aws;
 use vacate_cluster::ControllerStatus;
 use vacate_core::Failure;
 
@@ -16,25 +17,25 @@ const STARTING_INTERVAL: Duration = Duration::from_secs(1);
 /// A call that is refused for good fills audit logs.
 const REFUSED_INTERVAL: Duration = Duration::from_mins(5);
 
-pub async fn report(Process { settings, lookups, sinks, .. }: &Process) {
+pub async fn report(Process { settings, cluster, sinks, .. }: &Process, aws: &Aws, queue_url: &str) {
     let Some(lease) = &settings.status_lease else { return pending().await };
     let (backlog, metrics) = (Cell::new(None), &sinks.metrics);
     let measure = async {
         loop {
             // NTH's IAM policy does not allow it.
-            let answer = lookups.aws.optional().queue_attributes(&settings.queue.url).await;
+            let answer = aws.optional().queue_attributes(queue_url).await;
             backlog.set(answer.as_ref().ok().map(|queue| queue.waiting));
             metrics.backlog(backlog.get());
             sleep(if answer.is_err_and(|it| it.is_refusal()) { REFUSED_INTERVAL } else { BACKLOG_INTERVAL }).await;
         }
     };
     let mut status = ControllerStatus {
-        namespace: settings.namespace.as_deref().unwrap_or_else(|| lookups.cluster.default_namespace()).to_owned(),
+        namespace: settings.namespace.as_deref().unwrap_or_else(|| cluster.default_namespace()).to_owned(),
         lease: lease.clone(),
         pod: settings.case.own_pod.as_ref().map(|pod| pod.name.clone()),
         version: env!("CARGO_PKG_VERSION").to_owned(),
         since: Timestamp::now(),
-        queue: settings.queue.url.clone(),
+        queue: queue_url.to_owned(),
         ..ControllerStatus::default()
     };
     let renew = async {
@@ -45,7 +46,7 @@ pub async fn report(Process { settings, lookups, sinks, .. }: &Process) {
             status.last_poll = Timestamp::from_second(metrics.last_poll.get()).ok().filter(|at| at.as_second() > 0);
             status.messages_held = metrics.messages_held.get().unsigned_abs();
             status.backlog = backlog.get();
-            let refusal = lookups.cluster.renew_status_lease(&status).await.err().filter(Failure::is_refusal);
+            let refusal = cluster.renew_status_lease(&status).await.err().filter(Failure::is_refusal);
             if let Some(error) = refusal.as_ref().filter(|_| refused_since.is_none()) {
                 warn!(%error, "`vacate status` cannot tell that this controller is alive until this call is allowed");
             }

@@ -17,6 +17,8 @@ const STARTUP_TAINTS: &str = "*/agent-not-ready,cni.istio.io/not-ready,node.kube
     node.cloudprovider.kubernetes.io/uninitialized,node.cluster.x-k8s.io/uninitialized,karpenter.sh/unregistered,\
     startup-taint.cluster-autoscaler.kubernetes.io/*,ignore-taint.cluster-autoscaler.kubernetes.io/*";
 
+pub const METADATA_URL: &str = "http://169.254.169.254";
+
 /// The heading of the flags that every command takes.
 const GLOBAL: &str = "Cluster and account";
 
@@ -27,6 +29,8 @@ pub struct Flags {
     pub passed: Passed,
     #[command(flatten)]
     pub aws: AwsFlags,
+    #[command(flatten)]
+    pub imds: ImdsFlags,
     #[command(flatten)]
     pub ownership: OwnershipFlags,
     #[command(flatten)]
@@ -52,7 +56,7 @@ pub struct Flags {
 #[derive(Args)]
 #[command(next_help_heading = "Queue")]
 pub struct AwsFlags {
-    /// URL of the SQS queue; required
+    /// URL of the SQS queue; required in queue mode
     #[arg(long, env, value_name = "URL")]
     pub queue_url: Option<String>,
     /// AWS region; by default the one in the queue's URL
@@ -67,6 +71,35 @@ pub struct AwsFlags {
     /// How often to ask EC2 for spot warnings whose message has not come, such as 10s; 0 for never
     #[arg(long, env, value_name = "DURATION", default_value = "0", value_parser = duration)]
     pub spot_poll_interval: Duration,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "IMDS mode")]
+pub struct ImdsFlags {
+    /// Read the queue for all nodes; if false, poll the instance metadata service for the node that vacate runs on
+    #[arg(long, env, default_value = "true")]
+    pub enable_sqs_termination_draining: bool,
+    /// Drain for a spot interruption warning
+    #[arg(long, env, default_value = "true")]
+    pub enable_spot_interruption_draining: bool,
+    /// Drain for scheduled maintenance
+    #[arg(long, env, default_value = "true")]
+    pub enable_scheduled_event_draining: bool,
+    /// Drain when the group's target lifecycle state is Terminated
+    #[arg(long, env, default_value = "false")]
+    pub enable_asg_lifecycle_draining: bool,
+    /// Cordon for a rebalance recommendation
+    #[arg(long, env, default_value = "false")]
+    pub enable_rebalance_monitoring: bool,
+    /// Cordon and drain for one
+    #[arg(long, env, default_value = "false")]
+    pub enable_rebalance_draining: bool,
+    /// Attempts at a request that gets no answer, 1 to 100
+    #[arg(long, env, value_name = "N", default_value = "3", value_parser = integer)]
+    pub metadata_tries: i64,
+    /// Where the service is; http://[fd00:ec2::254] on a node with IPv6 only
+    #[arg(long, env = "INSTANCE_METADATA_URL", value_name = "URL", default_value = METADATA_URL)]
+    pub metadata_url: String,
 }
 
 #[derive(Args)]
@@ -235,10 +268,10 @@ pub struct KubernetesFlags {
     /// AWS profile to use, also for the kubeconfig's credential plugin
     #[arg(long, global = true, value_name = "NAME", help_heading = GLOBAL)]
     pub profile: Option<String>,
-    /// The node that vacate runs on
+    /// The node that vacate runs on; required in IMDS mode
     #[arg(long, env, value_name = "NAME")]
     pub node_name: Option<String>,
-    /// vacate's own pod, which is evicted last
+    /// vacate's own pod, which is evicted last, and in IMDS mode never
     #[arg(long, env, value_name = "NAME")]
     pub pod_name: Option<String>,
     /// Namespace of that pod and of the Lease
@@ -330,9 +363,6 @@ pub struct WebhookFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Accepted from NTH", about = None, long_about = None)]
 pub struct LegacyFlags {
-    /// Queue mode, the only one; false is refused
-    #[arg(long, env, default_value = "true", hide_short_help = true)]
-    pub enable_sqs_termination_draining: bool,
     /// Old name of --pod-termination-grace-period
     #[arg(long, env, value_name = "SECONDS", value_parser = integer, hide_short_help = true)]
     pub grace_period: Option<i64>,
@@ -348,28 +378,7 @@ pub struct LegacyFlags {
     /// No effect: the cache is used wherever that is safe
     #[arg(long, env, default_value = "false", hide_short_help = true)]
     pub use_apiserver_cache: bool,
-    /// No effect outside IMDS mode
-    #[arg(long, env, default_value = "true", hide_short_help = true)]
-    pub enable_spot_interruption_draining: bool,
-    /// No effect outside IMDS mode
-    #[arg(long, env, default_value = "true", hide_short_help = true)]
-    pub enable_scheduled_event_draining: bool,
-    /// No effect outside IMDS mode
-    #[arg(long, env, default_value = "false", hide_short_help = true)]
-    pub enable_asg_lifecycle_draining: bool,
-    /// No effect outside IMDS mode
-    #[arg(long, env, default_value = "false", hide_short_help = true)]
-    pub enable_rebalance_monitoring: bool,
-    /// No effect outside IMDS mode
-    #[arg(long, env, default_value = "false", hide_short_help = true)]
-    pub enable_rebalance_draining: bool,
-    /// No effect outside IMDS mode
-    #[arg(long, env, value_name = "N", default_value = "3", value_parser = integer, hide_short_help = true)]
-    pub metadata_tries: i64,
-    /// No effect outside IMDS mode
-    #[arg(long, env = "INSTANCE_METADATA_URL", value_name = "URL", hide_short_help = true)]
-    pub metadata_url: Option<String>,
-    /// No effect outside IMDS mode
+    /// No effect: the Node's boot id tells of a reboot
     #[arg(long, env, value_name = "PATH", hide_short_help = true)]
     pub uptime_from_file: Option<String>,
 }

@@ -2,30 +2,35 @@
 
 mod flags;
 pub mod go;
-mod legacy;
+mod modes;
 mod passed;
 mod renamed;
 #[cfg(test)]
 mod tests;
+mod values;
 
-use std::{collections::BTreeMap, net::IpAddr, ops::RangeInclusive, time::Duration};
+use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use tracing::Level;
 use vacate_cluster::{Connection, RateLimit};
-use vacate_core::{Config, Heartbeats, OwnPod, StartupTaints, planner::Limits};
+use vacate_core::{Config, Heartbeats, Mode, OwnPod, StartupTaints, planner::Limits};
 
-pub use self::flags::{Flags, KubernetesFlags};
 use self::{
     flags::{AwsFlags, HookFlags, MonitoringFlags, PolicyFlags, WebhookFlags},
     renamed::Renamed,
+    values::{given, is_http, is_object_name, names, seconds, unless_zero, within},
+};
+pub use self::{
+    flags::{Flags, KubernetesFlags},
+    modes::ImdsSettings,
 };
 
 const LONGEST_HOOK: i64 = 172_800;
 const YEAR: i64 = 366 * 24 * 3600;
 
 pub struct Settings {
-    pub queue: QueueSettings,
+    pub mode: ModeSettings,
     pub managed_tag: String,
     pub cluster_name: Option<String>,
     pub case: Config,
@@ -41,7 +46,7 @@ pub struct Settings {
     pub namespace: Option<String>,
     /// The Lease's name, if there is to be an election.
     pub lease: Option<String>,
-    /// The Lease in which the acting replica reports itself; none in a dry run.
+    /// The Lease in which the acting replica reports itself; none in a dry run or in IMDS mode.
     pub status_lease: Option<String>,
     /// How long drains' reports are kept, if any are written.
     pub history_retention: Option<Duration>,
@@ -53,6 +58,11 @@ pub struct Settings {
     pub log_fields_v2: bool,
     /// Settings that are accepted, but may not do what was meant.
     pub warnings: Vec<String>,
+}
+
+pub enum ModeSettings {
+    Queue(QueueSettings),
+    Imds(ImdsSettings),
 }
 
 pub struct QueueSettings {
@@ -77,7 +87,13 @@ pub struct Listeners {
 
 impl Flags {
     pub fn settings(&self) -> Result<Settings> {
-        let mut warnings = legacy::warnings(self)?;
+        let mut warnings = Vec::new();
+        let mode = if self.imds.enable_sqs_termination_draining {
+            warnings.extend(modes::unused_in_queue_mode(self));
+            ModeSettings::Queue(self.aws.settings(given(self.kubernetes.profile.as_ref()))?)
+        } else {
+            ModeSettings::Imds(modes::imds_settings(self, &mut warnings)?)
+        };
         let renamed = renamed::renamed(self, &mut warnings)?;
         let case = self.case_config(&renamed, &mut warnings)?;
         let managed_tag = renamed.managed_tag;
@@ -92,7 +108,7 @@ impl Flags {
         }
         let kubernetes = &self.kubernetes;
         Ok(Settings {
-            queue: self.aws.settings(given(kubernetes.profile.as_ref()))?,
+            mode,
             managed_tag,
             cluster_name: given(self.ownership.cluster_name.as_ref()),
             workers: within("workers", self.drain.workers, 1..=1_000_000)?,
@@ -107,7 +123,8 @@ impl Flags {
             namespace: given(kubernetes.pod_namespace.as_ref()),
             // A dry run writes nothing, and must not take the Lease from a real controller.
             lease: kubernetes.lease()?.filter(|_| !case.dry_run),
-            status_lease: (!case.dry_run).then(|| format!("{}-status", kubernetes.leader_election_lease)),
+            status_lease: (!case.dry_run && case.mode == Mode::Queue)
+                .then(|| format!("{}-status", kubernetes.leader_election_lease)),
             history_retention: unless_zero(self.monitoring.history_retention).filter(|_| !case.dry_run),
             listeners: self.monitoring.listeners()?,
             events: self.monitoring.events()?.filter(|_| !case.dry_run),
@@ -135,10 +152,15 @@ impl Flags {
         }
         let pod_grace = Some(renamed.pod_grace_seconds).filter(|seconds| *seconds >= 0);
         let delay = self.hooks.complete_lifecycle_action_delay_seconds.max(0);
+        let (mode, handling) = modes::mode(&self.imds);
+        // Without a hook to hold, only DaemonSet pods wait for volumes.
+        let awaits_volumes = stages.wait_for_volumes && (mode == Mode::Queue || stages.stop_daemon_sets_last);
         Ok(Config {
+            mode,
+            handling,
             dry_run: drain.dry_run,
             cordon_only: drain.cordon_only,
-            ignore_managed_tag: !renamed.check_tag,
+            ignore_managed_tag: !renamed.check_tag || mode == Mode::Imds,
             claim_nodeless: ownership.delete_sqs_msg_if_node_not_found,
             taint_effect: drain.taint_node.then(|| effect.to_owned()),
             out_of_service_taint: drain.enable_out_of_service_taint,
@@ -158,7 +180,7 @@ impl Flags {
             maintenance_lead_time: maintenance.maintenance_lead_time,
             rebalance_restore_after: maintenance.rebalance_restore_after.and_then(unless_zero),
             stop_before_deadline: stages.stop_pods_before_deadline,
-            volume_timeout: stages.wait_for_volumes.then_some(stages.volume_timeout),
+            volume_timeout: awaits_volumes.then_some(stages.volume_timeout),
             load_balancer_timeout: stages.wait_for_load_balancers.then_some(stages.load_balancer_timeout),
             stop_daemon_sets: stages.stop_daemon_sets_last,
             do_not_disrupt_timeout: stages.honor_do_not_disrupt.then_some(stages.do_not_disrupt_timeout),
@@ -175,7 +197,10 @@ impl Flags {
 
 impl AwsFlags {
     fn settings(&self, profile: Option<String>) -> Result<QueueSettings> {
-        let url = given(self.queue_url.as_ref()).context("queue-url is required: set --queue-url or QUEUE_URL")?;
+        let url = given(self.queue_url.as_ref()).context(
+            "queue-url is required: set --queue-url or QUEUE_URL, or choose IMDS mode, which has no queue, with \
+             --enable-sqs-termination-draining=false",
+        )?;
         ensure!(
             is_http(&url),
             "queue-url is `{url}`, and must look like https://sqs.us-east-1.amazonaws.com/123456789012/name"
@@ -260,9 +285,7 @@ impl KubernetesFlags {
 
     fn lease(&self) -> Result<Option<String>> {
         let name = &self.leader_election_lease;
-        let valid =
-            !name.is_empty() && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'));
-        ensure!(valid, "leader-election-lease is `{name}`, and must be a Kubernetes object name");
+        ensure!(is_object_name(name), "leader-election-lease is `{name}`, and must be a Kubernetes object name");
         Ok(self.leader_election.then(|| name.clone()))
     }
 }
@@ -304,32 +327,6 @@ impl WebhookFlags {
             template_file: given(self.webhook_template_file.as_ref()).map(Into::into),
         })
     }
-}
-
-fn given(text: Option<&String>) -> Option<String> {
-    text.filter(|text| !text.is_empty()).cloned()
-}
-
-fn names(list: &[String]) -> Vec<String> {
-    list.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect()
-}
-
-fn unless_zero(duration: Duration) -> Option<Duration> {
-    Some(duration).filter(|duration| !duration.is_zero())
-}
-
-fn within<T: TryFrom<i64>>(name: &str, value: i64, range: RangeInclusive<i64>) -> Result<T> {
-    let converted = range.contains(&value).then(|| value.try_into().ok()).flatten();
-    converted.with_context(|| format!("{name} is {value}, and must be from {} to {}", range.start(), range.end()))
-}
-
-fn seconds(name: &str, value: i64, range: RangeInclusive<i64>) -> Result<Duration> {
-    within(name, value, range).map(Duration::from_secs)
-}
-
-fn is_http(url: &str) -> bool {
-    let rest = url.strip_prefix("https://").or_else(|| url.strip_prefix("http://"));
-    rest.is_some_and(|rest| !rest.is_empty() && !rest.contains(char::is_whitespace))
 }
 
 /// Finds a word such as `eu-west-3` or `us-gov-east-1`, so that regions newer than this release work too.

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use tracing::{Span, debug, info, warn};
 use vacate_core::{
-    Cause, DisruptionReason, InstanceEvent, InstanceId, Node, Outcome, Pod, Stage, TimeExt,
+    Cause, DisruptionReason, InstanceEvent, InstanceId, Mode, Node, Outcome, Pod, Stage, TimeExt,
     case::{Case, Decision, Report, Step},
     first_few,
     history::Recorder,
 };
 
-use super::{Sinks, nth};
+use super::{Sinks, nth, nth_imds};
 use crate::telemetry::metrics::DrainState;
 
 /// Announces for one instance.
@@ -195,20 +195,24 @@ impl Announcer {
 
     fn emit_accepted(&mut self, case: &Case) {
         for event in std::mem::take(&mut self.unannounced) {
-            self.event(case, false, nth::event_reason(&event.cause), nth::description(&event, &self.instance));
+            self.event(case, false, nth::event_reason(&event.cause), self.description(&event));
         }
     }
 
     fn marked(&mut self, case: &Case) {
         let (Some(node), Some(reason)) = (&self.node, case.record().leading_reason()) else { return };
         self.sinks.metrics.pools.count_drain(case.info());
+        let monitor = match reason.mode {
+            Mode::Queue => nth::SQS_MONITOR.to_owned(),
+            Mode::Imds => nth_imds::monitor(&reason.event.cause),
+        };
         info!(
-            "event-id" = reason.event.nth_id(),
+            "event-id" = reason.nth_id(),
             kind = nth::kind(&reason.event.cause),
             "node-name" = node.name,
             "instance-id" = %self.instance,
             "provider-id" = node.provider_id,
-            monitor = self.sinks.log_fields_v2.then_some("SQS_MONITOR"),
+            monitor = self.sinks.log_fields_v2.then_some(monitor),
             "Requesting instance drain"
         );
         if !matches!(reason.event.cause, Cause::StateChange { .. }) {
@@ -232,7 +236,7 @@ impl Announcer {
         let Some(reason) = case.record().leading_reason() else { return };
         let metrics = &self.sinks.metrics;
         let (node_name, description) =
-            (self.node.as_ref().map(|node| node.name.as_str()), nth::description(&reason.event, &self.instance));
+            (self.node.as_ref().map(|node| node.name.as_str()), self.description(&reason.event));
         metrics.outcome(outcome);
         let error = left.map(|left| match outcome {
             Outcome::Missed => format!("time ran out while waiting for {left}"),
@@ -315,14 +319,29 @@ impl Announcer {
 
     fn event(&self, case: &Case, warning: bool, reason: &'static str, message: String) {
         if let Some(node) = &self.node {
-            let annotations = || nth::annotations(&self.instance, node, case.info());
+            let annotations = || {
+                let annotations = nth::annotations(&self.instance, node, case.info());
+                annotations.into_iter().chain(nth_imds::annotations(case.info())).collect()
+            };
             self.sinks.events.about_node(&node.name, warning, reason, message, annotations);
         }
     }
 
     fn notification(&self, event: &InstanceEvent, case: &Case) -> vacate_webhook::Notification {
         let notification = nth::notification(event, &self.instance, self.node.as_deref(), case.info());
-        vacate_webhook::Notification { pods: self.pods.clone(), region: self.sinks.region.clone(), ..notification }
+        let notification =
+            vacate_webhook::Notification { pods: self.pods.clone(), region: self.sinks.region.clone(), ..notification };
+        match self.node.as_ref().filter(|_| self.sinks.mode == Mode::Imds) {
+            Some(node) => nth_imds::notification(event, node, case.info(), notification),
+            None => notification,
+        }
+    }
+
+    fn description(&self, event: &InstanceEvent) -> String {
+        match self.sinks.mode {
+            Mode::Queue => nth::description(event, &self.instance),
+            Mode::Imds => nth_imds::description(event),
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tracing::{info, warn};
 use vacate_cluster::Cluster;
 use vacate_core::{
-    InstanceId,
+    InstanceId, Mode,
     planner::{PolicyReport, Saving},
     policy::{Condition, GateCall, LaunchPurpose, LaunchRequest, LaunchStatus, Policy},
 };
@@ -13,7 +13,7 @@ use vacate_webhook::Webhook;
 
 use super::{UnwrittenReports, events::Events};
 use crate::{
-    settings::Settings,
+    settings::{ModeSettings, Settings},
     supervisor::Supervisor,
     telemetry::{log_limit::LogLimit, metrics::Metrics},
 };
@@ -24,6 +24,8 @@ pub struct Sinks {
     pub webhook: Option<Webhook>,
     /// None if no history is kept.
     pub history: Option<UnwrittenReports>,
+    pub mode: Mode,
+    /// Empty in IMDS mode, where the identity tells.
     pub region: String,
     pub log_fields_v2: bool,
     pub cordon_only: bool,
@@ -48,7 +50,11 @@ impl Sinks {
             metrics,
             webhook,
             history: settings.history_retention.map(|_| UnwrittenReports::default()),
-            region: settings.queue.region.clone(),
+            mode: settings.case.mode,
+            region: match &settings.mode {
+                ModeSettings::Queue(queue) => queue.region.clone(),
+                ModeSettings::Imds(_) => String::new(),
+            },
             log_fields_v2: settings.log_fields_v2,
             cordon_only: settings.case.cordon_only,
             nodeless_log: LogLimit::default(),

@@ -8,5 +8,6 @@ mod events;
 mod handles;
 mod history;
 mod nth;
+mod nth_imds;
 
-pub use self::{announcer::Announcer, handles::Sinks, history::UnwrittenReports};
+pub use self::{announcer::Announcer, handles::Sinks, history::UnwrittenReports, nth::SQS_MONITOR};

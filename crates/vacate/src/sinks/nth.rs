@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 use vacate_core::{Cause, InstanceEvent, InstanceId, InstanceInfo, Node, Retirement};
 use vacate_webhook::Notification;
 
+pub const SQS_MONITOR: &str = "SQS_MONITOR";
+
 pub fn kind(cause: &Cause) -> &'static str {
     match cause {
         Cause::SpotInterruption { .. } | Cause::CapacityReservationInterruption => "SPOT_ITN",
@@ -133,7 +135,7 @@ pub fn log_object(event: &Notification) -> Value {
     json!({
         "EventID": event.event_id,
         "Kind": event.kind,
-        "Monitor": "SQS_MONITOR",
+        "Monitor": event.monitor.as_deref().unwrap_or(SQS_MONITOR),
         "Description": event.description,
         "AutoScalingGroupName": event.group,
         "NodeName": event.node_name,
@@ -144,7 +146,7 @@ pub fn log_object(event: &Notification) -> Value {
         "Pods": event.pods,
         "StartTime": event.start_time,
         "EndTime": event.end_time.map_or("0001-01-01T00:00:00Z".into(), |end| end.to_string()),
-        "State": "",
+        "State": event.state,
         "IsManaged": true,
         "InProgress": false,
         "NodeProcessed": false,

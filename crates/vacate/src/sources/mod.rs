@@ -1,5 +1,7 @@
 //! The calls by which notices are found. What the answers mean is [`vacate_core::sources`]' business.
 
+mod imds;
+mod monitor;
 mod sqs;
 mod sweep;
 
@@ -10,8 +12,8 @@ use vacate_core::{
     sources::{SpotRequest, Sweep, maintenance_notices, spot_notices},
 };
 
-pub use self::sqs::Intake;
 use self::sweep::Sweeper;
+pub use self::{imds::MetadataPoller, sqs::Intake};
 use crate::{
     cases::Cases, inventory::Inventory, lookups::Lookups, settings::Settings, sinks::Sinks, supervisor::Supervisor,
 };

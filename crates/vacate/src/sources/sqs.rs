@@ -4,7 +4,6 @@
 //! few seconds, whatever the others do: a long poll on a dead connection looks just like one on an empty queue.
 
 use std::{
-    collections::BTreeMap,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -12,11 +11,18 @@ use std::{
 use futures::{StreamExt, stream::FuturesUnordered};
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use tracing::{debug, info, warn};
+use tracing::{debug, warn};
 use vacate_aws::{BATCH, Message, Queue};
 use vacate_core::{Decoded, decode, excerpt, sources::Sweep};
 
-use crate::{cases::Cases, messages::InFlightMessages, settings::Settings, sinks::Sinks, telemetry::health::Health};
+use super::monitor::Monitor;
+use crate::{
+    cases::Cases,
+    messages::InFlightMessages,
+    settings::Settings,
+    sinks::{SQS_MONITOR, Sinks},
+    telemetry::health::Health,
+};
 
 /// SQS may hand a message to a poll whose process has ended, so none should outlive it by much.
 const LONG_POLL: Duration = Duration::from_secs(8);
@@ -32,6 +38,7 @@ const MAX_IN_FLIGHT: usize = 50_000;
 pub struct Intake<'a> {
     pub settings: &'a Settings,
     pub queue: &'a Queue,
+    pub visibility: Duration,
     pub in_flight: &'a Arc<InFlightMessages>,
     pub cases: &'a Cases,
     pub sweep: &'a Mutex<Sweep>,
@@ -41,8 +48,7 @@ pub struct Intake<'a> {
 
 impl Intake<'_> {
     pub async fn run(&self) {
-        let (v1, v2) = self.monitor_field();
-        info!(event_type = v1, monitor_type = v2, "Started monitoring for events");
+        self.monitor().report_start();
         let mut polls = FuturesUnordered::new();
         let mut polled: Option<Instant> = None;
         let mut failing = false;
@@ -56,7 +62,7 @@ impl Intake<'_> {
             for _ in 0..wanted.min(MAX_POLLS - polls.len()) {
                 // Until the queue is known to work, a short poll tells sooner.
                 let wait = if polled.is_some() { LONG_POLL } else { Duration::ZERO };
-                let (started, poll) = (Instant::now(), self.queue.receive(wait, self.settings.queue.visibility));
+                let (started, poll) = (Instant::now(), self.queue.receive(wait, self.visibility));
                 polls.extend((self.in_flight.len() < MAX_IN_FLIGHT).then_some(async move { (started, poll.await) }));
             }
             wanted = tokio::select! {
@@ -70,12 +76,12 @@ impl Intake<'_> {
                         more.max(MIN_POLLS.saturating_sub(polls.len()))
                     }
                     Err(failure) => {
-                        self.sinks.metrics.nth_poll_error();
+                        self.monitor().count_error();
                         // A poll that hung from before the last success says nothing about now.
                         if polled.is_none_or(|polled| polled < started) || started.elapsed() < LONG_POLL {
                             polled = None;
                             if !std::mem::replace(&mut failing, true) {
-                                self.report_problem(&failure.message);
+                                self.monitor().report_problem(&failure.message);
                             }
                         }
                         next_poll = next_poll.min(Instant::now() + RETRY);
@@ -86,18 +92,8 @@ impl Intake<'_> {
         }
     }
 
-    /// The monitor's name, under the field that NTH's first or second log format gives it.
-    fn monitor_field(&self) -> (Option<&'static str>, Option<&'static str>) {
-        if self.settings.log_fields_v2 { (None, Some("SQS_MONITOR")) } else { (Some("SQS_MONITOR"), None) }
-    }
-
-    fn report_problem(&self, error: &str) {
-        let (v1, v2) = self.monitor_field();
-        warn!(event_type = v1, monitor_type = v2, error, "There was a problem monitoring for events");
-        if let Some(node) = &self.settings.node_name {
-            let message = "There was a problem monitoring for events in monitor 'SQS_MONITOR'".to_owned();
-            self.sinks.events.about_node(node, true, "MonitorError", message, BTreeMap::new);
-        }
+    fn monitor(&self) -> Monitor<'_> {
+        Monitor { name: SQS_MONITOR, settings: self.settings, sinks: self.sinks }
     }
 
     fn take(&self, messages: &[Message]) {
@@ -128,7 +124,7 @@ impl Intake<'_> {
             }
         }
         if malformed > 0 && malformed == messages.len() {
-            self.sinks.metrics.nth_poll_error();
+            self.monitor().count_error();
         }
     }
 }

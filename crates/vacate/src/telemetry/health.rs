@@ -7,6 +7,7 @@ use std::{
 
 use parking_lot::Mutex;
 use vacate_cluster::NodeIndex;
+use vacate_core::Mode;
 
 use crate::supervisor::Supervisor;
 
@@ -16,6 +17,7 @@ const STUCK_AFTER: Duration = Duration::from_secs(60);
 const POLL_EXPECTED_WITHIN: Duration = Duration::from_secs(15);
 
 pub struct Health {
+    mode: Mode,
     index: NodeIndex,
     supervisor: Supervisor,
     /// None on a standby, which does not poll.
@@ -33,8 +35,9 @@ struct Intake {
 }
 
 impl Health {
-    pub fn new(index: NodeIndex, supervisor: Supervisor) -> Self {
-        Self { index, supervisor, intake: Mutex::new(None), lease_works: Mutex::new(true), planning: Mutex::default() }
+    pub fn new(mode: Mode, index: NodeIndex, supervisor: Supervisor) -> Self {
+        let (intake, planning) = Default::default();
+        Self { mode, index, supervisor, intake, lease_works: Mutex::new(true), planning }
     }
 
     pub fn intake_turned(&self, polled: Option<Instant>) {
@@ -88,7 +91,10 @@ impl Health {
         } else if !*self.lease_works.lock() {
             Err("the Lease cannot be used")
         } else if !self.intake.lock().as_ref().is_none_or(polling) {
-            Err("the queue cannot be polled")
+            Err(match self.mode {
+                Mode::Queue => "the queue cannot be polled",
+                Mode::Imds => "the metadata service cannot be polled, or the Node is not this instance's",
+            })
         } else {
             Ok(())
         }
@@ -101,7 +107,7 @@ mod tests {
 
     #[test]
     fn planning_that_does_not_end_fails_the_liveness_probe() {
-        let health = Health::new(NodeIndex::new(false), Supervisor::default());
+        let health = Health::new(Mode::Queue, NodeIndex::new(false), Supervisor::default());
         let (stuck, later) = (health.planning(), Instant::now() + STUCK_AFTER * 2);
         drop(health.planning());
         assert_eq!((health.live(), health.live_at(later)), (Ok(()), Err("the planner is stuck")));

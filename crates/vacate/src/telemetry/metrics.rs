@@ -131,7 +131,7 @@ impl Metrics {
             backlog: plain(own, "queue_backlog", "Messages that wait on the queue, roughly"),
             api_requests: plain(own, "api_requests", "Calls to AWS and Kubernetes, by the permission that they take"),
             api_errors: plain(own, "api_errors", "Those that failed, by kind of failure"),
-            last_poll: plain(own, "last_successful_poll_timestamp_seconds", "When the queue last answered a poll"),
+            last_poll: plain(own, "last_successful_poll_timestamp_seconds", "When a poll for notices last succeeded"),
             messages_held: plain(own, "messages_held", "Messages received and not yet deleted or left"),
             instances_known: plain(own, "instances_known", "Nodes whose instance can be drained without asking EC2"),
             unreadable_records: plain(own, "unreadable_records", "Node records found damaged or too new"),
@@ -167,7 +167,6 @@ impl Metrics {
         for outcome in Outcome::VARIANTS {
             drop(self.outcomes.get_or_create(&vec![("outcome", outcome.name())]));
         }
-        drop(self.nth_poll_errors.get_or_create(&vec![("event_error_where", "SQS_MONITOR")]));
         // NTH has these two without labels.
         drop(self.nth_actions.get_or_create(&Vec::new()));
         drop(self.nth_poll_errors.get_or_create(&Vec::new()));
@@ -214,8 +213,8 @@ impl Metrics {
         self.nth_actions.get_or_create(&vec![("node_action", action), ("node_status", status)]).inc();
     }
 
-    pub fn nth_poll_error(&self) {
-        self.nth_poll_errors.get_or_create(&vec![("event_error_where", "SQS_MONITOR")]).inc();
+    pub fn nth_poll_errors(&self, monitor: &'static str) -> Counter {
+        self.nth_poll_errors.get_or_create_owned(&vec![("event_error_where", monitor)])
     }
 
     pub fn drain(&self, instance: &InstanceId, state: Option<DrainState>) {

@@ -27,9 +27,9 @@ pub fn of(it: &Notification) -> Value {
     let event = vec![
         field("EventID", &it.event_id),
         field("Kind", &it.kind),
-        field("Monitor", "SQS_MONITOR"),
+        field("Monitor", it.monitor.as_deref().unwrap_or("SQS_MONITOR")),
         field("Description", &it.description),
-        field("State", ""),
+        field("State", &it.state),
         field("AutoScalingGroupName", &it.group),
         field("NodeName", &it.node_name),
         field("NodeLabels", Value::TextMap(Rc::new(labels))),

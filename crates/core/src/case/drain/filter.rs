@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::DrainOptions;
 use crate::{
-    CallResult, Pod,
+    CallResult, Mode, Pod,
     case::{DrainRequest, Effect, protocol::Effects},
 };
 
@@ -105,7 +105,11 @@ impl Filter {
         match pod.daemon_set().map(|owner| self.daemon_sets.get(&owner.uid).copied().flatten()) {
             _ if pod.is_inert() => Treatment::Stay,
             _ if pod.finished => Treatment::Finished,
-            _ if config.own_pod.as_ref().is_some_and(|own| pod.is(own)) => Treatment::Last,
+            _ if config.own_pod.as_ref().is_some_and(|own| pod.is(own)) => match config.mode {
+                Mode::Queue => Treatment::Last,
+                // Its work is here, and nowhere else.
+                Mode::Imds => Treatment::Stay,
+            },
             Some(None) => Treatment::Undecided,
             Some(Some(true)) if options.stops_daemon_sets() => match pod.critical {
                 // Those that replace the stopped ones have nothing to flush.

@@ -1,6 +1,7 @@
 //! The record that vacate keeps on a Node, from which any process can resume. `docs/record.md` has the format.
 
 mod changes;
+pub(crate) mod modes;
 mod outcome;
 mod unknown;
 
@@ -13,7 +14,7 @@ use serde_json::Value;
 pub(crate) use self::changes::Changes;
 pub use self::outcome::Outcome;
 use self::unknown::Unknown;
-use crate::{Cause, Handling, InstanceEvent, InstanceId, Reason, Stage, excerpt};
+use crate::{Cause, Handling, InstanceEvent, InstanceId, Mode, Reason, Stage, excerpt};
 
 /// The annotation that holds the record.
 pub const RECORD_ANNOTATION: &str = "vacate.dev/record";
@@ -40,6 +41,9 @@ pub struct Record {
     /// What a policy last said about the reasons that can wait. It holds while no policy acts on the node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) handling: Option<Handling>,
+    /// Whose drain the following fields tell of.
+    #[serde(default, skip_serializing_if = "Mode::is_queue")]
+    pub(crate) progress_of: Mode,
     /// Since when the node is to be kept empty.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub marked: Option<Timestamp>,
@@ -116,6 +120,7 @@ impl Record {
             reasons: Vec::new(),
             changes: Changes::default(),
             handling: None,
+            progress_of: Mode::Queue,
             marked: None,
             emptied: None,
             finished: None,
@@ -165,6 +170,10 @@ impl Record {
     /// The reasons at one stage.
     pub fn at(&self, stage: Stage) -> impl Iterator<Item = &Reason> {
         self.reasons.iter().filter(move |reason| reason.stage == stage)
+    }
+
+    pub(crate) fn reasons_of(&self, mode: Mode) -> impl Iterator<Item = &Reason> {
+        self.reasons.iter().filter(move |reason| reason.mode == mode)
     }
 
     /// The reasons that have not ended.

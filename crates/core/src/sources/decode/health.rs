@@ -28,6 +28,7 @@ pub(super) fn event(message: Fields<'_>, envelope: &Envelope) -> Result<Decoded,
     }
 
     let maintenance = Maintenance {
+        description: None,
         health_arn: detail.name("eventArn")?.map(str::to_owned),
         ec2_event_id: None,
         end: detail.get("endTime").and_then(date),

@@ -113,7 +113,7 @@ impl World {
     fn schedule_maintenance(&mut self) {
         let start = self.now.plus(secs(self.rng.u64(60..500)));
         let maintenance =
-            Maintenance { health_arn: Some("arn".into()), ec2_event_id: None, end: Some(start.plus(secs(600))) };
+            Maintenance { health_arn: Some("arn".into()), end: Some(start.plus(secs(600))), ..Maintenance::default() };
         let InstanceEvent { cause, deadline, .. } =
             self.announce(Cause::ScheduledChange(maintenance), Some(start)).event;
         let close = move |world: &mut Self| {

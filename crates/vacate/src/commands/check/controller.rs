@@ -10,8 +10,8 @@ use crate::{
 
 pub const CONTROLLER: Topic = Topic("controller");
 
-pub async fn check(cluster: &Cluster, settings: &Settings) -> Vec<Finding> {
-    let reads_it = |queue: &str| is_same_queue(queue, &settings.queue.url);
+pub async fn check(cluster: &Cluster, settings: &Settings, queue_url: &str) -> Vec<Finding> {
+    let reads_it = |queue: &str| is_same_queue(queue, queue_url);
     let finding = |Controller { state, message, status }| {
         let (namespace, lease) = status.map(|status| (status.namespace, status.lease)).unwrap_or_default();
         match state {

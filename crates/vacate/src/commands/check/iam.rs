@@ -14,10 +14,7 @@ use super::{
     finding::{Finding, Topic},
     needs::{Action, Need, Permission},
 };
-use crate::{
-    commands::{output::some, retried},
-    settings::Settings,
-};
+use crate::commands::{output::some, retried};
 
 const CREDENTIALS: Topic = Topic("credentials");
 const REACH: Topic = Topic("aws");
@@ -69,15 +66,15 @@ impl Action {
         }
     }
 
-    async fn probe(self, aws: &Aws, settings: &Settings, group: &str) -> CallResult<()> {
+    async fn probe(self, aws: &Aws, queue_url: &str, group: &str) -> CallResult<()> {
         let instance = InstanceId::parse(NO_INSTANCE).expect("it is well-formed");
         let (ids, receipts) = (slice::from_ref(&instance), [MADE_UP.to_owned()]);
         let hook = Hook { group: group.to_owned(), name: MADE_UP.to_owned(), to_warm_pool: false };
         let token = Some(NO_TOKEN.to_owned());
-        let queue = aws.queue(settings.queue.url.clone());
-        let instances = aws.instances(settings.managed_tag.clone(), None);
+        let queue = aws.queue(queue_url.to_owned());
+        let instances = aws.instances(MADE_UP.to_owned(), None);
         match self {
-            Self::ReceiveMessage => aws.probe_receive(&settings.queue.url).await,
+            Self::ReceiveMessage => aws.probe_receive(queue_url).await,
             Self::DeleteMessage => of_batch(queue.delete(&receipts).await),
             Self::ChangeMessageVisibility => of_batch(queue.hide(&receipts, Duration::ZERO).await),
             Self::DescribeInstances => aws.probe_instances().await,
@@ -135,11 +132,11 @@ struct Trial<'a> {
 }
 
 impl<'a> Trial<'a> {
-    async fn make(need: Need, action: Action, aws: &Aws, settings: &Settings, groups: Groups<'a>) -> Self {
+    async fn make(need: Need, action: Action, aws: &Aws, queue_url: &str, groups: Groups<'a>) -> Self {
         let scope = action.scope(groups);
         let any = [groups.with_nodes.iter().chain(groups.under_policies).next().copied().unwrap_or(MADE_UP)];
         let groups = scope.unwrap_or(&any);
-        let answers = join_all(groups.iter().map(|group| retried(|| action.probe(aws, settings, group)))).await;
+        let answers = join_all(groups.iter().map(|group| retried(|| action.probe(aws, queue_url, group)))).await;
         let is_denied = |failure: &Failure| failure.kind == FailureKind::Denied;
         let denied = groups.iter().zip(&answers).filter(|(_, answer)| answer.as_ref().is_err_and(is_denied));
         let denied_for = denied.map(|(group, _)| *group).filter(|_| scope.is_some()).collect();
@@ -161,9 +158,9 @@ impl<'a> Trial<'a> {
 }
 
 /// Probes every action that is needed.
-pub async fn check(aws: &Aws, settings: &Settings, needs: Vec<Need>, groups: Groups<'_>) -> Vec<Finding> {
+pub async fn check(aws: &Aws, queue_url: &str, needs: Vec<Need>, groups: Groups<'_>) -> Vec<Finding> {
     let trials = needs.into_iter().filter_map(|need| match need.permission {
-        Permission::Iam(action) => Some(Trial::make(need, action, aws, settings, groups)),
+        Permission::Iam(action) => Some(Trial::make(need, action, aws, queue_url, groups)),
         _ => None,
     });
     let trials = join_all(trials).await;

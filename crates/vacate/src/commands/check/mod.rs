@@ -6,6 +6,7 @@ mod finding;
 mod history;
 mod hooks;
 mod iam;
+mod imds;
 mod needs;
 mod nodes;
 mod notices;
@@ -33,16 +34,17 @@ use super::{
     output::{Output, table},
     retried,
 };
-use crate::settings::{Flags, Settings};
+use crate::settings::{Flags, ImdsSettings, ModeSettings, QueueSettings, Settings};
 
 const SETTINGS: Topic = Topic("settings");
 const KUBERNETES: Topic = Topic("kubernetes");
 const ROUTING: Topic = Topic("event-rules");
+const UNREACHED: &str = "the API server cannot be asked";
 
 /// Verify the controller, its settings, the queue, permissions, nodes, hooks and policies; changes nothing
 ///
 /// Takes the controller's settings, and is best run in its pod: `kubectl exec deploy/vacate -- /vacate check`. It
-/// receives no message. Exits with 3 if a check fails.
+/// receives no message. In IMDS mode, it verifies the metadata service and the one Node. Exits with 3 if a check fails.
 #[derive(Args)]
 pub struct Check {
     /// Verify the RBAC permissions of this account, and not the caller's
@@ -65,7 +67,10 @@ struct Contents {
 impl Check {
     pub async fn run(&self) -> Result<Exit> {
         let findings = match self.flags.log_level().and_then(|_| self.flags.settings()) {
-            Ok(settings) => self.examine(&settings).await,
+            Ok(settings) => match &settings.mode {
+                ModeSettings::Queue(queue) => self.examine_queue_mode(&settings, queue).await,
+                ModeSettings::Imds(imds) => self.examine_imds_mode(&settings, imds).await,
+            },
             Err(error) => vec![unusable(&error)],
         };
         let passed = findings.iter().all(|finding| finding.result != Verdict::Fail);
@@ -73,11 +78,21 @@ impl Check {
         Ok(if passed { Exit::Fine } else { Exit::Trouble })
     }
 
-    async fn examine(&self, settings: &Settings) -> Vec<Finding> {
-        let aws = connect_aws(settings).await;
+    async fn examine_imds_mode(&self, settings: &Settings, imds: &ImdsSettings) -> Vec<Finding> {
+        let (mut findings, reached) = (examine_settings(settings), reach(settings).await);
+        match &reached {
+            Ok((cluster, caller)) => findings.extend(self.examine_access(cluster, caller, settings, &[]).await),
+            Err(error) => findings.extend(unreached(error)),
+        }
+        findings.extend(imds::check(imds, reached.as_ref().ok().map(|(cluster, _)| cluster)).await);
+        findings
+    }
+
+    async fn examine_queue_mode(&self, settings: &Settings, queue: &QueueSettings) -> Vec<Finding> {
+        let aws = connect_aws(queue).await;
         let ((in_cluster, contents), of_queue) =
-            tokio::join!(self.examine_cluster(settings), queue::check(&aws, &settings.queue));
-        let of_fleet = examine_fleet(&aws, settings, contents).await;
+            tokio::join!(self.examine_cluster(settings, &queue.url), queue::check(&aws, queue));
+        let of_fleet = examine_fleet(&aws, settings, queue, contents).await;
         let routing = ROUTING.unknown("whether EventBridge sends events to the queue is not visible from here");
         let mut findings: Vec<_> =
             [examine_settings(settings), in_cluster, of_queue, vec![routing], of_fleet].into_iter().flatten().collect();
@@ -86,27 +101,42 @@ impl Check {
         findings
     }
 
-    async fn examine_cluster(&self, settings: &Settings) -> (Vec<Finding>, Contents) {
+    async fn examine_cluster(&self, settings: &Settings, queue_url: &str) -> (Vec<Finding>, Contents) {
         let (cluster, caller) = match reach(settings).await {
             Ok(reached) => reached,
             Err(error) => {
-                let fix = "Check the kubeconfig or the pod's ServiceAccount token, and the way to the API server.";
-                let [controller, rbac] =
-                    [controller::CONTROLLER, rbac::RBAC].map(|topic| topic.unknown("the API server cannot be asked"));
-                return (vec![controller, KUBERNETES.fail(format!("{error:#}"), fix), rbac], Contents::default());
+                let controller = controller::CONTROLLER.unknown(UNREACHED);
+                return ([controller].into_iter().chain(unreached(&error)).collect(), Contents::default());
             }
         };
-        let mut findings = controller::check(&cluster, settings).await;
-        findings.push(KUBERNETES.ok("the API server answers"));
+        let mut findings = controller::check(&cluster, settings, queue_url).await;
         let (of_policies, policies) = policies::check(&cluster, settings).await;
-        let needs = needs(settings, &policies);
-        findings.extend(rbac::check(&cluster, settings, &needs, &caller, self.service_account.as_ref()).await);
-        findings.extend(surge::check(&cluster, settings).await);
-        findings.extend(history::check(&cluster, settings).await);
+        findings.extend(self.examine_access(&cluster, &caller, settings, &policies).await);
         findings.extend(of_policies);
         findings.extend(policies::check_crd(&cluster, settings).await);
         (findings, Contents { nodes: Some(retried(|| cluster.find_nodes(|_| true)).await), policies })
     }
+
+    /// What the controller can do in the cluster.
+    async fn examine_access(
+        &self,
+        cluster: &Cluster,
+        caller: &str,
+        settings: &Settings,
+        policies: &[Policy],
+    ) -> Vec<Finding> {
+        let mut findings = vec![KUBERNETES.ok("the API server answers")];
+        let needs = needs(settings, policies);
+        findings.extend(rbac::check(cluster, settings, &needs, caller, self.service_account.as_ref()).await);
+        findings.extend(surge::check(cluster, settings).await);
+        findings.extend(history::check(cluster, settings).await);
+        findings
+    }
+}
+
+fn unreached(error: &anyhow::Error) -> [Finding; 2] {
+    let fix = "Check the kubeconfig or the pod's ServiceAccount token, and the way to the API server.";
+    [KUBERNETES.fail(format!("{error:#}"), fix), rbac::RBAC.unknown(UNREACHED)]
 }
 
 async fn reach(settings: &Settings) -> Result<(Cluster, String)> {
@@ -136,10 +166,15 @@ fn examine_settings(settings: &Settings) -> Vec<Finding> {
 }
 
 /// From the Nodes to their instances, and from those to their groups.
-async fn examine_fleet(aws: &Aws, settings: &Settings, Contents { nodes, policies }: Contents) -> Vec<Finding> {
+async fn examine_fleet(
+    aws: &Aws,
+    settings: &Settings,
+    queue: &QueueSettings,
+    Contents { nodes, policies }: Contents,
+) -> Vec<Finding> {
     let listed = nodes.as_ref().and_then(|nodes| nodes.as_deref().ok());
     let (of_nodes, instances) = match &nodes {
-        Some(Ok(nodes)) => nodes::check(aws, settings, nodes).await,
+        Some(Ok(nodes)) => nodes::check(aws, &queue.region, settings, nodes).await,
         unlisted => {
             let why = unlisted
                 .as_ref()
@@ -162,7 +197,7 @@ async fn examine_fleet(aws: &Aws, settings: &Settings, Contents { nodes, policie
         }
     };
     let groups = iam::Groups { with_nodes: &names, under_policies: &covered };
-    let (of_iam, of_hooks) = tokio::join!(iam::check(aws, settings, needs(settings, &policies), groups), of_hooks);
+    let (of_iam, of_hooks) = tokio::join!(iam::check(aws, &queue.url, needs(settings, &policies), groups), of_hooks);
     [of_iam, of_nodes, of_hooks, of_notices, of_policies].into_iter().flatten().collect()
 }
 

@@ -2,7 +2,7 @@
 
 mod run;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Args;
 use serde_json::json;
 use vacate_core::{InstanceId, Node, Stored};
@@ -11,7 +11,7 @@ use self::run::{Options, Run};
 use super::{
     Exit, connect_aws, connect_cluster, consent::Consent, existing_node, node_name, progress, restore::holding,
 };
-use crate::settings::{Flags, Settings};
+use crate::settings::{Flags, ModeSettings, Settings};
 
 /// Drain a node for real, by way of the queue and the running controller, and then restore it
 ///
@@ -33,6 +33,7 @@ pub struct Drill {
 impl Drill {
     pub async fn run(&self) -> Result<Exit> {
         let settings = self.flags.settings()?;
+        let ModeSettings::Queue(queue) = &settings.mode else { bail!("a drill takes a queue, and IMDS mode has none") };
         let cluster = connect_cluster(&settings.connection).await?;
         let mut node = existing_node(&cluster, &self.node).await?;
         if subject(&node, &settings).is_ok() {
@@ -45,8 +46,8 @@ impl Drill {
         }
         match subject(&node, &settings) {
             Ok(instance) => {
-                let aws = connect_aws(&settings).await;
-                Run::new(&self.options, &settings, aws, cluster, node, instance).perform().await
+                let aws = connect_aws(queue).await;
+                Run::new(&self.options, &settings, queue, aws, cluster, node, instance).perform().await
             }
             Err(why) => self.refuse(&why),
         }

@@ -26,7 +26,7 @@ use crate::{
         restore::{end_reasons, holding, remains},
         retried,
     },
-    settings::{Settings, go::duration},
+    settings::{QueueSettings, Settings, go::duration},
 };
 
 const POLL: Duration = Duration::from_millis(500);
@@ -46,6 +46,7 @@ pub struct Options {
 pub struct Run<'a> {
     options: &'a Options,
     settings: &'a Settings,
+    queue: &'a QueueSettings,
     aws: Aws,
     cluster: Cluster,
     /// As last seen.
@@ -71,13 +72,14 @@ impl<'a> Run<'a> {
     pub fn new(
         options: &'a Options,
         settings: &'a Settings,
+        queue: &'a QueueSettings,
         aws: Aws,
         cluster: Cluster,
         node: Arc<Node>,
         instance: InstanceId,
     ) -> Self {
         let notice = DrillNotice::new(instance.clone(), Timestamp::now().plus(options.timeout));
-        Self { options, settings, aws, cluster, node, instance, notice, started: Instant::now() }
+        Self { options, settings, queue, aws, cluster, node, instance, notice, started: Instant::now() }
     }
 
     pub async fn perform(mut self) -> Result<Exit> {
@@ -115,7 +117,7 @@ impl<'a> Run<'a> {
     }
 
     async fn send(&self, body: &str) -> vacate_core::CallResult<()> {
-        retried(|| self.aws.send_message(&self.settings.queue.url, body)).await
+        retried(|| self.aws.send_message(&self.queue.url, body)).await
     }
 
     /// Shows each change until the drill is decided.
@@ -207,7 +209,7 @@ impl<'a> Run<'a> {
 
     /// The likeliest reason why a notice came to nothing.
     async fn diagnose(&self) -> String {
-        let Settings { managed_tag, queue, case, .. } = self.settings;
+        let (Settings { managed_tag, case, .. }, queue) = (self.settings, self.queue);
         let instances = self.aws.instances(managed_tag.clone(), None);
         let (described, attributes) =
             tokio::join!(instances.describe(slice::from_ref(&self.instance)), self.aws.queue_attributes(&queue.url));

@@ -1,5 +1,6 @@
 //! From arguments and variables to settings. `tests/start.rs` has what only a whole process shows.
 
+mod imds_mode;
 mod reference;
 mod spelling;
 mod table;
@@ -10,7 +11,7 @@ use std::{cell::Cell, env, ffi::OsString, process::Command, thread};
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches};
 
-use super::{Flags, Settings, go};
+use super::{Flags, ImdsSettings, ModeSettings, QueueSettings, Settings, go};
 use crate::cli::Cli;
 
 const QUEUE: &str = "--queue-url=https://sqs.eu-west-1.amazonaws.com/123456789012/events";
@@ -26,6 +27,16 @@ fn flags(arguments: &str) -> Result<Flags> {
 /// The settings from a queue's URL and these arguments.
 fn settings(arguments: &str) -> Result<Settings> {
     flags(&format!("{QUEUE} {arguments}"))?.settings()
+}
+
+fn queue(settings: &Settings) -> &QueueSettings {
+    let ModeSettings::Queue(queue) = &settings.mode else { panic!("it is in IMDS mode") };
+    queue
+}
+
+fn imds(settings: &Settings) -> &ImdsSettings {
+    let ModeSettings::Imds(imds) = &settings.mode else { panic!("it is in queue mode") };
+    imds
 }
 
 /// Runs `check` with exactly these variables. A process cannot safely change its own, so the calling test is run again

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use clap::CommandFactory;
 
-use super::{Flags, QUEUE, Settings, flags, in_environment};
+use super::{Flags, QUEUE, Settings, flags, imds, in_environment, queue};
 use crate::cli::Cli;
 
 struct Row {
@@ -29,10 +29,10 @@ macro_rules! rows {
 
 /// Where NTH has the same flag, the default is NTH's, except for `enable-sqs-termination-draining` and `kube-api-qps`.
 const ROWS: &[Row] = rows! { |it, flags|
-    "queue-url=http://queue/1/q --aws-region=r": it.queue.url, "refused" => "http://queue/1/q";
-    "aws-region=us-east-2": it.queue.region, "eu-west-1" => "us-east-2";
-    "aws-endpoint=aws.example": it.queue.endpoint, "None" => "Some(https://aws.example)";
-    "sqs-msg-visibility-timeout-sec=119": it.queue.visibility, "20s" => "119s";
+    "queue-url=http://queue/1/q --aws-region=r": queue(it).url, "refused" => "http://queue/1/q";
+    "aws-region=us-east-2": queue(it).region, "eu-west-1" => "us-east-2";
+    "aws-endpoint=aws.example": queue(it).endpoint, "None" => "Some(https://aws.example)";
+    "sqs-msg-visibility-timeout-sec=119": queue(it).visibility, "20s" => "119s";
 
     "check-tag-before-draining=false": it.case.ignore_managed_tag, "false" => "true";
     "managed-tag=mine": it.managed_tag, "aws-node-termination-handler/managed" => "mine";
@@ -82,7 +82,7 @@ const ROWS: &[Row] = rows! { |it, flags|
 
     "kubeconfig=file": it.connection.kubeconfig, "None" => "Some(file)";
     "context=blue": it.connection.context, "None" => "Some(blue)";
-    "profile=ops": (&it.queue.profile, &it.connection.aws_profile), "(None, None)" => "(Some(ops), Some(ops))";
+    "profile=ops": (&queue(it).profile, &it.connection.aws_profile), "(None, None)" => "(Some(ops), Some(ops))";
 
     "node-name=here": it.node_name, "None" => "Some(here)";
     "pod-name=me": it.case.own_pod.as_ref().map(|pod| &pod.name), "None" => "Some(me)";
@@ -113,7 +113,7 @@ const ROWS: &[Row] = rows! { |it, flags|
     "webhook-template=t --webhook-url=u": it.webhook.as_ref().unwrap().template, "None" => "Some(t)";
     "webhook-template-file=f --webhook-url=u": it.webhook.as_ref().unwrap().template_file, "None" => "Some(f)";
 
-    "enable-sqs-termination-draining=false": it.warnings, "[]" => "refused";
+    "enable-sqs-termination-draining=false --node-name=n": it.case.mode, "Queue" => "Imds";
     "grace-period=5": (it.case.pod_grace, warns(it, "grace-period")), "(None, false)" => "(Some(5s), true)";
     "check-asg-tag-before-draining=false": it.case.ignore_managed_tag, "false" => "true";
     "managed-asg-tag=mine": it.managed_tag, "aws-node-termination-handler/managed" => "mine";
@@ -126,6 +126,7 @@ const ROWS: &[Row] = rows! { |it, flags|
     "enable-rebalance-draining=true": warns(it, "enable-rebalance-draining"), "false" => "true";
     "metadata-tries=5": warns(it, "metadata-tries"), "false" => "true";
     "metadata-url=http://localhost": warns(it, "metadata-url"), "false" => "true";
+    "metadata-tries=5 --enable-sqs-termination-draining=false --node-name=n": imds(it).tries, "3" => "5";
     "uptime-from-file=uptime": warns(it, "uptime-from-file"), "false" => "true";
 };
 

@@ -1,6 +1,6 @@
 //! What is refused, what is warned of, and what is worked out.
 
-use super::{in_environment, settings};
+use super::{in_environment, queue, settings};
 
 #[test]
 fn a_refusal_starts_with_the_settings_name() {
@@ -41,7 +41,6 @@ fn a_refusal_starts_with_the_settings_name() {
         "--probes-server-endpoint=healthz",
         "--kubernetes-events-extra-annotations=a --emit-kubernetes-events",
         "--kubernetes-events-extra-annotations=a=b=c --emit-kubernetes-events",
-        "--enable-sqs-termination-draining=false",
     ];
     in_environment(&[], || {
         for arguments in REFUSED {
@@ -108,7 +107,7 @@ fn the_region_is_found_in_every_form_of_queue_url() {
             ("localhost:4566/queue/eu-north-1", "eu-north-1"),
         ] {
             let settings = settings(&format!("--queue-url=https://{host}/123456789012/us-east-1")).unwrap();
-            assert_eq!(settings.queue.region, region);
+            assert_eq!(queue(&settings).region, region);
         }
     });
 }
