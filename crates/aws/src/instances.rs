@@ -180,7 +180,6 @@ impl Instances {
             manager.is_none() || !self.managed_tag.starts_with(CLUSTER_TAG) || Manager::is_overruled_by(&tags);
         let state = instance.state().and_then(|state| InstanceState::parse(state.name()?.as_str()));
         InstanceInfo {
-            identity: None,
             managed: tags.contains_key(&self.managed_tag) && consents,
             manager,
             membership: match self.cluster_name.as_deref() {
@@ -197,6 +196,7 @@ impl Instances {
             zone: instance.placement().and_then(|placement| placement.availability_zone.clone()).unwrap_or_default(),
             account: account.unwrap_or_default().to_owned(),
             lifecycle: instance.instance_lifecycle().map_or("on-demand", |lifecycle| lifecycle.as_str()).to_owned(),
+            identity: BTreeMap::new(),
             spot_request: instance.spot_instance_request_id.clone().filter(|id| !id.is_empty()),
         }
     }

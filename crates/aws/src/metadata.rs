@@ -3,14 +3,11 @@
 //! The SDK's client does not fit. It cannot go without a token, which a pod beyond the hop limit must, and it keeps a
 //! token that the service has rejected.
 
-use std::time::Duration;
+use std::{mem, time::Duration};
 
 use reqwest::{Client, RequestBuilder, StatusCode, redirect::Policy};
-use tokio::{
-    sync::{Notify, watch},
-    time::timeout,
-};
-use vacate_core::{CallResult, Failure, FailureKind, InstanceIdentity};
+use tokio::sync::{Notify, watch};
+use vacate_core::{CallResult, Failure, FailureKind};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 const TOKEN_LIFE: Duration = Duration::from_secs(3600);
@@ -53,7 +50,7 @@ impl Metadata {
                 token.as_ref().err().filter(|_| had_token != Some(false)).inspect(|failure| lacking(failure));
                 self.token.send_replace(Some(token));
             }
-            is_rejected = timeout(pause, rejected).await.is_ok();
+            is_rejected = tokio::time::timeout(pause, rejected).await.is_ok();
         }
     }
 
@@ -71,66 +68,36 @@ impl Metadata {
 
     /// The item at a path under `/latest/`; none if there is no such item.
     pub async fn get(&self, path: &str) -> CallResult<Option<String>> {
-        let mut tokens = self.token.subscribe();
-        let mut token = tokens.wait_for(Option::is_some).await.ok().and_then(|token| token.clone());
-        let mut answer = self.get_with(token.as_ref(), path).await?;
-        if answer.0 == StatusCode::UNAUTHORIZED {
-            // Another request may have had it renewed meanwhile.
-            if tokens.has_changed().is_ok_and(|has_changed| !has_changed) {
-                self.rejected.notify_waiters();
-                drop(tokens.changed().await);
-            }
-            token = tokens.borrow().clone();
-            answer = self.get_with(token.as_ref(), path).await?;
-        }
-        match (answer, token) {
-            ((StatusCode::OK, Some(body)), _) => Ok(Some(body)),
-            ((StatusCode::NOT_FOUND, _), _) => Ok(None),
-            ((StatusCode::UNAUTHORIZED, _), Some(Err(why))) => {
-                Err(Failure::new(FailureKind::Denied, &format!("the metadata service requires a token, and {why}")))
-            }
-            ((status, _), _) => Err(unusable(path, status)),
-        }
-    }
-
-    async fn get_with(&self, token: Option<&CallResult<String>>, path: &str) -> CallResult<Reply> {
-        let mut tries = 1..self.tries;
+        let (mut tokens, mut tries, mut may_renew) = (self.token.subscribe(), 1..self.tries, true);
         loop {
+            let token = tokens.wait_for(Option::is_some).await.ok().and_then(|token| token.clone());
             let mut request = self.client.get(format!("{}/{path}", self.url));
-            if let Some(Ok(token)) = token {
+            if let Some(Ok(token)) = &token {
                 request = request.header("X-aws-ec2-metadata-token", token);
             }
-            let answer = send(request).await;
-            if answer.is_ok() || tries.next().is_none() {
-                return answer.map_err(|error| Failure::unavailable(&error));
+            match (send(request).await, token) {
+                (Ok((StatusCode::OK, Some(body))), _) => return Ok(Some(body)),
+                (Ok((StatusCode::NOT_FOUND, _)), _) => return Ok(None),
+                (Ok((StatusCode::UNAUTHORIZED, _)), _) if mem::take(&mut may_renew) => {
+                    // Another request may have had it renewed meanwhile.
+                    if tokens.has_changed().is_ok_and(|has_changed| !has_changed) {
+                        self.rejected.notify_waiters();
+                        drop(tokens.changed().await);
+                    }
+                }
+                (Ok((StatusCode::UNAUTHORIZED, _)), Some(Err(why))) => {
+                    return Err(Failure::new(FailureKind::Denied, &format!("tokens are required, and {why}")));
+                }
+                (Ok((status, _)), _) => return Err(unusable(path, status)),
+                (Err(_), _) if tries.next().is_some() => {}
+                (Err(error), _) => return Err(Failure::unavailable(&error)),
             }
         }
-    }
-
-    /// The instance's identity, and whether all of it could be read.
-    pub async fn identity(&self) -> CallResult<(InstanceIdentity, bool)> {
-        let (document, life_cycle, local, public, address) = tokio::join!(
-            self.get("dynamic/instance-identity/document"),
-            self.get("meta-data/instance-life-cycle"),
-            self.get("meta-data/local-hostname"),
-            self.get("meta-data/public-hostname"),
-            self.get("meta-data/public-ipv4"),
-        );
-        let mut identity: InstanceIdentity = serde_json::from_str(&document?.unwrap_or_default()).map_err(|error| {
-            Failure::new(FailureKind::Unavailable, &format!("the identity document is not understood: {error}"))
-        })?;
-        let items = [life_cycle, local, public, address];
-        let is_whole = items.iter().all(Result::is_ok);
-        [identity.instance_life_cycle, identity.local_hostname, identity.public_hostname, identity.public_ipv4] =
-            items.map(|item| item.ok().flatten().unwrap_or_default().trim().to_owned());
-        Ok((identity, is_whole))
     }
 }
 
-/// A status, and the body unless it is too long.
-type Reply = (StatusCode, Option<String>);
-
-async fn send(request: RequestBuilder) -> reqwest::Result<Reply> {
+/// Returns the body too, unless it is too long.
+async fn send(request: RequestBuilder) -> reqwest::Result<(StatusCode, Option<String>)> {
     let (mut response, mut body) = (request.send().await?, Vec::new());
     while let Some(chunk) = response.chunk().await? {
         body.extend(chunk);
@@ -142,10 +109,10 @@ async fn send(request: RequestBuilder) -> reqwest::Result<Reply> {
 }
 
 fn unusable(what: &str, status: StatusCode) -> Failure {
-    let (kind, why) = match status {
-        StatusCode::OK => (FailureKind::Unavailable, "a body that is too long or unusable".to_owned()),
-        StatusCode::FORBIDDEN => (FailureKind::Denied, format!("{status}: the service is switched off, or blocked")),
-        _ => (FailureKind::Unavailable, status.to_string()),
+    let remark = match status {
+        StatusCode::OK => ", but the body is too long or unusable",
+        StatusCode::FORBIDDEN => ": the service is switched off, or blocked",
+        _ => "",
     };
-    Failure::new(kind, &format!("{what} was answered with {why}"))
+    Failure::new(FailureKind::Unavailable, &format!("{what} was answered with {status}{remark}"))
 }

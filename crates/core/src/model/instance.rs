@@ -1,6 +1,6 @@
 //! EC2 instances: their ids, and what EC2 says about them.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -129,30 +129,8 @@ pub struct InstanceInfo {
     pub lifecycle: String,
     /// The id of its Spot Instance request.
     pub spot_request: Option<String>,
-    /// What its metadata service says, if that is where all this is from.
-    pub identity: Option<Arc<InstanceIdentity>>,
-}
-
-/// An instance's identity document, and the items of its metadata that NTH adds to that.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "camelCase")]
-#[expect(missing_docs, reason = "the service's own names")]
-pub struct InstanceIdentity {
-    pub instance_id: InstanceId,
-    pub account_id: String,
-    pub instance_type: String,
-    pub availability_zone: String,
-    pub region: String,
-    /// An instance may have IPv6 addresses only.
-    pub private_ip: Option<String>,
-    #[serde(skip)]
-    pub instance_life_cycle: String,
-    #[serde(skip)]
-    pub local_hostname: String,
-    #[serde(skip)]
-    pub public_hostname: String,
-    #[serde(skip)]
-    pub public_ipv4: String,
+    /// In IMDS mode, what its metadata service says of it, by the names of NTH's Event annotations.
+    pub identity: BTreeMap<&'static str, String>,
 }
 
 impl InstanceInfo {

@@ -10,7 +10,6 @@ pub mod handling;
 pub mod instance;
 pub mod manager;
 pub mod marks;
-pub mod mode;
 pub mod node;
 pub mod notice;
 pub mod pod;

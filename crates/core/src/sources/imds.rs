@@ -1,14 +1,17 @@
 //! What an instance's metadata service says is about to happen to it. An event has the same id at every poll.
 
-use std::time::Duration;
+use std::{fmt::Display, time::Duration};
 
 use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
-use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use strum::VariantArray;
 
-use crate::{Cause, InstanceEvent, InstanceId, Maintenance, Mode, Node, Notice, SpotAction, Stage, TimeExt, excerpt};
+use crate::{
+    CallResult, Cause, Failure, FailureKind, InstanceEvent, InstanceId, Maintenance, Mode, Node, Notice, Stage,
+    TimeExt, excerpt,
+};
 
 const SPOT_WARNING: Duration = Duration::from_secs(120);
 
@@ -21,13 +24,6 @@ pub enum MetadataItem {
     Maintenance,
     LifecycleState,
 }
-
-/// An answer that is not in the item's format.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the answer is not understood: {}", excerpt(.0, 200))]
-pub struct MetadataError(String);
-
-type Read<T> = Result<T, MetadataError>;
 
 impl MetadataItem {
     /// Its path under `/latest/`.
@@ -51,7 +47,7 @@ impl MetadataItem {
     }
 
     /// The notices in an answer, and an error for each part of it that cannot be read.
-    pub fn notices(self, body: &str, instance: &InstanceId, node: &Node, now: Timestamp) -> Vec<Read<Notice>> {
+    pub fn notices(self, body: &str, instance: &InstanceId, node: &Node, now: Timestamp) -> Vec<CallResult<Notice>> {
         let event = match self {
             Self::Spot => spot(body),
             Self::Rebalance => rebalance(body),
@@ -59,7 +55,7 @@ impl MetadataItem {
             Self::LifecycleState if body.trim() != "Terminated" => return Vec::new(),
             // A reboot ends a scale-in. If the group still wants the instance gone, that is a new one.
             Self::LifecycleState => {
-                let id = id("target-lifecycle-state-terminated", &format!("{instance} {}", node.boot_id));
+                let id = id("target-lifecycle-state-terminated", format_args!("{instance} {}", node.boot_id));
                 Ok(InstanceEvent { cause: Cause::ScaleIn, id, sent: now, deadline: None })
             }
         };
@@ -67,29 +63,23 @@ impl MetadataItem {
     }
 }
 
-fn spot(body: &str) -> Read<InstanceEvent> {
-    #[derive(Deserialize)]
-    struct InstanceAction {
-        action: SpotAction,
-        time: Timestamp,
-    }
-    let InstanceAction { action, time } = serde_json::from_str(body).map_err(malformed)?;
-    let (cause, id) = (Cause::SpotInterruption { action }, id("spot-itn", &time.to_string()));
+fn spot(body: &str) -> CallResult<InstanceEvent> {
+    let (action, time): (_, Timestamp) = (field(body, "action")?, field(body, "time")?);
+    let (cause, id) = (Cause::SpotInterruption { action }, id("spot-itn", time));
     Ok(InstanceEvent { cause, id, sent: time.minus(SPOT_WARNING), deadline: Some(time) })
 }
 
-fn rebalance(body: &str) -> Read<InstanceEvent> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Recommendation {
-        notice_time: Timestamp,
-    }
-    let Recommendation { notice_time: sent } = serde_json::from_str(body).map_err(malformed)?;
-    let id = id("rebalance-recommendation", &sent.to_string());
-    Ok(InstanceEvent { cause: Cause::Rebalance, id, sent, deadline: None })
+fn rebalance(body: &str) -> CallResult<InstanceEvent> {
+    let sent = field(body, "noticeTime")?;
+    Ok(InstanceEvent { cause: Cause::Rebalance, id: id("rebalance-recommendation", sent), sent, deadline: None })
 }
 
-fn maintenance(body: &str, instance: &InstanceId, node: &Node, now: Timestamp) -> Vec<Read<Notice>> {
+fn field<T: DeserializeOwned>(body: &str, name: &str) -> CallResult<T> {
+    let object: Value = serde_json::from_str(body).map_err(malformed)?;
+    T::deserialize(&object[name]).map_err(|error| malformed(format_args!("{name}: {error}")))
+}
+
+fn maintenance(body: &str, instance: &InstanceId, node: &Node, now: Timestamp) -> Vec<CallResult<Notice>> {
     let entries: Vec<Value> = match serde_json::from_str(body) {
         Ok(entries) => entries,
         Err(error) => return vec![Err(malformed(error))],
@@ -104,7 +94,7 @@ fn maintenance(body: &str, instance: &InstanceId, node: &Node, now: Timestamp) -
     over.map(|reason| Ok(Notice::withdrawal(instance, &reason.event))).chain(coming).collect()
 }
 
-fn scheduled(entry: &Value, now: Timestamp) -> Read<InstanceEvent> {
+fn scheduled(entry: &Value, now: Timestamp) -> CallResult<InstanceEvent> {
     let time = |field| DateTimeParser::new().parse_timestamp(text(entry, field));
     let id = event_id(entry).ok_or_else(|| malformed("an event has no usable EventId"))?.to_owned();
     if text(entry, "State") != "active" {
@@ -138,10 +128,10 @@ fn text<'a>(entry: &'a Value, field: &str) -> &'a str {
 }
 
 /// An id of the form that aws-node-termination-handler gives an event that has none.
-fn id(prefix: &str, of: &str) -> String {
-    format!("{prefix}-{}", hex::encode(Sha256::digest(of)))
+fn id(prefix: &str, of: impl Display) -> String {
+    format!("{prefix}-{}", hex::encode(Sha256::digest(of.to_string())))
 }
 
-fn malformed(why: impl std::fmt::Display) -> MetadataError {
-    MetadataError(why.to_string())
+fn malformed(why: impl Display) -> Failure {
+    Failure::new(FailureKind::Unavailable, &format!("the answer is not understood: {why}"))
 }

@@ -7,7 +7,7 @@ mod spot;
 mod sweep;
 
 pub use self::{
-    imds::{MetadataError, MetadataItem},
+    imds::MetadataItem,
     maintenance::{ScheduledEvent, maintenance_notices},
     spot::{SpotRequest, spot_notices},
     sweep::{GroupMember, Sweep},

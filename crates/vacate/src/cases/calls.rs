@@ -6,7 +6,7 @@ use futures::{StreamExt, future::OptionFuture, stream::BoxStream};
 use tokio::sync::Semaphore;
 use vacate_aws::Described;
 use vacate_core::{
-    Cache, CallResult, Failure, FailureKind, Hook, InstanceId, InstanceInfo, Node, Pod,
+    Cache, CallResult, Failure, FailureKind, Hook, InstanceId, InstanceInfo, Pod,
     case::{
         DrainInput, DrainRequest, GroupRequest, HookAnswer, HookRequest, Input, PostDrainWait, Priority, SurgeAnswer,
         SurgeRequest,
@@ -42,8 +42,8 @@ impl Calls {
         !matches!(&self.instances, Instances::Own(own, _) if own != instance)
     }
 
-    /// No reason of IMDS mode's leads here, unless its record is forged.
-    fn aws(&self) -> CallResult<&Lookups> {
+    /// A case of IMDS mode has its Node from the start, and no reason that needs AWS.
+    pub fn aws(&self) -> CallResult<&Lookups> {
         match &self.instances {
             Instances::Aws(lookups) => Ok(lookups),
             Instances::Own(..) => Err(Failure::new(FailureKind::Rejected, "IMDS mode calls no AWS API")),
@@ -60,20 +60,6 @@ impl Calls {
     pub async fn describe(&self, instance: InstanceId) -> Described {
         let Ok(lookups) = self.aws() else { return Ok(self.remembered(&instance)) };
         lookups.describe(instance).await
-    }
-
-    pub async fn search(&self, instance: InstanceId, info: Arc<InstanceInfo>) -> CallResult<Option<Arc<Node>>> {
-        let Ok(lookups) = self.aws() else { return Ok(None) };
-        lookups.search.ask((instance, info)).await
-    }
-
-    pub async fn orphans(&self, instance: &InstanceId, info: &InstanceInfo) -> CallResult<Vec<String>> {
-        let Ok(lookups) = self.aws() else { return Ok(Vec::new()) };
-        lookups.searcher.orphans(instance, info).await
-    }
-
-    pub async fn owns_group(&self, group: &str) -> CallResult<bool> {
-        self.aws()?.owns_group(group).await
     }
 
     pub fn watch(&self, node: String, priority: Priority) -> BoxStream<'static, DrainInput> {

@@ -236,13 +236,15 @@ impl<'a> Driver<'a> {
                 self.call(async move { Input::Described(shared.calls.describe(instance).await) });
             }
             Effect::Search(info) => {
-                self.call(async move { Input::Searched(shared.calls.search(instance, info).await) });
+                self.call(async move { shared.calls.aws()?.search.ask((instance, info)).await }.map(Input::Searched));
             }
             Effect::FindOrphans(info) => {
-                self.call(async move { Input::Orphans(shared.calls.orphans(&instance, &info).await) });
+                self.call(
+                    async move { shared.calls.aws()?.searcher.orphans(&instance, &info).await }.map(Input::Orphans),
+                );
             }
             Effect::CheckGroup(group) => {
-                self.call(async move { Input::GroupChecked(shared.calls.owns_group(&group).await) });
+                self.call(async move { shared.calls.aws()?.owns_group(&group).await }.map(Input::GroupChecked));
             }
             Effect::Hook(hook, request) => self.call(async move { shared.calls.hook(instance, hook, request).await }),
             Effect::Group(request) => {

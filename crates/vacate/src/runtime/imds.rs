@@ -24,8 +24,7 @@ use crate::{
 pub async fn run(process: &Process, imds: &ImdsSettings) -> Result<()> {
     let Process { settings, supervisor, cluster, index, sinks, health, .. } = process;
     let own = Arc::new(OwnInstance::new(Metadata::new(&imds.url, imds.tries).context("cannot use metadata-url")?));
-    let (poller, history) =
-        (MetadataPoller { settings, imds, own: &own, index, sinks, health }, HistoryWriter::of(process));
+    let (poller, history) = (MetadataPoller { imds, own: &own, index, sinks, health }, HistoryWriter::of(process));
     let acting = async {
         index.synced().await;
         let instance = poller.find_instance().await;
@@ -33,11 +32,11 @@ pub async fn run(process: &Process, imds: &ImdsSettings) -> Result<()> {
         process.cases.set(Some(Arc::clone(&cases)));
         sinks.metrics.leader.set(1);
         let pods = Arc::new(PodLookups::start(cluster.clone(), supervisor));
-        let calls = Calls::new(pods, Instances::Own(instance.clone(), Arc::clone(&own)));
+        let calls = Calls::new(pods, Instances::Own(instance, Arc::clone(&own)));
         let drivers = drive_all(Arc::clone(&cases), &mut opened, settings.case.clone(), calls, Arc::clone(sinks));
         tokio::select! {
             () = drivers => {}
-            () = supervisor.run_essential("intake", poller.run(&instance, &cases)) => {}
+            () = supervisor.run_essential("intake", poller.run(&cases)) => {}
             () = supervisor.run("history", HistoryWriter::run(history.as_ref(), &cases)) => {}
         }
     };

@@ -65,7 +65,7 @@ impl Candidate<'_> {
 
         let calls = Calls::new(Arc::clone(&lookups.pods), Instances::Aws(Arc::clone(lookups)));
         let drivers = drive_all(Arc::clone(cases), &mut opened, config.clone(), calls, Arc::clone(sinks));
-        let intake = Intake { settings, queue, visibility: *visibility, in_flight, cases, sweep, sinks, health };
+        let intake = Intake { queue, visibility: *visibility, in_flight, cases, sweep, sinks, health };
         let deleting = (settings.delete_terminated_nodes && !config.dry_run).then_some(terminated::INTERVAL);
         let counting = settings.listeners.metrics_port.map(|_| Duration::from_secs(30));
         let history = HistoryWriter::of(process);

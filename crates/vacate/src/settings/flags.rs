@@ -94,7 +94,7 @@ pub struct ImdsFlags {
     /// Cordon and drain for one
     #[arg(long, env, default_value = "false")]
     pub enable_rebalance_draining: bool,
-    /// Attempts at a request that gets no answer, 1 to 100
+    /// Attempts at a request that gets no answer; at most 10 are made
     #[arg(long, env, value_name = "N", default_value = "3", value_parser = integer)]
     pub metadata_tries: i64,
     /// Where the service is; http://[fd00:ec2::254] on a node with IPv6 only

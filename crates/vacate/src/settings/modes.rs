@@ -72,7 +72,8 @@ pub fn imds_settings(flags: &Flags, warnings: &mut Vec<String>) -> Result<ImdsSe
     ];
     let items: Vec<_> = items.into_iter().filter_map(|(item, is_on)| is_on.then_some(item)).collect();
     warnings.extend(items.is_empty().then(|| "every kind of event is switched off, so nothing is drained".to_owned()));
-    Ok(ImdsSettings { url, tries: within("metadata-tries", imds.metadata_tries, 1..=100)?, node, items })
+    // More would make a hung service look like a stuck loop to the liveness probe.
+    Ok(ImdsSettings { url, tries: within("metadata-tries", imds.metadata_tries.min(10), 1..=10)?, node, items })
 }
 
 fn refuse_impossible(Flags { aws, drain, stages, hooks, policies, kubernetes, .. }: &Flags) -> Result<()> {

@@ -319,10 +319,7 @@ impl Announcer {
 
     fn event(&self, case: &Case, warning: bool, reason: &'static str, message: String) {
         if let Some(node) = &self.node {
-            let annotations = || {
-                let annotations = nth::annotations(&self.instance, node, case.info());
-                annotations.into_iter().chain(nth_imds::annotations(case.info())).collect()
-            };
+            let annotations = || nth::annotations(&self.instance, node, case.info());
             self.sinks.events.about_node(&node.name, warning, reason, message, annotations);
         }
     }
@@ -332,7 +329,7 @@ impl Announcer {
         let notification =
             vacate_webhook::Notification { pods: self.pods.clone(), region: self.sinks.region.clone(), ..notification };
         match self.node.as_ref().filter(|_| self.sinks.mode == Mode::Imds) {
-            Some(node) => nth_imds::notification(event, node, case.info(), notification),
+            Some(node) => nth_imds::adapt(notification, event, node, case.info()),
             None => notification,
         }
     }

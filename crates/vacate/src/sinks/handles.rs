@@ -1,6 +1,6 @@
-//! Where announcements go, and those about policies.
+//! Where announcements go, and those that are not about one case.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use tracing::{info, warn};
 use vacate_cluster::Cluster;
@@ -27,6 +27,8 @@ pub struct Sinks {
     pub mode: Mode,
     /// Empty in IMDS mode, where the identity tells.
     pub region: String,
+    /// The node that the process runs on.
+    node_name: Option<String>,
     pub log_fields_v2: bool,
     pub cordon_only: bool,
     /// For messages that concern no Node.
@@ -55,10 +57,31 @@ impl Sinks {
                 ModeSettings::Queue(queue) => queue.region.clone(),
                 ModeSettings::Imds(_) => String::new(),
             },
+            node_name: settings.node_name.clone(),
             log_fields_v2: settings.log_fields_v2,
             cordon_only: settings.case.cordon_only,
             nodeless_log: LogLimit::default(),
         }
+    }
+
+    /// A monitor is NTH's word for a task that polls for notices.
+    pub fn report_monitor_start(&self, monitor: &str) {
+        let (v1, v2) = self.monitor_field(monitor);
+        info!(event_type = v1, monitor_type = v2, "Started monitoring for events");
+    }
+
+    pub fn report_monitor_problem(&self, monitor: &str, error: &str) {
+        let (v1, v2) = self.monitor_field(monitor);
+        warn!(event_type = v1, monitor_type = v2, error, "There was a problem monitoring for events");
+        if let Some(node) = &self.node_name {
+            let message = format!("There was a problem monitoring for events in monitor '{monitor}'");
+            self.events.about_node(node, true, "MonitorError", message, BTreeMap::new);
+        }
+    }
+
+    /// Its name, under the field that NTH's first or second log format gives it.
+    fn monitor_field<'a>(&self, monitor: &'a str) -> (Option<&'a str>, Option<&'a str>) {
+        if self.log_fields_v2 { (None, Some(monitor)) } else { (Some(monitor), None) }
     }
 
     pub fn report_policy(&self, policy: &Policy, report: PolicyReport) {

@@ -86,7 +86,8 @@ pub fn annotations(instance: &InstanceId, node: &Node, info: Option<&InstanceInf
         ("public-ipv4", address(Some(node), "ExternalIP")),
         ("public-hostname", address(Some(node), "ExternalDNS")),
     ];
-    annotations.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect()
+    let identity = info.iter().flat_map(|info| &info.identity).map(|(key, value)| (*key, Some(value.clone())));
+    annotations.into_iter().chain(identity).filter_map(|(key, value)| Some((key.to_owned(), value?))).collect()
 }
 
 /// All that a webhook template can know of an event, but for its outcome, pods and region.

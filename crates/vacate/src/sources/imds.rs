@@ -2,36 +2,27 @@
 
 use std::{
     cell::Cell,
-    future::pending,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use futures::future::join_all;
 use jiff::Timestamp;
-use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
-use tracing::{debug, warn};
+use tokio::time::{sleep, sleep_until};
+use tracing::warn;
 use vacate_cluster::NodeIndex;
 use vacate_core::{InstanceId, Node, sources::MetadataItem};
 
-use super::monitor::Monitor;
 use crate::{
-    cases::Cases,
-    inventory::own::OwnInstance,
-    settings::{ImdsSettings, Settings},
-    sinks::Sinks,
-    telemetry::health::Health,
+    cases::Cases, inventory::own::OwnInstance, settings::ImdsSettings, sinks::Sinks, telemetry::health::Health,
 };
 
 /// As in NTH. The service throttles by instance, and shares its packets with DNS.
 const INTERVAL: Duration = Duration::from_secs(2);
-/// With all of its tries, so that the liveness probe can tell a hung service from a stuck loop.
-const LONGEST_POLL: Duration = Duration::from_secs(20);
 /// The least time between two reports of an item's problems, as throttling comes and goes.
 const REPORT_PAUSE: Duration = Duration::from_mins(1);
 
 pub struct MetadataPoller<'a> {
-    pub settings: &'a Settings,
     pub imds: &'a ImdsSettings,
     pub own: &'a OwnInstance,
     pub index: &'a NodeIndex,
@@ -45,16 +36,14 @@ impl MetadataPoller<'_> {
         let mut reported = String::new();
         loop {
             self.health.intake_turned(None);
-            let failure = if self.own.is_identified() { None } else { self.own.identify().await.err() };
-            match self.own_node() {
-                Ok((instance, node)) => {
-                    // It may have no provider id.
-                    self.index.assign(&node, &instance);
-                    return instance;
-                }
+            if self.own.id().is_none() {
+                self.own.identify().await;
+            }
+            match self.own_node(None) {
+                Ok((instance, _)) => return instance,
                 Err(why) if why == reported => {}
                 Err(why) => {
-                    warn!(why, error = failure.map(|it| it.message), "The node is not protected");
+                    warn!(why, "The node is not protected");
                     reported = why;
                 }
             }
@@ -62,41 +51,39 @@ impl MetadataPoller<'_> {
         }
     }
 
-    fn own_node(&self) -> Result<(InstanceId, Arc<Node>), String> {
+    /// Files the Node under its instance, as it may have no provider id.
+    fn own_node(&self, cases: Option<&Cases>) -> Result<(InstanceId, Arc<Node>), String> {
         let name = &self.imds.node;
-        let (node, _) = self.index.named(name).ok_or_else(|| format!("no Node named {name} is to be seen"))?;
-        Ok((self.own.id(&node)?, node))
+        let (node, _) = self.index.named(name).ok_or_else(|| format!("there is no Node named {name}"))?;
+        let instance = self.own.id_as(&node)?;
+        self.index.assign(&node, &instance).zip(cases).inspect(|(change, cases)| cases.node_changed(change));
+        Ok((instance, node))
     }
 
-    pub async fn run(&self, instance: &InstanceId, cases: &Cases) {
-        let (items, polled) = (&self.imds.items, Cell::new(None));
-        if items.is_empty() {
+    pub async fn run(&self, cases: &Cases) {
+        if self.imds.items.is_empty() {
             self.health.intake_stopped();
+            return std::future::pending().await;
         }
         let identifying = async {
-            while self.own.identify().await != Ok(true) {
+            while !self.own.identify().await {
                 sleep(INTERVAL).await;
             }
-            pending::<()>().await;
         };
-        tokio::join!(identifying, join_all(items.iter().map(|item| self.follow(*item, instance, cases, &polled))));
+        let polled = Cell::new(None);
+        tokio::join!(identifying, join_all(self.imds.items.iter().map(|item| self.follow(*item, cases, &polled))));
     }
 
-    async fn follow(&self, item: MetadataItem, instance: &InstanceId, cases: &Cases, polled: &Cell<Option<Instant>>) {
-        let monitor = Monitor { name: item.nth_monitor(), settings: self.settings, sinks: self.sinks };
-        monitor.report_start();
-        let (mut ticks, mut reported, mut quiet_until) = (interval(INTERVAL), None, Instant::now());
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    async fn follow(&self, item: MetadataItem, cases: &Cases, polled: &Cell<Option<Instant>>) {
+        let (monitor, mut reported, mut quiet_until) = (item.nth_monitor(), None, Instant::now());
+        self.sinks.report_monitor_start(monitor);
         loop {
-            ticks.tick().await;
-            let answer = timeout(LONGEST_POLL, self.poll(item, instance, cases)).await;
-            if let Err(problem) = answer.unwrap_or_else(|_| Err("the metadata service does not answer".to_owned())) {
-                monitor.count_error();
-                if reported.as_ref() != Some(&problem) && quiet_until <= Instant::now() {
-                    monitor.report_problem(&problem);
-                    (reported, quiet_until) = (Some(problem), Instant::now() + REPORT_PAUSE);
-                } else {
-                    debug!(monitor = monitor.name, problem, "A poll failed");
+            let began = Instant::now();
+            if let Err(problem) = self.poll(item, cases).await {
+                self.sinks.metrics.nth_poll_errors(monitor).inc();
+                if reported.as_ref() != Some(&problem) && quiet_until <= began {
+                    self.sinks.report_monitor_problem(monitor, &problem);
+                    (reported, quiet_until) = (Some(problem), began + REPORT_PAUSE);
                 }
             } else {
                 reported = None;
@@ -104,23 +91,19 @@ impl MetadataPoller<'_> {
                 self.sinks.metrics.last_poll.set(Timestamp::now().as_second());
             }
             self.health.intake_turned(polled.get());
+            sleep_until((began + INTERVAL).into()).await;
         }
     }
 
-    async fn poll(&self, item: MetadataItem, instance: &InstanceId, cases: &Cases) -> Result<(), String> {
+    async fn poll(&self, item: MetadataItem, cases: &Cases) -> Result<(), String> {
         let body = self.own.metadata.get(item.path()).await.map_err(|failure| failure.message)?;
-        let (_, node) = self.own_node()?;
-        let read = body.map(|body| item.notices(&body, instance, &node, Timestamp::now())).unwrap_or_default();
-        if read.iter().any(Result::is_ok) && !self.own.is_identified() {
+        if body.is_some() && self.own.id().is_none() {
             // The service answers again, and may now tell that the Node is another instance's.
-            drop(self.own.identify().await);
+            self.own.identify().await;
         }
-        let (found, node) = self.own_node()?;
-        if found != *instance {
-            return Err(format!("the Node {} has become that of another instance, {found}", node.name));
-        }
-        self.index.assign(&node, instance).inspect(|change| cases.node_changed(change));
+        let (instance, node) = self.own_node(Some(cases))?;
+        let read = body.map(|body| item.notices(&body, &instance, &node, Timestamp::now())).unwrap_or_default();
         cases.notify_all(read.iter().flatten().cloned().collect());
-        read.into_iter().find_map(Result::err).map_or(Ok(()), |error| Err(error.to_string()))
+        read.into_iter().find_map(Result::err).map_or(Ok(()), |failure| Err(failure.message))
     }
 }

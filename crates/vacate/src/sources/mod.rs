@@ -1,7 +1,6 @@
 //! The calls by which notices are found. What the answers mean is [`vacate_core::sources`]' business.
 
 mod imds;
-mod monitor;
 mod sqs;
 mod sweep;
 

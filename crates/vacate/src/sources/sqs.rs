@@ -15,11 +15,9 @@ use tracing::{debug, warn};
 use vacate_aws::{BATCH, Message, Queue};
 use vacate_core::{Decoded, decode, excerpt, sources::Sweep};
 
-use super::monitor::Monitor;
 use crate::{
     cases::Cases,
     messages::InFlightMessages,
-    settings::Settings,
     sinks::{SQS_MONITOR, Sinks},
     telemetry::health::Health,
 };
@@ -36,7 +34,6 @@ const MAX_POLLS: usize = 12;
 const MAX_IN_FLIGHT: usize = 50_000;
 
 pub struct Intake<'a> {
-    pub settings: &'a Settings,
     pub queue: &'a Queue,
     pub visibility: Duration,
     pub in_flight: &'a Arc<InFlightMessages>,
@@ -48,7 +45,7 @@ pub struct Intake<'a> {
 
 impl Intake<'_> {
     pub async fn run(&self) {
-        self.monitor().report_start();
+        self.sinks.report_monitor_start(SQS_MONITOR);
         let mut polls = FuturesUnordered::new();
         let mut polled: Option<Instant> = None;
         let mut failing = false;
@@ -76,12 +73,12 @@ impl Intake<'_> {
                         more.max(MIN_POLLS.saturating_sub(polls.len()))
                     }
                     Err(failure) => {
-                        self.monitor().count_error();
+                        self.sinks.metrics.nth_poll_errors(SQS_MONITOR).inc();
                         // A poll that hung from before the last success says nothing about now.
                         if polled.is_none_or(|polled| polled < started) || started.elapsed() < LONG_POLL {
                             polled = None;
                             if !std::mem::replace(&mut failing, true) {
-                                self.monitor().report_problem(&failure.message);
+                                self.sinks.report_monitor_problem(SQS_MONITOR, &failure.message);
                             }
                         }
                         next_poll = next_poll.min(Instant::now() + RETRY);
@@ -90,10 +87,6 @@ impl Intake<'_> {
                 },
             };
         }
-    }
-
-    fn monitor(&self) -> Monitor<'_> {
-        Monitor { name: SQS_MONITOR, settings: self.settings, sinks: self.sinks }
     }
 
     fn take(&self, messages: &[Message]) {
@@ -124,7 +117,7 @@ impl Intake<'_> {
             }
         }
         if malformed > 0 && malformed == messages.len() {
-            self.monitor().count_error();
+            self.sinks.metrics.nth_poll_errors(SQS_MONITOR).inc();
         }
     }
 }

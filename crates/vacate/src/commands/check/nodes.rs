@@ -90,7 +90,7 @@ fn provider_ids(nodes: &[Arc<Node>]) -> Finding {
     )
 }
 
-pub fn records(nodes: &[Arc<Node>]) -> Option<Finding> {
+fn records(nodes: &[Arc<Node>]) -> Option<Finding> {
     let unreadable = nodes.iter().filter(|node| matches!(node.stored, Stored::Unreadable(_)));
     let names: Vec<_> = unreadable.map(|node| &node.name).collect();
     let fix = format!("See `vacate status` for why, and remove the annotation {RECORD_ANNOTATION}.");
