@@ -183,7 +183,8 @@ async fn a_replica_that_both_would_surge_is_replaced_once_and_is_never_down() ->
 
 #[tokio::test]
 async fn a_retirement_proceeds_although_neither_its_node_nor_the_replacement_runs_policies() -> Result<()> {
-    let (sandbox, old) = policies::start(1).await?;
+    let tag = ("k8s.io/cluster-autoscaler/enabled".to_owned(), "true".to_owned());
+    let (sandbox, old) = policies::start_with(1, |group| group.tags.extend([tag])).await?;
     let (old, gates) = (&old[0], Gatekeeper::start().await?);
     sandbox.add_pod("web", old).await?;
     let terms = json!({"gates": gates.gates(&["beforeDrain", "afterDrain"])});

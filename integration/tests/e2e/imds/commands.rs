@@ -52,44 +52,26 @@ async fn status_shows_a_drain_and_the_notices_that_restore_has_ended_stay_ended(
 }
 
 #[tokio::test]
-async fn history_shows_a_drain_until_another_nodes_process_finds_it_expired() -> Result<()> {
+async fn history_shows_drains_and_another_nodes_process_expires_them_but_presumes_no_end() -> Result<()> {
     let sandbox = Sandbox::start().await?;
     sandbox.install_history().await?;
-    let (node, other) = (node_with_pod(&sandbox, "web").await?, sandbox.add_node().await?);
-    interrupt(&sandbox, &node);
-    let vacate = daemon(&sandbox, &node, &[]).start().await?;
+    let (drained, blocked) = (node_with_pod(&sandbox, "web").await?, node_with_protected_pod(&sandbox, "db").await?);
+    for (node, result) in [(&drained, "drained"), (&blocked, "draining")] {
+        interrupt(&sandbox, node);
+        let _vacate = daemon(&sandbox, node, &[]).start().await?;
+        wait_report(&sandbox, node, |report| report["result"] == result).await?;
+    }
 
-    wait_report(&sandbox, &node, |report| report["result"] == "drained").await?;
-    let output = on_laptop(&sandbox, &["history", &node.name]).run().await?;
+    let output = on_laptop(&sandbox, &["history", &drained.name]).run().await?;
     for words in ["spot-interruption", "drained after ", "default/web"] {
         assert_says(&output.stdout, words);
     }
 
-    // The process that wrote a report usually goes with its instance.
-    vacate.kill();
-    sandbox.remove_node(&node).await?;
-    let _vacate = daemon(&sandbox, &other, &["--history-retention=2s"]).start().await?;
-    sandbox.eventually("the report has expired", async || Ok(sandbox.reports().await?.is_empty())).await
-}
-
-#[tokio::test]
-async fn a_process_does_not_take_the_drain_of_a_node_that_it_cannot_see_for_ended() -> Result<()> {
-    let sandbox = Sandbox::start().await?;
-    sandbox.install_history().await?;
-    let (node, other) = (node_with_protected_pod(&sandbox, "db").await?, node_with_pod(&sandbox, "web").await?);
-    interrupt(&sandbox, &node);
-    let _vacate = daemon(&sandbox, &node, &[]).start().await?;
-    wait_report(&sandbox, &node, |report| report["result"] == "draining").await?;
-    let lists = || Ok(sandbox.api_requests("list", "drainreports")?.len());
-    let before = lists()?;
-
-    let _other = daemon(&sandbox, &other, &["--history-retention=8s"]).start().await?;
-
-    sandbox.eventually("it has looked at the reports", async || lists().map(|lists| lists > before)).await?;
-    wait_read(&sandbox, &other, Item::Spot).await?;
-    // It may have expired by now, but it must not have ended.
-    let reports = sandbox.reports().await?;
-    assert!(reports.iter().all(|report| report["result"] == "draining"), "{reports:?}");
+    // The process that wrote a report usually goes with its instance, and this one sees no Node but its own.
+    let writes = sandbox.api_requests("patch", "drainreports")?.len();
+    let _vacate = daemon(&sandbox, &sandbox.add_node().await?, &["--history-retention=2s"]).start().await?;
+    sandbox.eventually("the reports have expired", async || Ok(sandbox.reports().await?.is_empty())).await?;
+    assert_eq!(sandbox.api_requests("patch", "drainreports")?.len(), writes);
     Ok(())
 }
 

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use vacate_sandbox::{Budget, Result, Sandbox, metadata::Item};
+use vacate_sandbox::{Budget, Controller, Result, Sandbox, metadata::Item};
 
 use super::{receiver::Receiver, support::*};
 use crate::{
-    queue::support::{node_with_pod, wait_log},
+    queue::support::{node_with_pod, node_with_protected_pod, wait_log},
     stages::{
         support::{expect_running, wait_deleted},
         surge::OPT_IN,
@@ -22,7 +22,8 @@ async fn pods_go_in_tiers_and_a_budget_holds_one_until_its_last_call() -> Result
     let critical = Some("system-cluster-critical".to_owned());
     sandbox.add_pod("dns", &node).grace_seconds(1).spec(|spec| spec.priority_class_name = critical).held().await?;
     sandbox.add_daemon_pod("logs", &node).grace_seconds(1).await?;
-    let _vacate = daemon(&sandbox, &node, &["--stop-pods-before-deadline", "--stop-daemon-sets-last"]).start().await?;
+    let flags = ["--stop-pods-before-deadline", "--stop-daemon-sets-last", "--pod-name=vacate"];
+    let _vacate = daemon(&sandbox, &node, &flags).env("NAMESPACE", "default").start().await?;
 
     // With the margin of 5 s, the last call is 25 s before the deadline, which is cut to whole seconds.
     let last_call = sandbox.journal.now() + Duration::from_secs(6);
@@ -73,4 +74,27 @@ async fn a_dry_run_writes_nothing_and_cordon_only_evicts_nothing() -> Result<()>
     assert!(sandbox.is_cordoned(&cordoned).await? && sandbox.journal.evicted().is_empty());
     assert_eq!(receiver.outcomes(), ["cordoned"]);
     Ok(())
+}
+
+#[tokio::test]
+async fn sigterm_ends_it_cleanly_when_idle_in_a_drain_and_after_one() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    let node = node_with_protected_pod(&sandbox, "db").await?;
+    let daemon = daemon(&sandbox, &node, &[]);
+    let stop = async |vacate: Controller| {
+        let status = vacate.terminate().await?;
+        assert!(status.success() && !vacate.logs().contains(" ERR "), "{status}:\n{}", vacate.logs());
+        anyhow::Ok(())
+    };
+    stop(daemon.start().await?).await?;
+
+    interrupt(&sandbox, &node);
+    let vacate = daemon.start().await?;
+    sandbox.wait_blocked(&node, "db").await?;
+    stop(vacate).await?;
+
+    sandbox.remove_budget("db").await?;
+    let vacate = daemon.start().await?;
+    sandbox.wait_settled(&node).await?;
+    stop(vacate).await
 }

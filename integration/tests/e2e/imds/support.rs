@@ -48,7 +48,7 @@ pub async fn taints(sandbox: &Sandbox, node: &Worker) -> Result<Vec<String>> {
 /// Waits until the Node's reasons are exactly these, in any order. Each is like `imds rebalance open`.
 pub async fn wait_reasons(sandbox: &Sandbox, node: &Worker, expected: &[&str]) -> Result<()> {
     let in_words =
-        |reason: &Value| ["source", "kind", "stage"].map(|field| reason[field].as_str().unwrap_or("queue")).join(" ");
+        |reason: &Value| ["mode", "kind", "stage"].map(|field| reason[field].as_str().unwrap_or("queue")).join(" ");
     let mut expected = expected.to_vec();
     expected.sort_unstable();
     let reached = async || {
