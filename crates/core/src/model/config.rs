@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use crate::{Handling, StartupTaints};
+use crate::{Handling, Mode, StartupTaints};
 
 /// How cases behave. `docs/settings.md` describes the flag behind each field.
 #[derive(Clone, Debug, Default)]
@@ -64,24 +62,6 @@ pub struct Config {
     pub handling: Handling,
     /// The controller's own pod.
     pub own_pod: Option<OwnPod>,
-}
-
-/// Where a process gets its notices. Processes of both modes may work on one Node, each for its own reasons.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Mode {
-    /// From the queue and from AWS's APIs, for all nodes.
-    #[default]
-    Queue,
-    /// From the instance metadata service, for the node that it runs on.
-    Imds,
-}
-
-impl Mode {
-    #[expect(clippy::trivially_copy_pass_by_ref, reason = "serde calls it so")]
-    pub(crate) fn is_queue(&self) -> bool {
-        *self == Self::Queue
-    }
 }
 
 /// The schedule of a terminate hook's heartbeats.
