@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::Sandbox;
@@ -30,6 +31,10 @@ impl Sandbox {
         for line in log.lines() {
             // The last line may be half written.
             let Ok(event) = serde_json::from_str::<Value>(&line?) else { continue };
+            // A request is logged when it ends, which for one of the last test's can be late.
+            if text(&event["requestReceivedTimestamp"]).parse::<Timestamp>()? < self.started {
+                continue;
+            }
             let object = &event["objectRef"];
             if event["verb"] == verb && object["resource"] == resource && text(&object["subresource"]) == subresource {
                 requests.push(ApiRequest { name: text(&object["name"]), uri: text(&event["requestURI"]) });

@@ -25,6 +25,7 @@ use std::{
 
 use anyhow::Result;
 use futures::FutureExt;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{Api, Client, api::GetParams, core::Request};
 use parking_lot::Mutex;
@@ -81,6 +82,7 @@ pub struct Sandbox {
     kubeconfig: PathBuf,
     /// How much of the audit log is from earlier tests.
     audit_offset: u64,
+    started: Timestamp,
     kubelet: Arc<Kubelet>,
     pub(crate) witness: Arc<Witness>,
     /// Starts the [`Cloud`], which would only slow a sandbox without live groups.
@@ -128,6 +130,7 @@ impl Sandbox {
             metadata: Mutex::default(),
             kubeconfig: scope.write("kubeconfig", api_server.kubeconfig(api_server.port, &api_server.admin_token))?,
             audit_offset: api_server.audit_log.metadata()?.len(),
+            started: Timestamp::now(),
             kubelet,
             witness,
             cloud_needed,

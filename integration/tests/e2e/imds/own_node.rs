@@ -29,7 +29,9 @@ async fn it_watches_only_its_node_and_needs_no_aws_lease_or_proxy() -> Result<()
         let ended = async || Ok(!sandbox.api_requests("watch", resource)?.is_empty());
         sandbox.eventually(&format!("the watch of {resource} has ended"), ended).await?;
         for request in [sandbox.api_requests("list", resource)?, sandbox.api_requests("watch", resource)?].concat() {
-            assert!(request.uri.contains(&format!("{field}%3D{}", node.name)), "{request:?}");
+            // That name is asked for only to learn the current resource version.
+            let selectors = [format!("{field}%3D{}", node.name), "metadata.name%3Dvacate-fence".to_owned()];
+            assert!(selectors.iter().any(|selector| request.uri.contains(selector)), "{request:?}");
         }
     }
     for verb in ["get", "list", "watch", "create", "update", "patch"] {
