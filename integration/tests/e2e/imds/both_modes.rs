@@ -151,33 +151,37 @@ async fn with_unequal_lead_times_the_marks_stay_until_the_last_reason_ends_which
 }
 
 #[tokio::test]
-async fn a_replica_that_both_would_surge_is_replaced_once_and_is_never_down() -> Result<()> {
+async fn a_replica_that_both_surge_is_replaced_once_and_is_never_down() -> Result<()> {
+    surge_for_both(&[DRAINING], "imds rebalance open").await
+}
+
+#[tokio::test]
+async fn a_surge_goes_on_when_the_reason_of_the_process_that_began_it_ends() -> Result<()> {
+    surge_for_both(&[DRAINING, "--rebalance-restore-after=8s"], "imds rebalance ended").await
+}
+
+/// The node's process begins a surge and the Deployment joins it. The replacement has nowhere to go until the first
+/// one's reason is at this stage.
+async fn surge_for_both(flags: &[&str], reason: &str) -> Result<()> {
     let sandbox = Sandbox::start().await?;
     let node = sandbox.add_node().await?;
     sandbox.add_deployment("web", 1).annotation(OPT_IN, "true").await?;
-    let _local = daemon(&sandbox, &node, &[DRAINING, "--rebalance-restore-after=8s"]).start().await?;
+    let _local = daemon(&sandbox, &node, flags).start().await?;
     let _central = sandbox.controller().start().await?;
 
-    // There is nowhere for the replacement to go, so both wait, until the node's own process gives up its reason.
     sandbox.metadata(&node).recommend_rebalance(in_seconds(0));
     sandbox.wait_blocked(&node, "replacement").await?;
     sandbox.aws.send(messages::spot(&node.instance));
-    wait_reasons(&sandbox, &node, &["imds rebalance ended", "queue spot-interruption open"]).await?;
-    interrupt(&sandbox, &node);
-    wait_reasons(
-        &sandbox,
-        &node,
-        &["imds rebalance ended", "imds spot-interruption open", "queue spot-interruption open"],
-    )
-    .await?;
+    wait_reasons(&sandbox, &node, &[reason, "queue spot-interruption open"]).await?;
     expect_rest(&sandbox, &node).await?;
+    assert!(sandbox.journal.evicted().is_empty(), "it went without a replacement");
     assert_eq!(pods_of(&sandbox, "web").await?.len(), 2);
     let spare = sandbox.add_node().await?;
 
     sandbox.expect_vacated(&node).await?;
     assert_eq!(sandbox.journal.fewest_ready("web", 1), 1);
     assert_eq!((sandbox.pods_left(&spare).await?.len(), pods_of(&sandbox, "web").await?.len()), (1, 1));
-    assert!(sandbox.api_requests("patch", "pods")?.len() <= 2, "it was handed back and forth");
+    assert_eq!(sandbox.api_requests("patch", "pods")?.len(), 1, "it was handed back and forth");
     expect_rest(&sandbox, &node).await
 }
 
