@@ -3,6 +3,8 @@
 #
 # One installation is one (cluster, namespace, job), whichever of those labels exist.
 #
+# Only a pod in IMDS mode has the error counter of SPOT_ITN_MONITOR, from its start, so that tells the modes apart.
+#
 # `increase` misses what a counter counted before its first scrape, and a new pod may meet trouble at once. So each
 # alert on a counter has a second half, for series that are above zero and did not exist before the window.
 groups:
@@ -25,6 +27,8 @@ groups:
         expr: |
           time() - max by (cluster, namespace, job) (
             max_over_time(vacate_last_successful_poll_timestamp_seconds[1h])
+            unless on (cluster, namespace, job, instance, pod)
+              max_over_time(events_error_total{event_error_where="SPOT_ITN_MONITOR"}[1h])
           ) > 60
         for: 20s
         labels:
@@ -33,6 +37,19 @@ groups:
           summary: vacate is not reading its queue
           description: No replica has polled the queue for over a minute, so interruptions go unnoticed.
           runbook_url: docs/monitoring.md#vacatequeuenotpolled
+
+      # No pod covers for another, and one that has gone with its node is no trouble. The wait outlasts a new pod's 0.
+      - alert: VacateMetadataNotPolled
+        expr: |
+          time() - vacate_last_successful_poll_timestamp_seconds > 60
+          and on (cluster, namespace, job, instance, pod) events_error_total{event_error_where="SPOT_ITN_MONITOR"}
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: vacate is not reading a node's metadata service
+          description: "Interruptions of {{ or $labels.node $labels.instance }} go unnoticed. The pod's log says why."
+          runbook_url: docs/monitoring.md#vacatemetadatanotpolled
 
       - record: vacate:late_notices:total
         expr: vacate_notice_age_seconds_count - ignoring (le) vacate_notice_age_seconds_bucket{le=~"60|60.0"}

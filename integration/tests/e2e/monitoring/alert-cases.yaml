@@ -84,6 +84,73 @@ tests:
         expr: *firing
         exp_samples: [{labels: '{alertname="VacateQueueNotPolled", job="other"}', value: 1}]
 
+  - name: a node whose metadata service is silent is named, whatever the other nodes' pods see
+    interval: 1m
+    input_series:
+      - series: vacate_last_successful_poll_timestamp_seconds{job="vacate", pod="a", node="one"}
+        values: 0+60x10 600x9 1260+60x5
+      - series: events_error_total{job="vacate", pod="a", node="one", event_error_where="SPOT_ITN_MONITOR"}
+        values: 0x30
+      - series: vacate_last_successful_poll_timestamp_seconds{job="vacate", pod="b", node="two"}
+        values: 0+60x30
+      - series: events_error_total{job="vacate", pod="b", node="two", event_error_where="SPOT_ITN_MONITOR"}
+        values: 0x30
+    promql_expr_test:
+      - {eval_time: 12m, expr: *firing, exp_samples: []}
+      - eval_time: 13m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="VacateMetadataNotPolled", job="vacate"}', value: 1}]
+      - {eval_time: 22m, expr: *firing, exp_samples: []}
+    alert_rule_test:
+      - eval_time: 13m
+        alertname: VacateMetadataNotPolled
+        exp_alerts:
+          - exp_labels: {job: vacate, pod: a, node: one, severity: warning}
+            exp_annotations:
+              summary: vacate is not reading a node's metadata service
+              description: Interruptions of one go unnoticed. The pod's log says why.
+              runbook_url: docs/monitoring.md#vacatemetadatanotpolled
+
+  - name: a DaemonSet that never polls is not taken for a queue's reader
+    interval: 1m
+    input_series:
+      - series: vacate_last_successful_poll_timestamp_seconds{job="vacate", pod="a"}
+        values: 0x10
+      - series: events_error_total{job="vacate", pod="a", event_error_where="SPOT_ITN_MONITOR"}
+        values: 0x10
+    promql_expr_test:
+      - eval_time: 10m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="VacateMetadataNotPolled", job="vacate"}', value: 1}]
+
+  - name: a node that comes and goes is no trouble
+    interval: 30s
+    input_series:
+      - series: vacate_last_successful_poll_timestamp_seconds{job="vacate", pod="a"}
+        values: _x10 0 330+30x9 stale
+      - series: events_error_total{job="vacate", pod="a", event_error_where="SPOT_ITN_MONITOR"}
+        values: _x10 0x10 stale
+    promql_expr_test:
+      - {eval_time: 5m20s, expr: *firing, exp_samples: []}
+      - {eval_time: 14m, expr: *firing, exp_samples: []}
+      - {eval_time: 30m, expr: *firing, exp_samples: []}
+
+  - name: a DaemonSet's polls do not cover for the queue's reader in the same job
+    interval: 1m
+    input_series:
+      - series: vacate_last_successful_poll_timestamp_seconds{job="vacate", pod="a"}
+        values: 0+60x30
+      - series: events_error_total{job="vacate", pod="a", event_error_where="SPOT_ITN_MONITOR"}
+        values: 0x30
+      - series: vacate_last_successful_poll_timestamp_seconds{job="vacate", pod="b"}
+        values: 0+60x10 600x19
+      - series: events_error_total{job="vacate", pod="b", event_error_where="SQS_MONITOR"}
+        values: 0x30
+    promql_expr_test:
+      - eval_time: 20m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="VacateQueueNotPolled", job="vacate"}', value: 1}]
+
   - name: only a notice over a minute old is late
     interval: 1m
     input_series:
