@@ -13,9 +13,14 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
+## Mode
+
+# Set this for IMDS mode: a DaemonSet that needs no queue or IAM role. imds-defaults.yaml has that mode's own values.
+# enableSqsTerminationDraining: false
+
 ## Queue
 
-# Required.
+# Required in queue mode.
 queueURL: ""
 # The region in the queue's URL if empty.
 awsRegion: ""

@@ -1,20 +1,29 @@
 {{/* The values that go to the binary as they are. Each one's variable is its name in upper snake case. */}}
 {{- define "vacate.settings" -}}
-queueURL awsRegion awsEndpoint sqsMsgVisibilityTimeoutSec spotPollInterval
-checkTagBeforeDraining managedTag clusterName deleteSqsMsgIfNodeNotFound
-dryRun cordonOnly workers nodeTerminationGracePeriod podTerminationGracePeriod ignoreDaemonSets deleteLocalData
-taintNode taintEffect enableOutOfServiceTaint excludeFromLoadBalancers deleteTerminatedNodes
-stopPodsBeforeDeadline waitForVolumes volumeTimeout waitForLoadBalancers loadBalancerTimeout stopDaemonSetsLast
+dryRun cordonOnly workers nodeTerminationGracePeriod podTerminationGracePeriod gracePeriod ignoreDaemonSets deleteLocalData
+taintNode taintEffect excludeFromLoadBalancers
+stopPodsBeforeDeadline waitForVolumes volumeTimeout stopDaemonSetsLast
 honorDoNotDisrupt doNotDisruptTimeout enableSurge surgeTimeout
-completeLifecycleActionDelaySeconds heartbeatInterval heartbeatUntil lifecycleHookNames sweepInterval
-startupTaints warmPoolHookDelay
-maintenanceLeadTime maintenancePollInterval rebalanceRestoreAfter
-enablePolicies maxParallelRolls maxExtraNodes groupPollInterval
+maintenanceLeadTime rebalanceRestoreAfter
 webhookTemplate
 logLevel jsonLogging logFormatVersion emitKubernetesEvents kubernetesEventsExtraAnnotations
 historyRetention enablePrometheusServer prometheusServerPort
 kubeApiQps kubeApiBurst
-checkASGTagBeforeDraining managedAsgTag gracePeriod
+{{- end }}
+
+{{/* Those of one mode only. */}}
+{{- define "vacate.queueSettings" -}}
+queueURL awsRegion awsEndpoint sqsMsgVisibilityTimeoutSec spotPollInterval maintenancePollInterval
+checkTagBeforeDraining checkASGTagBeforeDraining managedTag managedAsgTag clusterName deleteSqsMsgIfNodeNotFound
+enableOutOfServiceTaint deleteTerminatedNodes waitForLoadBalancers loadBalancerTimeout
+completeLifecycleActionDelaySeconds heartbeatInterval heartbeatUntil lifecycleHookNames sweepInterval
+startupTaints warmPoolHookDelay
+enablePolicies maxParallelRolls maxExtraNodes groupPollInterval
+{{- end }}
+
+{{- define "vacate.imdsSettings" -}}
+enableSqsTerminationDraining enableSpotInterruptionDraining enableScheduledEventDraining enableASGLifecycleDraining
+enableRebalanceMonitoring enableRebalanceDraining instanceMetadataURL metadataTries enableProbesServer
 {{- end }}
 
 {{/* The variables that are kept in the chart's Secret, as JSON. */}}
@@ -23,7 +32,7 @@ checkASGTagBeforeDraining managedAsgTag gracePeriod
 {{- if not .Values.webhookURLSecretName }}
 {{- $_ := set $all "WEBHOOK_URL" .Values.webhookURL }}
 {{- end }}
-{{- if and .Values.awsAccessKeyID .Values.awsSecretAccessKey }}
+{{- if and .Values.awsAccessKeyID .Values.awsSecretAccessKey (not (include "vacate.imds" .)) }}
 {{- $_ := set $all "AWS_ACCESS_KEY_ID" .Values.awsAccessKeyID }}
 {{- $_ := set $all "AWS_SECRET_ACCESS_KEY" .Values.awsSecretAccessKey }}
 {{- end }}
@@ -71,14 +80,16 @@ checkASGTagBeforeDraining managedAsgTag gracePeriod
 {{- end }}
 
 {{- define "vacate.env" -}}
+{{- $queue := not (include "vacate.imds" .) }}
 {{- $plain := dict
   "ENABLE_PROBES_SERVER" true
-  "LEADER_ELECTION_LEASE" (include "vacate.fullname" .)
+  "LEADER_ELECTION_LEASE" ($queue | ternary (include "vacate.fullname" .) "")
   "PROBES_SERVER_PORT" .Values.probes.httpGet.port
   "PROBES_SERVER_ENDPOINT" .Values.probes.httpGet.path
   "WEBHOOK_TEMPLATE_FILE" (include "vacate.templateFile" .)
 }}
-{{- range regexSplit `\s+` (include "vacate.settings" .) -1 }}
+{{- $ofMode := include ($queue | ternary "vacate.queueSettings" "vacate.imdsSettings") . }}
+{{- range regexSplit `\s+` (cat (include "vacate.settings" .) $ofMode) -1 }}
 {{- $_ := set $plain (snakecase . | upper) (get $.Values .) }}
 {{- end }}
 {{- if include "vacate.elects" . }}

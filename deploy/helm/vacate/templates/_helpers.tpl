@@ -18,7 +18,12 @@
 {{- define "vacate.selectorLabels" -}}
 app.kubernetes.io/name: {{ include "vacate.name" . | quote }}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- if include "vacate.imds" . }}
+app.kubernetes.io/component: daemonset
+kubernetes.io/os: linux
+{{- else }}
 app.kubernetes.io/component: deployment
+{{- end }}
 {{- end }}
 
 {{/* Takes the root and a map of more labels. The selector's cannot be overridden. */}}
@@ -80,17 +85,16 @@ annotations:
 {{- define "vacate.validate" -}}
 {{- $_ := include "vacate.ignored" . }}
 {{- include "vacate.validateRenamed" . }}
-{{- if not (include "vacate.on" (ternary .Values.enableSqsTerminationDraining true (hasKey .Values "enableSqsTerminationDraining"))) }}
-{{- fail "enableSqsTerminationDraining is off, which asks for NTH's IMDS mode. vacate has only queue mode: remove this value and set queueURL" }}
-{{- end }}
 {{- if not .Values.image.repository }}
 {{- fail "image.repository is required: build the image, push it to your registry and name it here" }}
 {{- end }}
 {{- if hasSuffix "aws-ec2/aws-node-termination-handler" .Values.image.repository }}
 {{- fail "image.repository names NTH's image: set it, and image.tag, to vacate's" }}
 {{- end }}
-{{- if not (or .Values.queueURL (has "QUEUE_URL" (include "vacate.extraEnvNames" . | fromJsonArray))) }}
-{{- fail "queueURL is required" }}
+{{- if include "vacate.imds" . }}
+{{- include "vacate.validateImds" . }}
+{{- else if not (or .Values.queueURL (has "QUEUE_URL" (include "vacate.extraEnvNames" . | fromJsonArray))) }}
+{{- fail "queueURL is required. For IMDS mode, which needs no queue, set enableSqsTerminationDraining=false" }}
 {{- end }}
 {{- range list "prometheusRule" "grafanaDashboard" }}
 {{- if and (get $.Values .).create (not (include "vacate.on" $.Values.enablePrometheusServer)) }}

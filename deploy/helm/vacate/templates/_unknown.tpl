@@ -7,6 +7,7 @@ They are ignored here too, unless they look like a misspelling.
 {{- define "vacate.knownNames" -}}
 "": >-
   {{- include "vacate.settings" . | nindent 2 }}
+  {{- include "vacate.queueSettings" . | nindent 2 }}
   affinity allowCapacity allowScaleDown awsAccessKeyID awsSecretAccessKey customLabels dnsConfig enabled
   enableSqsTerminationDraining extraObjects extraVolumeMounts extraVolumes hostNetwork policies
   extraEnv fullnameOverride global grafanaDashboard image leaderElection nameOverride nodeSelector podAnnotations
@@ -14,6 +15,10 @@ They are ignored here too, unless they look like a misspelling.
   securityContext serviceAccount serviceMonitor strategy terminationGracePeriodSeconds tolerations
   topologySpreadConstraints webhookHeaders webhookProxy webhookTemplateConfigMapKey webhookTemplateConfigMapName
   webhookURL webhookURLSecretName
+{{- if include "vacate.imds" . }}
+  {{ .Files.Get "imds-defaults.yaml" | fromYaml | keys | sortAlpha | join " " }}
+podMonitor: create interval labels namespace sampleLimit
+{{- end }}
 grafanaDashboard: annotations create labels namespace
 image: digest pullPolicy pullSecrets registry repository tag
 prometheusRule: create labels namespace runbookUrl
@@ -39,6 +44,14 @@ serviceMonitor: create interval labels namespace sampleLimit
 {{- end }}
 {{- if and .Values.image.registry (not (include "vacate.registry" .)) }}
 {{- $paths = append $paths "image.registry" }}
+{{- end }}
+{{- if include "vacate.imds" . }}
+{{- /* Queue mode's that are empty by default, and so are known to be the user's. */}}
+{{- range list "queueURL" "awsRegion" "awsEndpoint" "awsAccessKeyID" "clusterName" "hostNetwork" "strategy" "podDisruptionBudget" "topologySpreadConstraints" }}
+{{- if get $.Values . }}
+{{- $paths = append $paths . }}
+{{- end }}
+{{- end }}
 {{- end }}
 {{- sortAlpha $paths | toJson }}
 {{- end }}

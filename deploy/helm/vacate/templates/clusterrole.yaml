@@ -1,4 +1,9 @@
 {{- if .Values.rbac.create -}}
+{{- /* In IMDS mode every node holds the token, so it lacks whatever that mode would not use. */ -}}
+{{- $imds := include "vacate.imds" . -}}
+{{- $drains := not (and $imds (include "vacate.on" .Values.cordonOnly)) -}}
+{{- $volumes := and $drains .Values.waitForVolumes (or (not $imds) .Values.stopDaemonSetsLast) -}}
+{{- $surge := and $drains .Values.enableSurge -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -7,15 +12,17 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
+  {{- if $drains }}
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch]
+    verbs: [{{ if $imds }}get, {{ end }}list, watch]
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [get]
+  {{- end }}
   {{- if include "vacate.on" .Values.emitKubernetesEvents }}
   # emitKubernetesEvents
   - apiGroups: [""]
@@ -34,25 +41,25 @@ rules:
     resources: [nodes]
     verbs: [delete]
   {{- end }}
-  {{- if or .Values.stopPodsBeforeDeadline .Values.enablePolicies }}
+  {{- if or (and $drains .Values.stopPodsBeforeDeadline) .Values.enablePolicies }}
   # stopPodsBeforeDeadline or enablePolicies
   - apiGroups: [""]
     resources: [pods]
     verbs: [delete]
   {{- end }}
-  {{- if .Values.waitForVolumes }}
+  {{- if $volumes }}
   # waitForVolumes
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [list]
   {{- end }}
-  {{- if or .Values.waitForVolumes .Values.enableSurge }}
+  {{- if or $volumes $surge }}
   # waitForVolumes or enableSurge
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [get]
   {{- end }}
-  {{- if .Values.enableSurge }}
+  {{- if $surge }}
   # enableSurge
   - apiGroups: [""]
     resources: [pods]

@@ -1,4 +1,4 @@
-{{- if and .Values.podDisruptionBudget (gt (int .Values.replicas) 1) -}}
+{{- if and .Values.podDisruptionBudget (gt (int .Values.replicas) 1) (not (include "vacate.imds" .)) -}}
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:

@@ -1,7 +1,9 @@
 {{- range $name, $spec := .Values.policies | default dict }}
 {{- /* A later values file takes a policy away with null. */}}
 {{- if kindIs "map" $spec }}
-{{- if not $.Values.enablePolicies }}
+{{- if include "vacate.imds" $ }}
+{{- fail (printf "policies needs queue mode: remove the policy %s, or enableSqsTerminationDraining=false" $name) }}
+{{- else if not $.Values.enablePolicies }}
 {{- fail (printf "policies needs enablePolicies, or nothing would act on the policy %s" $name) }}
 {{- end }}
 {{- /* Helm 3 lets the API server drop an unknown field, and a policy without its `windows` acts at any time. */}}

@@ -1,4 +1,4 @@
-{{- if include "vacate.on" .Values.enablePrometheusServer -}}
+{{- if and (include "vacate.on" .Values.enablePrometheusServer) (not (include "vacate.imds" .)) -}}
 apiVersion: v1
 kind: Service
 metadata:

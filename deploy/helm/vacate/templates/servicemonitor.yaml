@@ -1,4 +1,4 @@
-{{- if and .Values.serviceMonitor.create (include "vacate.on" .Values.enablePrometheusServer) -}}
+{{- if and .Values.serviceMonitor.create (include "vacate.on" .Values.enablePrometheusServer) (not (include "vacate.imds" .)) -}}
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:

@@ -68,6 +68,13 @@ pub fn run_with_values(helm: &mut Command, layers: &[Value]) -> Result<String> {
     run(helm.args(["--namespace", NAMESPACE]))
 }
 
+/// What an install with these values tells the user.
+pub fn notes(layers: &[Value]) -> Result<String> {
+    let mut helm = offline(tools::find("helm")?);
+    let output = run_with_values(helm.args(["install", "--dry-run=client", "vacate"]).arg(path(CHART)), layers)?;
+    Ok(output.split_once("\nNOTES:\n").context("no notes")?.1.to_owned())
+}
+
 /// The items of an array, or none.
 pub fn items(array: &Value) -> impl Iterator<Item = &Value> {
     array.as_array().into_iter().flatten()
@@ -114,7 +121,8 @@ impl Manifest {
     }
 
     pub fn pod(&self) -> &Value {
-        &self.object("Deployment")["spec"]["template"]
+        let kind = if self.kinds().contains("DaemonSet") { "DaemonSet" } else { "Deployment" };
+        &self.object(kind)["spec"]["template"]
     }
 
     pub fn container(&self) -> &Value {

@@ -2,17 +2,16 @@
 
 use anyhow::{Context, Result};
 use serde_json::{Map, Value, json};
-use vacate_sandbox::{Sandbox, messages, tools};
+use vacate_sandbox::{Sandbox, messages};
 
 use super::{
-    chart::{CHART, Manifest, chart_file, everything, nth, offline, path, required, run_with_values},
+    chart::{Manifest, chart_file, everything, notes, nth, required},
     release,
 };
 
 /// The values that the install notes list as having no effect.
-fn ignored(layers: &[Value]) -> Result<Vec<String>> {
-    let mut helm = offline(tools::find("helm")?);
-    let output = run_with_values(helm.args(["install", "--dry-run=client", "vacate"]).arg(path(CHART)), layers)?;
+pub fn ignored(layers: &[Value]) -> Result<Vec<String>> {
+    let output = notes(layers)?;
     let list = output.split_once("These values have no effect:").unwrap_or_default().1;
     Ok(list.split_whitespace().map(|name| name.trim_end_matches(',').to_owned()).collect())
 }

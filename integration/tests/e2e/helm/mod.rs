@@ -2,6 +2,7 @@
 
 pub mod chart;
 mod from_nth;
+mod imds;
 mod install;
 mod objects;
 mod permissions;

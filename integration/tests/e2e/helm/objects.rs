@@ -167,11 +167,11 @@ fn a_release_of_nths_chart_keeps_its_names_and_its_immutable_selector() -> Resul
     Ok(())
 }
 
-fn named<'a>(array: &'a Value, name: &Value) -> Result<&'a Value> {
+pub fn named<'a>(array: &'a Value, name: &Value) -> Result<&'a Value> {
     items(array).find(|item| item["name"] == *name).with_context(|| format!("{array} has no {name}"))
 }
 
-fn selects(selector: &Value, object: &Value) -> bool {
+pub fn selects(selector: &Value, object: &Value) -> bool {
     let labels = &object["metadata"]["labels"];
     selector.as_object().is_some_and(|selector| selector.iter().all(|(key, value)| labels[key] == *value))
 }

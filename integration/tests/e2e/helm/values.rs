@@ -17,7 +17,7 @@ const NOT_FLAGS: &str = "affinity awsAccessKeyID awsSecretAccessKey customLabels
     extraVolumeMounts extraVolumes hostNetwork policies";
 
 /// The binary's variables, each with its default if it has one, from `run --help`.
-fn variables() -> Result<BTreeMap<String, Option<String>>> {
+pub fn variables() -> Result<BTreeMap<String, Option<String>>> {
     let help = run(offline(tools::vacate()?).args(["run", "--help"]))?.split_whitespace().collect::<Vec<_>>().join(" ");
     let variable = |entry: &str| {
         let (name, rest) = entry.split_once(']')?;
@@ -27,7 +27,7 @@ fn variables() -> Result<BTreeMap<String, Option<String>>> {
     Ok(help.split("[env: ").skip(1).filter_map(variable).collect())
 }
 
-fn is_spelling_of(value: &str, variable: &str) -> bool {
+pub fn is_spelling_of(value: &str, variable: &str) -> bool {
     variable.replace('_', "").eq_ignore_ascii_case(value)
 }
 
@@ -117,7 +117,7 @@ fn mistakes_are_refused_by_name() {
         (json!({"sweepInterval": "soon"}), "sweepInterval"),
         (json!({"lifecycleHookNames": "drain"}), "lifecycleHookNames"),
         (json!({"extraEnv": [{"name": "WORKERS", "value": 3}]}), "extraEnv"),
-        (json!({"enableSqsTerminationDraining": false}), "only queue mode"),
+        (json!({"queueURL": "", "enableSqsTerminationDraining": ""}), "set enableSqsTerminationDraining=false"),
         (json!({"prometheusRule": {"create": true}}), "needs enablePrometheusServer"),
     ];
     for (values, cause) in mistakes {
