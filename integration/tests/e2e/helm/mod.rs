@@ -1,6 +1,7 @@
 //! The Helm chart.
 
 pub mod chart;
+mod daemon_set;
 mod from_nth;
 mod imds;
 mod install;
