@@ -40,6 +40,8 @@ lint: helm-tools terraform-tools ## Check formatting, then run clippy and the ot
 	PATH="$(TOOLS)/terraform/bin:$$PATH" integration/lint-terraform.sh
 	PATH="$(TOOLS)/helm/bin:$$PATH" helm lint --strict --quiet deploy/helm/vacate \
 		--values integration/tests/e2e/helm/everything.yaml
+	PATH="$(TOOLS)/helm/bin:$$PATH" helm lint --strict --quiet deploy/helm/vacate \
+		--set enableSqsTerminationDraining=false,image.repository=vacate
 
 demo: tools build ## Watch vacate handle a full cluster's loss of a spot node, then drains, a roll, a repair and a messy cluster
 	@"$(SANDBOX)" demo

@@ -160,7 +160,8 @@ impl Aws {
         Self { optional: true, ..self.clone() }
     }
 
-    pub(crate) fn region(&self) -> &str {
+    /// Its region.
+    pub fn region(&self) -> &str {
         &self.session.region
     }
 

@@ -59,7 +59,6 @@ pub enum Input {
 
 /// Something to do.
 #[derive(Debug)]
-#[expect(clippy::large_enum_variant, reason = "each is performed at once")]
 pub enum Effect {
     /// Ask EC2 about the instance.
     Describe,

@@ -127,7 +127,7 @@ mod tests {
 
         fn with_reason(event: InstanceEvent, stage: Stage) -> Self {
             let mut record = Record::new(ours());
-            record.add(Reason::new(event.clone(), Mode::Queue, stage, event.sent));
+            record.add(Reason { since: event.sent, ..Reason::new(event, Mode::Queue, stage, Timestamp::MIN) });
             Self { node: Node { stored: Stored::Record(Arc::new(record)), ..Node::default() }, info: None }
         }
 

@@ -247,9 +247,7 @@ impl<'a> Driver<'a> {
                 self.call(async move { shared.calls.aws()?.owns_group(&group).await }.map(Input::GroupChecked));
             }
             Effect::Hook(hook, request) => self.call(async move { shared.calls.hook(instance, hook, request).await }),
-            Effect::Group(request) => {
-                self.call(async move { Input::Retired(shared.calls.group(instance, request).await) })
-            }
+            Effect::Group(it) => self.call(async move { shared.calls.group(instance, it).await }.map(Input::Retired)),
             Effect::Gate(call) => self.call(async move { Input::Retired(ask_gate(&call).await.map(|()| true)) }),
             Effect::Patch(patch, priority) => {
                 self.patch.clear();

@@ -47,10 +47,8 @@ pub async fn find(cluster: &Cluster, namespace: Option<&str>, wanted: impl Fn(&s
     match found.map(|all| judge(&all.into_iter().filter(|it| wanted(&it.queue)).collect::<Vec<_>>(), Timestamp::now()))
     {
         Ok(controllers) if !controllers.is_empty() => controllers,
-        Ok(_) => vec![unknown(
-            "none has reported here: none has run in queue mode, or its role may not write its status Lease",
-        )],
-        Err(failure) if failure.kind == FailureKind::Denied => vec![unknown("telling takes RBAC to list leases")],
+        Ok(_) => vec![unknown("none has reported: none has run in queue mode, or it may not write its status Lease")],
+        Err(it) if it.kind == FailureKind::Denied => vec![unknown("telling takes RBAC to list leases, and queue mode")],
         Err(failure) => vec![unknown(&failure.message)],
     }
 }

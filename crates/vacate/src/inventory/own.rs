@@ -33,8 +33,9 @@ impl OwnInstance {
         Self { metadata, identity: Mutex::default() }
     }
 
-    /// Reads the identity, and returns whether all of it is known.
+    /// Reads the identity, unless all of it is known. Returns whether it is.
     pub async fn identify(&self) -> bool {
+        let is_whole = || self.identity.lock().len() == FIELDS.len() + ITEMS.len();
         let document = async {
             let text = self.metadata.get("dynamic/instance-identity/document").await.ok()??;
             let document: Value = serde_json::from_str(&text).ok()?;
@@ -47,8 +48,7 @@ impl OwnInstance {
             let text = self.metadata.get(&format!("meta-data/{name}")).await.ok()?.unwrap_or_default();
             self.identity.lock().insert(name, text.trim().to_owned())
         });
-        drop(timeout(PATIENCE, join(document, join_all(items))).await);
-        self.identity.lock().len() == FIELDS.len() + ITEMS.len()
+        is_whole() || timeout(PATIENCE, join(document, join_all(items))).await.is_ok_and(|_| is_whole())
     }
 
     /// The id in the identity.

@@ -24,20 +24,22 @@ use crate::{
 pub async fn run(process: &Process, imds: &ImdsSettings) -> Result<()> {
     let Process { settings, supervisor, cluster, index, sinks, health, .. } = process;
     let own = Arc::new(OwnInstance::new(Metadata::new(&imds.url, imds.tries).context("cannot use metadata-url")?));
-    let (poller, history) = (MetadataPoller { imds, own: &own, index, sinks, health }, HistoryWriter::of(process));
+    let history = HistoryWriter::of(process);
     let acting = async {
         index.synced().await;
-        let instance = poller.find_instance().await;
-        let (cases, mut opened) = Cases::resume(index.clone(), settings.workers, settings.case.dry_run);
-        process.cases.set(Some(Arc::clone(&cases)));
+        let (ref cases, mut opened) = Cases::resume(index.clone(), settings.workers, settings.case.dry_run);
+        process.cases.set(Some(Arc::clone(cases)));
         sinks.metrics.leader.set(1);
-        let pods = Arc::new(PodLookups::start(cluster.clone(), supervisor));
-        let calls = Calls::new(pods, Instances::Own(instance, Arc::clone(&own)));
-        let drivers = drive_all(Arc::clone(&cases), &mut opened, settings.case.clone(), calls, Arc::clone(sinks));
+        let poller = MetadataPoller { imds, own: &own, cases, sinks, health };
+        let drivers = async {
+            let instances = Instances::Own(poller.find_instance().await, Arc::clone(&own));
+            let calls = Calls::new(Arc::new(PodLookups::start(cluster.clone(), supervisor)), instances);
+            drive_all(Arc::clone(cases), &mut opened, settings.case.clone(), calls, Arc::clone(sinks)).await;
+        };
         tokio::select! {
-            () = drivers => {}
-            () = supervisor.run_essential("intake", poller.run(&cases)) => {}
-            () = supervisor.run("history", HistoryWriter::run(history.as_ref(), &cases)) => {}
+            () = supervisor.run_essential("cases", drivers) => {}
+            () = supervisor.run_essential("intake", poller.run()) => {}
+            () = supervisor.run("history", HistoryWriter::run(history.as_ref(), cases)) => {}
         }
     };
     let node = index.follow_one(cluster, &imds.node, |change| process.node_changed(&change));
@@ -46,7 +48,7 @@ pub async fn run(process: &Process, imds: &ImdsSettings) -> Result<()> {
         () = supervisor.stop.cancelled() => {}
         () = supervisor.run_essential("nodes", node) => {}
         () = supervisor.run_essential("token", token) => {}
-        () = supervisor.run_essential("cases", acting) => {}
+        () = acting => {}
     }
     drop(timeout(FAREWELL, OptionFuture::from(history.as_ref().map(HistoryWriter::flush))).await);
     Ok(())

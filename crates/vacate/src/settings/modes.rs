@@ -1,6 +1,6 @@
 //! Which mode the controller runs in, and the settings that belong to the other.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use vacate_core::{Action, Handling, Mode, sources::MetadataItem};
 
 use super::{
@@ -62,8 +62,7 @@ pub fn imds_settings(flags: &Flags, warnings: &mut Vec<String>) -> Result<ImdsSe
         ("delete-sqs-msg-if-node-not-found", ownership.delete_sqs_msg_if_node_not_found),
         ("complete-lifecycle-action-delay-seconds", hooks.complete_lifecycle_action_delay_seconds > 0),
     ]);
-    warnings
-        .extend(unused.map(|names| format!("these settings matter only in queue mode, and have no effect: {names}")));
+    warnings.extend(unused.map(|it| format!("these settings matter only in queue mode, and have no effect: {it}")));
     let items = [
         (MetadataItem::Spot, imds.enable_spot_interruption_draining),
         (MetadataItem::Rebalance, imds.enable_rebalance_monitoring || imds.enable_rebalance_draining),
@@ -89,12 +88,8 @@ fn refuse_impossible(Flags { aws, drain, stages, hooks, policies, kubernetes, ..
         ("spot-poll-interval", !aws.spot_poll_interval.is_zero()),
         ("leader-election", kubernetes.leader_election),
     ]);
-    ensure!(
-        impossible.is_none(),
-        "{} cannot work in IMDS mode, which calls no AWS API and acts on one node: do without, or use queue mode",
-        impossible.unwrap_or_default()
-    );
-    Ok(())
+    let why = "cannot work in IMDS mode, which calls no AWS API and acts on one node: do without, or use queue mode";
+    impossible.map_or(Ok(()), |names| bail!("{names} {why}"))
 }
 
 fn those_set(settings: &[(&str, bool)]) -> Option<String> {

@@ -202,17 +202,14 @@ impl Announcer {
     fn marked(&mut self, case: &Case) {
         let (Some(node), Some(reason)) = (&self.node, case.record().leading_reason()) else { return };
         self.sinks.metrics.pools.count_drain(case.info());
-        let monitor = match reason.mode {
-            Mode::Queue => nth::SQS_MONITOR.to_owned(),
-            Mode::Imds => nth_imds::monitor(&reason.event.cause),
-        };
+        let monitor = || self.notification(&reason.event, case).monitor.unwrap_or(nth::SQS_MONITOR.to_owned());
         info!(
             "event-id" = reason.nth_id(),
             kind = nth::kind(&reason.event.cause),
             "node-name" = node.name,
             "instance-id" = %self.instance,
             "provider-id" = node.provider_id,
-            monitor = self.sinks.log_fields_v2.then_some(monitor),
+            monitor = self.sinks.log_fields_v2.then(monitor),
             "Requesting instance drain"
         );
         if !matches!(reason.event.cause, Cause::StateChange { .. }) {

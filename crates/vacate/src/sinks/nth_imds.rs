@@ -5,10 +5,6 @@ use vacate_webhook::Notification;
 
 use super::nth;
 
-pub fn monitor(cause: &Cause) -> String {
-    format!("{}_MONITOR", nth::kind(cause))
-}
-
 pub fn description(event: &InstanceEvent) -> String {
     let InstanceEvent { cause, sent, deadline, .. } = event;
     match cause {
@@ -25,7 +21,7 @@ pub fn adapt(base: Notification, event: &InstanceEvent, node: &Node, info: Optio
     let is_maintenance = matches!(event.cause, Cause::ScheduledChange(_));
     Notification {
         event_id: event.id.clone(),
-        monitor: Some(monitor(&event.cause)),
+        monitor: Some(format!("{}_MONITOR", nth::kind(&event.cause))),
         description: description(event),
         state: if is_maintenance { "active".to_owned() } else { String::new() },
         start_time: event.deadline.filter(|_| !is_maintenance).unwrap_or(event.sent),

@@ -9,8 +9,6 @@ use std::{
 use futures::future::join_all;
 use jiff::Timestamp;
 use tokio::time::{sleep, sleep_until};
-use tracing::warn;
-use vacate_cluster::NodeIndex;
 use vacate_core::{InstanceId, Node, sources::MetadataItem};
 
 use crate::{
@@ -25,61 +23,50 @@ const REPORT_PAUSE: Duration = Duration::from_mins(1);
 pub struct MetadataPoller<'a> {
     pub imds: &'a ImdsSettings,
     pub own: &'a OwnInstance,
-    pub index: &'a NodeIndex,
+    pub cases: &'a Cases,
     pub sinks: &'a Sinks,
     pub health: &'a Health,
 }
 
 impl MetadataPoller<'_> {
-    /// Waits until the Node is there, and is known to be this instance's.
+    /// Waits until the Node is there, and is known to be this instance's. The polls say why it is not.
     pub async fn find_instance(&self) -> InstanceId {
-        let mut reported = String::new();
+        self.own.identify().await;
         loop {
-            self.health.intake_turned(None);
-            if self.own.id().is_none() {
-                self.own.identify().await;
-            }
-            match self.own_node(None) {
+            match self.own_node() {
                 Ok((instance, _)) => return instance,
-                Err(why) if why == reported => {}
-                Err(why) => {
-                    warn!(why, "The node is not protected");
-                    reported = why;
-                }
+                Err(_) => sleep(INTERVAL).await,
             }
-            sleep(INTERVAL).await;
         }
     }
 
     /// Files the Node under its instance, as it may have no provider id.
-    fn own_node(&self, cases: Option<&Cases>) -> Result<(InstanceId, Arc<Node>), String> {
-        let name = &self.imds.node;
-        let (node, _) = self.index.named(name).ok_or_else(|| format!("there is no Node named {name}"))?;
+    fn own_node(&self) -> Result<(InstanceId, Arc<Node>), String> {
+        let (name, index) = (&self.imds.node, &self.cases.index);
+        let (node, _) = index.named(name).ok_or_else(|| format!("there is no Node named {name}"))?;
         let instance = self.own.id_as(&node)?;
-        self.index.assign(&node, &instance).zip(cases).inspect(|(change, cases)| cases.node_changed(change));
+        index.assign(&node, &instance).inspect(|change| self.cases.node_changed(change));
         Ok((instance, node))
     }
 
-    pub async fn run(&self, cases: &Cases) {
-        if self.imds.items.is_empty() {
-            self.health.intake_stopped();
-            return std::future::pending().await;
-        }
-        let identifying = async {
-            while !self.own.identify().await {
+    pub async fn run(&self) {
+        let completing_identity = async {
+            loop {
                 sleep(INTERVAL).await;
+                self.own.identify().await;
             }
         };
         let polled = Cell::new(None);
-        tokio::join!(identifying, join_all(self.imds.items.iter().map(|item| self.follow(*item, cases, &polled))));
+        tokio::join!(completing_identity, join_all(self.imds.items.iter().map(|item| self.follow(*item, &polled))));
     }
 
-    async fn follow(&self, item: MetadataItem, cases: &Cases, polled: &Cell<Option<Instant>>) {
+    async fn follow(&self, item: MetadataItem, polled: &Cell<Option<Instant>>) {
         let (monitor, mut reported, mut quiet_until) = (item.nth_monitor(), None, Instant::now());
         self.sinks.report_monitor_start(monitor);
+        self.health.intake_turned(None);
         loop {
             let began = Instant::now();
-            if let Err(problem) = self.poll(item, cases).await {
+            if let Err(problem) = self.poll(item, polled.get().is_none()).await {
                 self.sinks.metrics.nth_poll_errors(monitor).inc();
                 if reported.as_ref() != Some(&problem) && quiet_until <= began {
                     self.sinks.report_monitor_problem(monitor, &problem);
@@ -95,15 +82,15 @@ impl MetadataPoller<'_> {
         }
     }
 
-    async fn poll(&self, item: MetadataItem, cases: &Cases) -> Result<(), String> {
+    async fn poll(&self, item: MetadataItem, is_first: bool) -> Result<(), String> {
         let body = self.own.metadata.get(item.path()).await.map_err(|failure| failure.message)?;
-        if body.is_some() && self.own.id().is_none() {
-            // The service answers again, and may now tell that the Node is another instance's.
+        if (is_first || body.is_some()) && self.own.id().is_none() {
+            // The service answers, and may tell that the Node is another instance's.
             self.own.identify().await;
         }
-        let (instance, node) = self.own_node(Some(cases))?;
+        let (instance, node) = self.own_node()?;
         let read = body.map(|body| item.notices(&body, &instance, &node, Timestamp::now())).unwrap_or_default();
-        cases.notify_all(read.iter().flatten().cloned().collect());
+        self.cases.notify_all(read.iter().flatten().cloned().collect());
         read.into_iter().find_map(Result::err).map_or(Ok(()), |failure| Err(failure.message))
     }
 }

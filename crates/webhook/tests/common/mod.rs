@@ -5,6 +5,8 @@ use vacate_webhook::Notification;
 pub fn notification() -> Notification {
     let labels = [("team", "blue"), ("topology.kubernetes.io/zone", "eu-west-1a")];
     Notification {
+        monitor: None,
+        state: String::new(),
         event_id: "spot-itn-event-3165".into(),
         kind: "SPOT_ITN".into(),
         description: "Spot Interruption notice for instance i-0abc \n".into(),

@@ -125,6 +125,8 @@ impl Scenario {
 fn random_config(rng: &mut Rng) -> Config {
     let mut one_in = |n: u8| rng.u8(..n) == 0;
     Config {
+        mode: vacate_core::Mode::Queue,
+        handling: vacate_core::Handling::default(),
         warm_pool_delay: Duration::ZERO,
         startup_taints: vacate_core::StartupTaints::default(),
         dry_run: one_in(25),

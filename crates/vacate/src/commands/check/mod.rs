@@ -79,20 +79,17 @@ impl Check {
     }
 
     async fn examine_imds_mode(&self, settings: &Settings, imds: &ImdsSettings) -> Vec<Finding> {
-        let (mut findings, reached) = (examine_settings(settings), reach(settings).await);
-        match &reached {
-            Ok((cluster, caller)) => findings.extend(self.examine_access(cluster, caller, settings, &[]).await),
-            Err(error) => findings.extend(unreached(error)),
-        }
-        findings.extend(imds::check(imds, reached.as_ref().ok().map(|(cluster, _)| cluster)).await);
-        findings
+        let reached = reach(settings).await;
+        let of_node = imds::check(imds, reached.as_ref().ok().map(|(cluster, _)| cluster)).await;
+        let in_cluster = self.examine_access(&reached, settings, &[]).await;
+        [examine_settings(settings), in_cluster, of_node].into_iter().flatten().collect()
     }
 
     async fn examine_queue_mode(&self, settings: &Settings, queue: &QueueSettings) -> Vec<Finding> {
         let aws = connect_aws(queue).await;
         let ((in_cluster, contents), of_queue) =
             tokio::join!(self.examine_cluster(settings, &queue.url), queue::check(&aws, queue));
-        let of_fleet = examine_fleet(&aws, settings, queue, contents).await;
+        let of_fleet = examine_fleet(&aws, settings, &queue.url, contents).await;
         let routing = ROUTING.unknown("whether EventBridge sends events to the queue is not visible from here");
         let mut findings: Vec<_> =
             [examine_settings(settings), in_cluster, of_queue, vec![routing], of_fleet].into_iter().flatten().collect();
@@ -102,31 +99,28 @@ impl Check {
     }
 
     async fn examine_cluster(&self, settings: &Settings, queue_url: &str) -> (Vec<Finding>, Contents) {
-        let (cluster, caller) = match reach(settings).await {
-            Ok(reached) => reached,
-            Err(error) => {
-                let controller = controller::CONTROLLER.unknown(UNREACHED);
-                return ([controller].into_iter().chain(unreached(&error)).collect(), Contents::default());
-            }
+        let reached = reach(settings).await;
+        let Ok((cluster, _)) = &reached else {
+            let mut findings = self.examine_access(&reached, settings, &[]).await;
+            findings.push(controller::CONTROLLER.unknown(UNREACHED));
+            return (findings, Contents::default());
         };
-        let mut findings = controller::check(&cluster, settings, queue_url).await;
-        let (of_policies, policies) = policies::check(&cluster, settings).await;
-        findings.extend(self.examine_access(&cluster, &caller, settings, &policies).await);
+        let mut findings = controller::check(cluster, settings, queue_url).await;
+        let (of_policies, policies) = policies::check(cluster, settings).await;
+        findings.extend(self.examine_access(&reached, settings, &policies).await);
         findings.extend(of_policies);
-        findings.extend(policies::check_crd(&cluster, settings).await);
+        findings.extend(policies::check_crd(cluster, settings).await);
         (findings, Contents { nodes: Some(retried(|| cluster.find_nodes(|_| true)).await), policies })
     }
 
     /// What the controller can do in the cluster.
-    async fn examine_access(
-        &self,
-        cluster: &Cluster,
-        caller: &str,
-        settings: &Settings,
-        policies: &[Policy],
-    ) -> Vec<Finding> {
-        let mut findings = vec![KUBERNETES.ok("the API server answers")];
-        let needs = needs(settings, policies);
+    async fn examine_access(&self, reached: &Reached, settings: &Settings, policies: &[Policy]) -> Vec<Finding> {
+        let fix = "Check the kubeconfig or the pod's ServiceAccount token, and the way to the API server.";
+        let (cluster, caller) = match reached {
+            Ok(reached) => reached,
+            Err(error) => return vec![KUBERNETES.fail(format!("{error:#}"), fix), rbac::RBAC.unknown(UNREACHED)],
+        };
+        let (mut findings, needs) = (vec![KUBERNETES.ok("the API server answers")], needs(settings, policies));
         findings.extend(rbac::check(cluster, settings, &needs, caller, self.service_account.as_ref()).await);
         findings.extend(surge::check(cluster, settings).await);
         findings.extend(history::check(cluster, settings).await);
@@ -134,12 +128,10 @@ impl Check {
     }
 }
 
-fn unreached(error: &anyhow::Error) -> [Finding; 2] {
-    let fix = "Check the kubeconfig or the pod's ServiceAccount token, and the way to the API server.";
-    [KUBERNETES.fail(format!("{error:#}"), fix), rbac::RBAC.unknown(UNREACHED)]
-}
+/// The cluster, and who the caller is there.
+type Reached = Result<(Cluster, String)>;
 
-async fn reach(settings: &Settings) -> Result<(Cluster, String)> {
+async fn reach(settings: &Settings) -> Reached {
     let cluster = connect_cluster(&settings.connection).await?;
     let caller = retried(|| cluster.user()).await?;
     Ok((cluster, caller))
@@ -166,15 +158,11 @@ fn examine_settings(settings: &Settings) -> Vec<Finding> {
 }
 
 /// From the Nodes to their instances, and from those to their groups.
-async fn examine_fleet(
-    aws: &Aws,
-    settings: &Settings,
-    queue: &QueueSettings,
-    Contents { nodes, policies }: Contents,
-) -> Vec<Finding> {
+async fn examine_fleet(aws: &Aws, settings: &Settings, queue_url: &str, contents: Contents) -> Vec<Finding> {
+    let Contents { nodes, policies } = contents;
     let listed = nodes.as_ref().and_then(|nodes| nodes.as_deref().ok());
     let (of_nodes, instances) = match &nodes {
-        Some(Ok(nodes)) => nodes::check(aws, &queue.region, settings, nodes).await,
+        Some(Ok(nodes)) => nodes::check(aws, settings, nodes).await,
         unlisted => {
             let why = unlisted
                 .as_ref()
@@ -197,7 +185,7 @@ async fn examine_fleet(
         }
     };
     let groups = iam::Groups { with_nodes: &names, under_policies: &covered };
-    let (of_iam, of_hooks) = tokio::join!(iam::check(aws, &queue.url, needs(settings, &policies), groups), of_hooks);
+    let (of_iam, of_hooks) = tokio::join!(iam::check(aws, queue_url, needs(settings, &policies), groups), of_hooks);
     [of_iam, of_nodes, of_hooks, of_notices, of_policies].into_iter().flatten().collect()
 }
 

@@ -22,12 +22,7 @@ const CLUSTER_NAME: Topic = Topic("cluster-name");
 const RECORDS: Topic = Topic("records");
 
 /// Also returns the instances that the controller acts on, if EC2 told.
-pub async fn check(
-    aws: &Aws,
-    region: &str,
-    settings: &Settings,
-    nodes: &[Arc<Node>],
-) -> (Vec<Finding>, Option<Vec<InstanceInfo>>) {
+pub async fn check(aws: &Aws, settings: &Settings, nodes: &[Arc<Node>]) -> (Vec<Finding>, Option<Vec<InstanceInfo>>) {
     let mut findings: Vec<_> = [provider_ids(nodes)].into_iter().chain(records(nodes)).collect();
     let described = match describe(aws, settings, nodes).await {
         Ok(described) => described,
@@ -55,7 +50,7 @@ pub async fn check(
     if !unknown.is_empty() {
         findings.push(INSTANCES.problem(
             if known.is_empty() { Verdict::Fail } else { Verdict::Warn },
-            format!("EC2 in {region} knows no instance of {}", some(&unknown)),
+            format!("EC2 in {} knows no instance of {}", aws.region(), some(&unknown)),
             "Use the account and region of the nodes, or delete Nodes whose instance is gone.",
         ));
     }
