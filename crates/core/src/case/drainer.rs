@@ -85,11 +85,15 @@ impl Drainer {
         let wanted = has_nodes && ((evicting && !awaits_planner) || leaving);
         let cordon = cordon(state, out);
         let has_worker = self.worker.acquire(wanted && open && priority.lane == Lane::Patient, out);
+        // The other mode may be draining the node, and waiting for the same replacements.
+        let pods_stay = state
+            .node()
+            .is_some_and(|node| !node.reasons().any(|it| it.mode != state.config().mode && it.stage == Stage::Open));
 
         let purpose = match () {
             () if wanted && cordon != Cordon::Awaited && has_worker => Some(Purpose::Empty),
             () if open || leaving => None,
-            () if state.record().detached_pods && state.node().is_some() => Some(Purpose::CallOff),
+            () if state.record().detached_pods && pods_stay => Some(Purpose::CallOff),
             () => (cordon != Cordon::Awaited && self.is_kept_empty(state)).then_some(Purpose::KeepEmpty),
         };
         let scope = purpose.map(|purpose| Scope { purpose, cordoned: cordon == Cordon::Done, lane: priority.lane });

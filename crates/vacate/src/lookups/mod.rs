@@ -63,14 +63,14 @@ pub struct Lookups {
 impl Lookups {
     pub fn start(
         aws: Aws,
-        cluster: Cluster,
+        pods: Arc<PodLookups>,
         inventory: Arc<Inventory>,
         cluster_name: Option<String>,
         health: Arc<Health>,
         supervisor: &Supervisor,
     ) -> Self {
         let searcher =
-            Search { cluster: cluster.clone(), index: inventory.index.clone(), inventory: Arc::clone(&inventory) };
+            Search { cluster: pods.cluster.clone(), index: inventory.index.clone(), inventory: Arc::clone(&inventory) };
         let searching = searcher.clone();
         // No selector finds a Node by provider id, so this lists them all. Other clusters' events must not make that
         // a steady load.
@@ -90,8 +90,8 @@ impl Lookups {
         let room = Room::start(snapshot.clone(), inventory.index.clone(), health, supervisor);
         Self {
             aws,
-            pods: Arc::new(PodLookups::start(cluster.clone(), supervisor)),
-            cluster,
+            cluster: pods.cluster.clone(),
+            pods,
             inventory,
             searcher,
             policy_groups: Mutex::default(),

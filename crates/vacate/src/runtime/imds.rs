@@ -15,7 +15,6 @@ use super::{
 use crate::{
     cases::{Calls, Cases, Instances, drive_all},
     inventory::own::OwnInstance,
-    lookups::PodLookups,
     settings::ImdsSettings,
     sources::MetadataPoller,
 };
@@ -33,7 +32,7 @@ pub async fn run(process: &Process, imds: &ImdsSettings) -> Result<()> {
         let poller = MetadataPoller { imds, own: &own, cases, sinks, health };
         let drivers = async {
             let instances = Instances::Own(poller.find_instance().await, Arc::clone(&own));
-            let calls = Calls::new(Arc::new(PodLookups::start(cluster.clone(), supervisor)), instances);
+            let calls = Calls::new(Arc::clone(&process.pods), instances);
             drive_all(Arc::clone(cases), &mut opened, settings.case.clone(), calls, Arc::clone(sinks)).await;
         };
         tokio::select! {

@@ -11,6 +11,7 @@ use vacate_webhook::{Delivery, Webhook};
 
 use crate::{
     cases::CurrentCases,
+    lookups::PodLookups,
     settings::Settings,
     sinks::{SQS_MONITOR, Sinks},
     supervisor::Supervisor,
@@ -26,6 +27,7 @@ pub struct Process {
     pub observer: CallObserver,
     pub cluster: Cluster,
     pub index: NodeIndex,
+    pub pods: Arc<PodLookups>,
     pub sinks: Arc<Sinks>,
     pub health: Arc<Health>,
     pub cases: CurrentCases,
@@ -54,7 +56,8 @@ impl Process {
         let supervisor = Supervisor::new(settings.listeners.probes_port.is_some());
         let health = Arc::new(Health::new(settings.case.mode, index.clone(), supervisor.clone()));
         let sinks = Arc::new(Sinks::start(&settings, &cluster, webhook, metrics, &supervisor));
-        Ok(Self { settings, supervisor, observer, cluster, index, sinks, health, cases: CurrentCases::default() })
+        let pods = Arc::new(PodLookups::start(cluster.clone(), &supervisor));
+        Ok(Self { settings, supervisor, observer, cluster, index, pods, sinks, health, cases: CurrentCases::default() })
     }
 
     pub fn node_changed(&self, change: &NodeChange) {

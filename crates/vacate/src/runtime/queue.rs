@@ -11,7 +11,7 @@ use crate::{inventory::Inventory, lookups::Lookups, settings::QueueSettings};
 
 /// Runs until the process is told to stop.
 pub async fn run(process: &Process, queue: &QueueSettings) {
-    let Process { settings, supervisor, observer, cluster, index, sinks, health, cases } = process;
+    let Process { settings, supervisor, observer, cluster, index, pods, sinks, health, cases } = process;
     let QueueSettings { profile, region, endpoint, .. } = queue;
     let aws = Aws::connect_as(profile.clone(), region.clone(), endpoint.clone(), Arc::clone(observer)).await;
     let (cluster_name, told) = (settings.cluster_name.clone(), cases.clone());
@@ -19,7 +19,7 @@ pub async fn run(process: &Process, queue: &QueueSettings) {
     let inventory =
         Inventory::new(instances, index.clone(), Arc::clone(&sinks.metrics), move |change| told.node_changed(change));
     let lookups =
-        Lookups::start(aws, cluster.clone(), Arc::new(inventory), cluster_name, Arc::clone(health), supervisor);
+        Lookups::start(aws, Arc::clone(pods), Arc::new(inventory), cluster_name, Arc::clone(health), supervisor);
     let sweep = Mutex::new(Sweep::new(settings.sweep_interval.unwrap_or_default(), settings.hook_names.clone()));
     let candidate = Candidate { process, queue, lookups: Arc::new(lookups), sweep };
 
