@@ -9,7 +9,7 @@ SCRIPTS := .ci/run $(wildcard integration/*.sh) deploy/helm/manifest.sh
 RUST_TEST_THREADS ?= 4
 export RUST_TEST_THREADS
 
-.PHONY: help tools helm-tools terraform-tools build test lint demo sandbox chaos judge bench manifest
+.PHONY: help tools helm-tools terraform-tools build test lint demo sandbox chaos judge bench link-order manifest
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -59,6 +59,11 @@ judge: tools ## Check the scheduling simulation against the real scheduler [SEED
 bench: tools ## Measure a release build, or another binary [BIN=path ONLY=availability,latency,...]
 	cargo build $(CARGO_FLAGS) --release
 	@VACATE_BIN="$(BIN)" "$(TARGET)/release/sandbox" bench $(ONLY:%=--only %)
+
+link-order: tools build ## Generate crates/vacate/idle.ld, which keeps IMDS mode's memory small; needs valgrind
+	cargo rustc --locked --release --package vacate --bin vacate -- -C strip=none
+	integration/link-order.sh "$(SANDBOX)" "$(TARGET)/release/vacate" > "$(TARGET)/idle.ld"
+	mv "$(TARGET)/idle.ld" crates/vacate/idle.ld
 
 manifest: helm-tools ## Generate deploy/vacate.yaml from the chart
 	PATH="$(TOOLS)/helm/bin:$$PATH" deploy/helm/manifest.sh > deploy/vacate.yaml

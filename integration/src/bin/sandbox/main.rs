@@ -3,6 +3,7 @@
 mod chaos;
 mod demo;
 mod fleet;
+mod idle;
 mod messy;
 mod outage;
 mod stage;
@@ -28,6 +29,8 @@ enum Command {
     Chaos(chaos::Options),
     /// Measure vacate, or the binary that `VACATE_BIN` names
     Bench(bench::Options),
+    /// Take that binary through what it does on a quiet node in IMDS mode, for a profiler
+    Idle,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -41,6 +44,7 @@ async fn main() -> Result<ExitCode> {
             Command::Up => up::run().await,
             Command::Chaos(options) => chaos::run(options).await,
             Command::Bench(options) => bench::run(options).await,
+            Command::Idle => idle::run().await,
         }
     };
     // Dropping `run` stops everything that it started.
