@@ -6,7 +6,7 @@
 use std::{mem, time::Duration};
 
 use reqwest::{Client, RequestBuilder, StatusCode, redirect::Policy};
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 use vacate_core::{CallResult, Failure, FailureKind};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -23,9 +23,8 @@ pub struct Metadata {
     client: Client,
     url: String,
     tries: u32,
-    /// The latest token, or why there is none; nothing before the first attempt.
+    /// The latest token, or why there is none; nothing before the first attempt, and once the service has rejected it.
     token: watch::Sender<Option<CallResult<String>>>,
-    rejected: Notify,
 }
 
 impl Metadata {
@@ -35,22 +34,22 @@ impl Metadata {
         let client = Client::builder().no_proxy().redirect(Policy::none()).tls_certs_only([]).timeout(TIMEOUT).build();
         let client = client.map_err(|error| Failure::unavailable(&error))?;
         let url = format!("{}/latest", url.trim_end_matches('/'));
-        Ok(Self { client, url, tries, token: watch::Sender::default(), rejected: Notify::new() })
+        Ok(Self { client, url, tries, token: watch::Sender::default() })
     }
 
     /// Keeps a token for ever, apart from the requests, so that none waits for a token that it can do without.
     /// `lacking` is told when they begin to go without.
     pub async fn keep_token(&self, lacking: impl Fn(&Failure)) {
-        let mut is_rejected = false;
+        let (mut tokens, mut is_lacking) = (self.token.subscribe(), false);
         loop {
-            let (token, rejected) = (self.new_token().await, self.rejected.notified());
+            let token = self.new_token().await;
             let pause = if token.is_ok() { TOKEN_LIFE / 2 } else { TOKEN_RETRY };
-            let had_token = self.token.borrow().as_ref().map(Result::is_ok);
-            if token.is_ok() || is_rejected || had_token != Some(true) {
-                token.as_ref().err().filter(|_| had_token != Some(false)).inspect(|failure| lacking(failure));
+            if token.is_ok() || !matches!(*tokens.borrow(), Some(Ok(_))) {
+                token.as_ref().err().filter(|_| !is_lacking).inspect(|failure| lacking(failure));
+                is_lacking = token.is_err();
                 self.token.send_replace(Some(token));
             }
-            is_rejected = tokio::time::timeout(pause, rejected).await.is_ok();
+            drop(tokio::time::timeout(pause, tokens.wait_for(Option::is_none)).await);
         }
     }
 
@@ -81,8 +80,7 @@ impl Metadata {
                 (Ok((StatusCode::UNAUTHORIZED, _)), _) if mem::take(&mut may_renew) => {
                     // Another request may have had it renewed meanwhile.
                     if tokens.has_changed().is_ok_and(|has_changed| !has_changed) {
-                        self.rejected.notify_waiters();
-                        drop(tokens.changed().await);
+                        self.token.send_replace(None);
                     }
                 }
                 (Ok((StatusCode::UNAUTHORIZED, _)), Some(Err(why))) => {
