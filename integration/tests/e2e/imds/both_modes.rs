@@ -6,7 +6,7 @@ use anyhow::ensure;
 use kube::ResourceExt;
 use serde_json::json;
 use vacate_sandbox::{
-    Event, Result, Sandbox, Worker,
+    Budget, Event, Result, Sandbox, Worker,
     aws::Image,
     messages,
     metadata::{Item, maintenance},
@@ -158,6 +158,27 @@ async fn a_replica_that_both_surge_is_replaced_once_and_is_never_down() -> Resul
 #[tokio::test]
 async fn a_surge_goes_on_when_the_reason_of_the_process_that_began_it_ends() -> Result<()> {
     surge_for_both(&[DRAINING, "--rebalance-restore-after=8s"], "imds rebalance ended").await
+}
+
+#[tokio::test]
+async fn a_surge_begins_although_the_record_tells_of_the_other_modes_drain() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    let node = sandbox.add_node().await?;
+    sandbox.add_deployment("web", 1).annotation(OPT_IN, "true").await?;
+    sandbox.add_budget("web", Budget::MinAvailable(1)).await?;
+    let spare = sandbox.add_node().await?;
+    let _local = daemon(&sandbox, &node, &[DRAINING, "--enable-surge=false"]).start().await?;
+    let _central = sandbox.controller().start().await?;
+    sandbox.metadata(&node).recommend_rebalance(in_seconds(0));
+    sandbox.wait_blocked(&node, "web").await?;
+
+    sandbox.aws.send(messages::spot(&node.instance));
+
+    wait_reasons(&sandbox, &node, &["imds rebalance settled", "queue spot-interruption settled"]).await?;
+    assert_eq!((sandbox.journal.fewest_ready("web", 1), sandbox.pods_left(&spare).await?.len()), (1, 1));
+    expect_rest(&sandbox, &node).await?;
+    assert_eq!(sandbox.record(&node).await?.get("detachedPods"), None);
+    Ok(())
 }
 
 /// The node's process begins a surge and the Deployment joins it. The replacement has nowhere to go until the first

@@ -22,7 +22,9 @@ pub fn joined(own: Record, mode: Mode, stored: Option<&Record>) -> Record {
     let mut joined = if stored.progress_of == mode || urgency(own.reasons.iter()) > urgency(others()) {
         Record { handling, ..own }
     } else {
-        Record { handling, reasons: own.reasons, ..stored.clone() }
+        // No pod is detached until the record says so, whoever's drain it tells of.
+        let detached_pods = stored.detached_pods || (own.detached_pods && own.any_at(Stage::Open));
+        Record { handling, detached_pods, reasons: own.reasons, ..stored.clone() }
     };
     if others().next().is_some() {
         others().for_each(|reason| joined.add(reason.clone()));
