@@ -238,7 +238,10 @@ impl DrainReport {
 
     /// The report of a drain whose end no controller saw, going by the instance's Node; none if there is nothing to add.
     pub fn presumed_end(&self, node: Option<&Node>, now: Timestamp) -> Option<Self> {
-        let record = node.and_then(|node| node.stored.record()).filter(|it| it.marked == Some(self.started));
+        // A record lacks the start of the other mode's drain, which may be this one.
+        let record = node.and_then(|node| node.stored.record()).filter(|it| {
+            it.marked == Some(self.started) || it.at(Stage::Open).any(|reason| reason.mode != it.progress_of)
+        });
         if self.ended.is_some() || record.is_some_and(|record| record.any_at(Stage::Open)) {
             return None;
         }

@@ -6,7 +6,7 @@ use proptest::{collection::vec, option, prelude::*, sample::select};
 use serde_json::json;
 use vacate_core::{
     Action, Cause, Config, Handling, Hook, InstanceEvent, Maintenance, Mode, Notice, Outcome, Reason, Record,
-    SpotAction, Stage, Stored, TimeExt,
+    SpotAction, Stage, Stored, TimeExt, history::DrainReport,
 };
 
 use crate::{
@@ -123,6 +123,22 @@ proptest! {
             prop_assert_eq!((&both.node.taints, &both.node.load_balancer_label), (&Vec::new(), &None));
         }
     }
+}
+
+#[test]
+fn a_drain_whose_progress_is_not_in_the_record_is_not_presumed_over() {
+    let mut rig = Rig::new([Config { mode: Mode::Queue, completion_delay: DAY, ..imds() }, imds()]);
+    rig.tell(Mode::Queue, &notice(hook(), &rig));
+    rig.run();
+    rig.tell(Mode::Imds, &notice(Cause::ScaleIn, &rig));
+    rig.run();
+    let report: DrainReport = serde_json::from_value(json!({"instance": instance(), "started": rig.now})).unwrap();
+    assert!(report.presumed_end(Some(&rig.node), rig.now).is_some());
+
+    let mut record = json!(rig.node.stored.record());
+    record["reasons"][1]["stage"] = json!("open");
+    rig.edit_node(|node| node.stored = Stored::read(Some(record.to_string()), &node.provider_id));
+    assert_eq!(report.presumed_end(Some(&rig.node), rig.now), None);
 }
 
 #[test]
