@@ -72,6 +72,19 @@ fn nodes_that_fail_at_different_times_are_no_outage() {
 }
 
 #[test]
+fn no_node_is_replaced_for_a_reason_of_imds_mode() {
+    for (mode, replaced) in [("queue", 1), ("imds", 0)] {
+        for kind in ["rebalance", "scheduled-change"] {
+            let replace = json!({"action": "Replace"});
+            let mut bench = Bench::new(1, json!({"rebalance": replace, "maintenance": replace}));
+            let deadline = bench.now.plus(Duration::from_hours(48));
+            bench.record("a0", "scheduled", json!({"kind": kind, "mode": mode, "deadline": deadline}));
+            assert_eq!(bench.settle().directives.len(), replaced, "{mode} {kind}");
+        }
+    }
+}
+
+#[test]
 fn each_replacement_that_is_at_risk_itself_waits_twice_as_long() {
     let mut bench = Bench::new(1, json!({"rebalance": {"action": "Replace"}}));
     let mut name = "a0".to_owned();

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::MemberView;
 use crate::{
-    Action, Cause, DisruptionReason, Node, Reason, Record, TimeExt,
+    Action, Cause, DisruptionReason, Mode, Node, Reason, Stage, TimeExt,
     planner::{
         PlanInput,
         note::{Note, StatusReason},
@@ -88,8 +88,9 @@ fn maintenance_is_due(member: &MemberView<'_>, input: &PlanInput<'_>, policy: &P
         && starts.any(|start| lead_time.is_none_or(|lead| start.minus(lead) <= input.now))
 }
 
+/// Not those of IMDS mode, which no policy handles, and which nothing ends once that mode is removed.
 fn current_reasons<'a>(member: &MemberView<'a>) -> impl Iterator<Item = &'a Reason> {
-    member.node.and_then(|node| node.stored.record()).into_iter().flat_map(Record::current)
+    member.node.into_iter().flat_map(Node::reasons).filter(|it| it.mode == Mode::Queue && it.stage != Stage::Ended)
 }
 
 fn is_recent(memory: &GroupStatus, now: Timestamp) -> bool {
