@@ -30,7 +30,7 @@ pub struct Calls {
 pub enum Instances {
     Aws(Arc<Lookups>),
     /// The metadata service, of its own.
-    Own(InstanceId, Arc<OwnInstance>),
+    Own(Arc<OwnInstance>),
 }
 
 impl Calls {
@@ -39,21 +39,21 @@ impl Calls {
     }
 
     pub fn may_act_on(&self, instance: &InstanceId) -> bool {
-        !matches!(&self.instances, Instances::Own(own, _) if own != instance)
+        !matches!(&self.instances, Instances::Own(own) if own.id().is_some_and(|own| own != *instance))
     }
 
-    /// A case of IMDS mode has its Node from the start, and no reason that needs AWS.
+    /// A case of IMDS mode gets its Node from the polls, and has no reason that needs AWS.
     pub fn aws(&self) -> CallResult<&Lookups> {
         match &self.instances {
             Instances::Aws(lookups) => Ok(lookups),
-            Instances::Own(..) => Err(Failure::new(FailureKind::Rejected, "IMDS mode calls no AWS API")),
+            Instances::Own(_) => Err(Failure::new(FailureKind::Rejected, "IMDS mode calls no AWS API")),
         }
     }
 
     pub fn remembered(&self, instance: &InstanceId) -> Option<Arc<InstanceInfo>> {
         match &self.instances {
             Instances::Aws(lookups) => lookups.inventory.info(instance),
-            Instances::Own(_, own) => Some(own.info()),
+            Instances::Own(own) => Some(own.info()),
         }
     }
 

@@ -31,8 +31,9 @@ pub async fn run(process: &Process, imds: &ImdsSettings) -> Result<()> {
         sinks.metrics.leader.set(1);
         let poller = MetadataPoller { imds, own: &own, cases, sinks, health };
         let drivers = async {
-            let instances = Instances::Own(poller.find_instance().await, Arc::clone(&own));
-            let calls = Calls::new(Arc::clone(&process.pods), instances);
+            // Or the record of another instance's Node would be resumed.
+            own.identify().await;
+            let calls = Calls::new(Arc::clone(&process.pods), Instances::Own(Arc::clone(&own)));
             drive_all(Arc::clone(cases), &mut opened, settings.case.clone(), calls, Arc::clone(sinks)).await;
         };
         tokio::select! {

@@ -29,17 +29,6 @@ pub struct MetadataPoller<'a> {
 }
 
 impl MetadataPoller<'_> {
-    /// Waits until the Node is there, and is known to be this instance's. The polls say why it is not.
-    pub async fn find_instance(&self) -> InstanceId {
-        self.own.identify().await;
-        loop {
-            match self.own_node() {
-                Ok((instance, _)) => return instance,
-                Err(_) => sleep(INTERVAL).await,
-            }
-        }
-    }
-
     /// Files the Node under its instance, as it may have no provider id.
     fn own_node(&self) -> Result<(InstanceId, Arc<Node>), String> {
         let (name, index) = (&self.imds.node, &self.cases.index);

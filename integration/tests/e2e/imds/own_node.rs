@@ -8,7 +8,7 @@ use vacate_sandbox::{
 };
 
 use super::{receiver::Receiver, support::*};
-use crate::queue::support::{node_with_pod, wait_log};
+use crate::queue::support::{node_with_pod, node_with_protected_pod, wait_log};
 
 #[tokio::test]
 async fn it_watches_only_its_node_and_needs_no_aws_lease_or_proxy() -> Result<()> {
@@ -62,6 +62,43 @@ async fn a_provider_id_of_another_instance_stops_all_action_and_none_at_all_does
     assert!(misplaced.is_live().await? && !misplaced.is_ready().await?);
     expect_unmarked(&sandbox, &here).await?;
     expect_unmarked(&sandbox, &elsewhere).await
+}
+
+#[tokio::test]
+async fn a_node_that_replaces_an_earlier_instances_is_drained_even_if_that_one_was_believed() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    let node = sandbox.add_node().name("reused").await?;
+    let own = sandbox.delete_node(&node).await?;
+    let earlier = sandbox.add_node().name("reused").await?;
+    let metadata = sandbox.metadata(&node);
+    metadata.fail(Item::Identity, Fault::Status(503));
+    let vacate = daemon(&sandbox, &node, &[]).start().await?;
+    metadata.recover();
+    wait_log(&sandbox, &vacate, "names another").await?;
+
+    sandbox.delete_node(&earlier).await?;
+    own.register_again().await?;
+    sandbox.add_pod("web", &node).await?;
+    interrupt(&sandbox, &node);
+
+    sandbox.wait_drained(&node).await
+}
+
+#[tokio::test]
+async fn a_node_that_is_deleted_in_a_drain_and_registers_again_is_marked_again() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    let node = node_with_protected_pod(&sandbox, "db").await?;
+    let vacate = daemon(&sandbox, &node, &[]).start().await?;
+    interrupt(&sandbox, &node);
+    sandbox.wait_blocked(&node, "db").await?;
+
+    let deleted = sandbox.delete_node(&node).await?;
+    wait_log(&sandbox, &vacate, "there is no Node named").await?;
+    deleted.register_again().await?;
+
+    wait_reasons(&sandbox, &node, &["imds spot-interruption open"]).await?;
+    sandbox.remove_budget("db").await?;
+    sandbox.wait_drained(&node).await
 }
 
 #[tokio::test]
