@@ -9,6 +9,14 @@
 {{- range $name, $suffix := dict "nodeSelector" "NodeSelector" "affinity" "Affinity" "tolerations" "Tolerations" }}
 {{- $_ := set $values $name (coalesce (get $values (print "linux" $suffix)) (get $values $name) (get $values (print "daemonset" $suffix))) }}
 {{- end }}
+{{- /* Or vacate's own taint would keep away the pod that is to lift it. */}}
+{{- $tolerations := $values.tolerations | default list }}
+{{- if not (has (dict "operator" "Exists") $tolerations) }}
+{{- range list "spot-itn" "rebalance-recommendation" "scheduled-maintenance" "asg-lifecycle-termination" }}
+{{- $tolerations = append $tolerations (dict "key" (print "aws-node-termination-handler/" .) "operator" "Exists") }}
+{{- end }}
+{{- end }}
+{{- $_ := set $values "tolerations" $tolerations }}
 {{- $_ := set $values "nodeSelector" (merge (dict "kubernetes.io/os" "linux") ($values.nodeSelector | default dict)) }}
 {{- range $name, $linux := dict "podLabels" $values.linuxPodLabels "podAnnotations" $values.linuxPodAnnotations }}
 {{- $_ := set $values $name (mergeOverwrite (get $values $name | default dict) ($linux | default dict)) }}

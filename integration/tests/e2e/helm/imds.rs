@@ -143,6 +143,17 @@ fn queue_mode_ignores_this_modes_values_whatever_they_hold() -> Result<()> {
 }
 
 #[test]
+fn its_pod_tolerates_vacates_own_taints_whatever_else_it_does() -> Result<()> {
+    let own = ["spot-itn", "rebalance-recommendation", "scheduled-maintenance", "asg-lifecycle-termination"]
+        .map(|kind| json!({"key": format!("aws-node-termination-handler/{kind}"), "operator": "Exists"}));
+    for given in [vec![], vec![json!({"key": "gpu"})], vec![json!({"operator": "Exists", "effect": "NoSchedule"})]] {
+        let manifest = render(json!({"daemonsetTolerations": given}))?;
+        assert_eq!(manifest.pod()["spec"]["tolerations"], json!([&given, &own[..]].concat()));
+    }
+    Ok(())
+}
+
+#[test]
 fn linux_values_beat_plain_ones_which_beat_the_daemon_sets() -> Result<()> {
     let placement = |who: &str| {
         let term = json!({"matchExpressions": [{"key": who, "operator": "Exists"}]});
@@ -161,7 +172,7 @@ fn linux_values_beat_plain_ones_which_beat_the_daemon_sets() -> Result<()> {
         let manifest = Manifest::render(&layers)?;
         let pod = &manifest.pod()["spec"];
         assert_eq!(pod["nodeSelector"], json!({names[0]: "yes", "kubernetes.io/os": "linux"}));
-        assert_eq!([&pod["affinity"], &pod["tolerations"]], [&affinity, &tolerations]);
+        assert_eq!([&pod["affinity"], &pod["tolerations"][0]], [&affinity, &tolerations[0]]);
     }
 
     let manifest = render(json!({
@@ -183,7 +194,6 @@ fn each_default_can_be_changed_or_taken_away() -> Result<()> {
         (json!({"linuxDnsPolicy": "Default"}), "dnsPolicy", json!("Default")),
         (json!({"linuxDnsPolicy": "Default", "dnsPolicy": "ClusterFirst"}), "dnsPolicy", json!("ClusterFirst")),
         (json!({"daemonsetPriorityClassName": ""}), "priorityClassName", Value::Null),
-        (json!({"daemonsetTolerations": []}), "tolerations", Value::Null),
         (json!({"daemonsetAffinity": null}), "affinity", Value::Null),
     ] {
         assert_eq!(render(values.clone())?.pod()["spec"][field], expected, "{values}");
