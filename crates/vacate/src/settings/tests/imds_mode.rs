@@ -6,7 +6,7 @@ use vacate_core::{
     sources::MetadataItem::{LifecycleState, Maintenance, Rebalance, Spot},
 };
 
-use super::{Settings, flags, imds, in_environment};
+use super::{Settings, assert_refused_by_name, flags, imds, in_environment};
 
 fn settings(arguments: &str) -> Result<Settings> {
     let mode = "--enable-sqs-termination-draining=false --metadata-url=http://127.0.0.1:1 --node-name=here";
@@ -15,7 +15,6 @@ fn settings(arguments: &str) -> Result<Settings> {
 
 #[test]
 fn what_cannot_work_is_refused_by_name() {
-    // The first flag of each is the one at fault.
     const REFUSED: &[&str] = &[
         "--node-name=",
         "--node-name=a,b",
@@ -36,13 +35,7 @@ fn what_cannot_work_is_refused_by_name() {
         "--spot-poll-interval=10s",
         "--leader-election=true",
     ];
-    in_environment(&[], || {
-        for arguments in REFUSED {
-            let error = settings(arguments).err().unwrap_or_else(|| panic!("{arguments} is accepted")).to_string();
-            let (flag, _) = arguments.split_once('=').unwrap();
-            assert!(format!("--{error}").starts_with(flag), "{arguments}: {error}");
-        }
-    });
+    assert_refused_by_name(REFUSED, settings);
 }
 
 #[test]

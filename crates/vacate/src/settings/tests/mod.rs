@@ -39,6 +39,17 @@ fn imds(settings: &Settings) -> &ImdsSettings {
     imds
 }
 
+/// The first flag of each is the one at fault.
+fn assert_refused_by_name(refused: &[&str], settings: fn(&str) -> Result<Settings>) {
+    in_environment(&[], || {
+        for arguments in refused {
+            let error = settings(arguments).err().unwrap_or_else(|| panic!("{arguments} is accepted")).to_string();
+            let (flag, _) = arguments.split_once('=').unwrap();
+            assert!(format!("--{error}").starts_with(flag), "{arguments}: {error}");
+        }
+    });
+}
+
 /// Runs `check` with exactly these variables. A process cannot safely change its own, so the calling test is run again
 /// in a new one, where only this call does anything.
 fn in_environment(variables: &[(&str, &str)], check: impl FnOnce()) {

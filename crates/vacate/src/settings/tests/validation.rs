@@ -1,10 +1,9 @@
 //! What is refused, what is warned of, and what is worked out.
 
-use super::{in_environment, queue, settings};
+use super::{assert_refused_by_name, in_environment, queue, settings};
 
 #[test]
 fn a_refusal_starts_with_the_settings_name() {
-    // The first flag of each is the one at fault.
     const REFUSED: &[&str] = &[
         "--queue-url=",
         "--queue-url=events",
@@ -42,13 +41,7 @@ fn a_refusal_starts_with_the_settings_name() {
         "--kubernetes-events-extra-annotations=a --emit-kubernetes-events",
         "--kubernetes-events-extra-annotations=a=b=c --emit-kubernetes-events",
     ];
-    in_environment(&[], || {
-        for arguments in REFUSED {
-            let error = settings(arguments).err().unwrap_or_else(|| panic!("{arguments} is accepted")).to_string();
-            let (flag, _) = arguments.split_once('=').unwrap();
-            assert!(format!("--{error}").starts_with(flag), "{arguments}: {error}");
-        }
-    });
+    assert_refused_by_name(REFUSED, settings);
 }
 
 #[test]
