@@ -40,7 +40,10 @@ impl Supervisor {
     }
 
     async fn watch(&self, name: &'static str, service: impl Future, patience: Duration) {
-        unless_panicked(name, service).await;
+        // At the process's end, a service returns when those that it serves are gone.
+        if unless_panicked(name, service).await.is_some() && self.stop.is_cancelled() {
+            return pending().await;
+        }
         error!(service = name, "A service has died, so the process must be restarted");
         self.dead.get_or_init(|| name);
         // In a task of its own, as a leader that loses the Lease drops this future.
@@ -110,5 +113,16 @@ mod tests {
 
         assert_eq!(supervisor.dead(), Some("sweep"));
         assert!(tokio::time::timeout(Duration::from_secs(30), supervisor.stop.cancelled()).await.is_ok());
+    }
+
+    #[tokio::test]
+    async fn a_service_that_returns_after_the_stop_has_not_died_unless_it_panics() {
+        let supervisor = Supervisor::default();
+        supervisor.stop.cancel();
+
+        assert!(supervisor.run("search", async {}).now_or_never().is_none());
+        assert_eq!(supervisor.dead(), None);
+        assert!(supervisor.run("fence", async { panic!("a fault") }).now_or_never().is_none());
+        assert_eq!(supervisor.dead(), Some("fence"));
     }
 }
