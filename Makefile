@@ -3,7 +3,7 @@ CARGO_FLAGS := --workspace --locked
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 SANDBOX := $(TARGET)/debug/sandbox
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/vacate/tools
-SCRIPTS := .ci/run $(wildcard integration/*.sh) deploy/helm/manifest.sh
+SCRIPTS := .ci/run .cargo/rustc-wrapper.sh $(wildcard integration/*.sh) deploy/helm/manifest.sh
 
 # Each end-to-end test that runs at the same time needs a control plane of its own.
 RUST_TEST_THREADS ?= 4
@@ -25,6 +25,7 @@ terraform-tools:
 	@integration/tools.sh terraform
 
 build: ## Build vacate and the sandbox
+	@test -e "$(SANDBOX)" || echo "The first build takes about 7 minutes on two cores, the second half of it for aws-sdk-ec2 alone."
 	cargo build $(CARGO_FLAGS)
 
 test: tools helm-tools terraform-tools build ## Run the unit, property and end-to-end tests

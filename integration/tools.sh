@@ -26,7 +26,7 @@ fi
 
 for installer in micromamba mamba conda; do
     command -v "$installer" >/dev/null || continue
-    echo "Installing the $name tools into $prefix with $installer"
+    echo "Installing the $name tools into $prefix with $installer, which can take a minute or two"
     rm -rf "$prefix"
     if "$installer" env create --yes --quiet --prefix "$prefix" --file "$file"; then
         cp "$file" "$stamp"

@@ -1,5 +1,6 @@
 //! `PodDisruptionBudgets`, for telling in advance whether a drain would get stuck.
 
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use serde::Deserialize;
 use vacate_core::{
     CallResult,
@@ -11,8 +12,14 @@ use vacate_core::{
 use crate::{
     Cluster,
     client::Call,
-    wire::{List, Object},
+    wire::{List, Object, resource},
 };
+
+/// How many evictions of Ready pods a budget allows now.
+#[derive(Clone, Debug)]
+pub(crate) struct Allowance(pub usize);
+
+resource!(Allowance, PodDisruptionBudget, allowance);
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -42,6 +49,11 @@ impl Cluster {
         let list: List<_> = self.call(Lane::Patient.into(), call).await?.required()?;
         Ok(list.items.into_iter().map(budget).collect())
     }
+}
+
+fn allowance(Object { metadata, status, .. }: Object<BudgetSpec, Status>) -> Allowance {
+    let is_stale = status.observed_generation < metadata.generation;
+    Allowance(if is_stale { 0 } else { status.disruptions_allowed.try_into().unwrap_or_default() })
 }
 
 fn budget(Object { metadata, spec, status }: Object<BudgetSpec, Status>) -> (DisruptionBudget, BudgetStatus) {

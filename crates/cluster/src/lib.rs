@@ -3,6 +3,7 @@
 //! A [`Cluster`] makes the calls. All but watches and the Lease pass through one queue, which bounds the requests in
 //! flight and lets the most pressing go first. The [`NodeIndex`] keeps every Node, slimmed down, by instance id.
 
+mod budget_watches;
 mod budgets;
 mod client;
 mod compat;

@@ -171,7 +171,9 @@ impl Cluster {
             cluster.call_now(Call::write("create pods/eviction", Method::POST, &path, body), WRITE_TIMEOUT).await
         });
         let answer = removal(eviction.await.unwrap_or_else(|error| Err(Failure::unavailable(&error))));
-        permit.end(pod, &answer);
+        if let Some(watch) = permit.end(pod, &answer) {
+            self.watch_budget(watch, priority);
+        }
         answer
     }
 

@@ -7,11 +7,10 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
 use super::{
-    memory::add_lifelike_nodes,
     rig::{LIMIT, PODS_PER_NODE, Rig},
     table::{Figure, Table},
 };
-use crate::{Controller, Worker, metadata::Item};
+use crate::{Controller, Worker, aws::Instance, metadata::Item};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 const IDLE: Duration = Duration::from_mins(1);
@@ -48,7 +47,7 @@ pub async fn run(rig: &Rig, table: &Table, nodes: usize) -> Result<()> {
     );
 
     let stocked = rig.add_stocked_nodes(nodes.div_ceil(ONE_IN)).await?.len();
-    add_lifelike_nodes(rig, nodes - stocked).await?;
+    rig.add_lifelike_nodes((stocked..nodes).map(|_| Instance::default())).await?;
     let crowded = idle(rig, &worker).await?;
     let beside = format!("beside {nodes} Nodes and {} pods", stocked * PODS_PER_NODE);
     table.flat(&format!("IMDS mode: memory {beside}"), alone.memory, crowded.memory);

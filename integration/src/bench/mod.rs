@@ -4,14 +4,18 @@
 //! aws-node-termination-handler's environment can be measured.
 
 pub mod availability;
+mod deployments;
 mod flood;
 mod history;
+mod idle;
 mod imds;
+mod lifelike;
 mod memory;
 mod planning;
 mod recovery;
 mod rig;
 mod risks;
+mod shut_budget;
 mod speed;
 mod table;
 mod week;
@@ -52,8 +56,14 @@ enum Scenario {
     Storm1000,
     /// The same storm with the history off and on, twice each
     History,
+    /// 100 spot warnings at once, for 3,000 large pods of 200 Deployments with budgets
+    Deployments,
+    /// 1,000 pods behind a budget that allows no eviction
+    Budget,
     /// Memory beside 5,000 Nodes
     Nodes,
+    /// What every feature costs while nothing happens, at 500 and at 5,000 nodes
+    Idle,
     /// `vacate risks` on 1,000 nodes and 30,000 pods
     Risks,
     /// Crashes, take-overs, outages and hangs
@@ -75,9 +85,10 @@ pub async fn run(options: Options) -> Result<()> {
     println!("Measuring {}\n", tools::vacate()?.display());
     let table = Table::start();
     let mut unfinished = Vec::new();
-    // Another handler has neither that command nor a history.
-    let is_usual =
-        |scenario: &Scenario| !matches!(scenario, Scenario::Risks | Scenario::History) || !tools::is_overridden();
+    // Another handler has no such command, history or policies.
+    let is_usual = |scenario: &Scenario| {
+        !matches!(scenario, Scenario::Risks | Scenario::History | Scenario::Idle) || !tools::is_overridden()
+    };
     let wanted =
         |scenario: &Scenario| (options.only.is_empty() && is_usual(scenario)) || options.only.contains(scenario);
     let scenarios: Vec<_> = Scenario::value_variants().iter().copied().filter(wanted).collect();
@@ -113,11 +124,14 @@ async fn measure(group: &[Scenario], scale_down: NonZeroUsize, table: &Table) ->
     if group == [Scenario::History] {
         return history::run(table, size(1000)).await;
     }
+    if group == [Scenario::Idle] {
+        return idle::run(table, size(5000)).await;
+    }
     let rig = Rig::start().await?;
     let mut stocked = None;
     for scenario in group {
         match scenario {
-            Scenario::Planning | Scenario::History | Scenario::Availability | Scenario::Week => {
+            Scenario::Planning | Scenario::History | Scenario::Idle | Scenario::Availability | Scenario::Week => {
                 unreachable!("it does not use this rig")
             }
             Scenario::Latency => speed::latency(&rig, table).await?,
@@ -130,6 +144,8 @@ async fn measure(group: &[Scenario], scale_down: NonZeroUsize, table: &Table) ->
                 };
                 speed::large_storm(&rig, table, &workers).await?;
             }
+            Scenario::Deployments => deployments::run(&rig, table, size(100)).await?,
+            Scenario::Budget => shut_budget::run(&rig, table, size(100)).await?,
             Scenario::Nodes => memory::idle_nodes(&rig, table, size(5000)).await?,
             Scenario::Risks => risks::run(&rig, table, size(1000)).await?,
             Scenario::Recovery => recovery::run(&rig, table).await?,

@@ -10,11 +10,20 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
-use kube::api::ListParams;
-use tokio::time::sleep;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{
+    Api, Client,
+    api::{ListParams, PostParams},
+};
+use tokio::time::{sleep, timeout};
 
+use super::lifelike;
 use crate::{
-    Controller, ControllerBuilder, Event, Profile, Sandbox, Worker, aws::Fault, messages, process::tail, wait,
+    Controller, ControllerBuilder, Event, Profile, Sandbox, Worker,
+    aws::{Fault, Instance},
+    messages,
+    process::tail,
+    wait,
 };
 
 pub const PODS_PER_NODE: usize = 10;
@@ -22,7 +31,9 @@ pub const PODS_PER_NODE: usize = 10;
 pub const LIMIT: Duration = Duration::from_mins(2);
 /// Enough to keep the API server busy while a scenario is set up.
 const SETUP_REQUESTS: usize = 32;
-const SETUP_LIMIT: Duration = Duration::from_mins(5);
+pub const SETUP_LIMIT: Duration = Duration::from_mins(10);
+/// How many evictions a bare client has in flight.
+pub const FLOOR_REQUESTS: usize = 16;
 
 pub struct Rig {
     pub sandbox: Sandbox,
@@ -47,6 +58,11 @@ impl Rig {
         let rig = Self { sandbox, service_account, pods_made: Cell::new(0) };
         rig.restore_aws();
         Ok(rig)
+    }
+
+    /// Runs the scheduler, and the controllers of Deployments and budgets, until the result is dropped.
+    pub fn run_deployments(&self) -> Result<impl Sized> {
+        self.sandbox.plane.start_managers(&["deployment-controller", "disruption-controller", "replicaset-controller"])
     }
 
     /// Ends all faults, and gives each service its usual latency.
@@ -99,6 +115,17 @@ impl Rig {
         in_parallel(0..count, |_| self.sandbox.add_node().into_future()).await
     }
 
+    /// Adds instances with Nodes of a real size.
+    pub async fn add_lifelike_nodes(&self, instances: impl IntoIterator<Item = Instance>) -> Result<Vec<Worker>> {
+        in_parallel(instances, |instance| async {
+            let (node, name) = (lifelike::node(&instance)?, instance.private_dns_name.clone());
+            let instance = self.sandbox.aws.add_instance(instance);
+            self.sandbox.nodes().create(&PostParams::default(), &node).await?;
+            anyhow::Ok(Worker { name, instance })
+        })
+        .await
+    }
+
     /// Adds Nodes with [`PODS_PER_NODE`] pods each.
     pub async fn add_stocked_nodes(&self, count: usize) -> Result<Vec<Worker>> {
         let workers = self.add_nodes(count).await?;
@@ -143,6 +170,35 @@ impl Rig {
         Ok(ends.last().context("the journal has no end to the drains")?.at.saturating_sub(start))
     }
 
+    /// A client with the controller's credentials.
+    pub async fn bare_client(&self) -> Result<Client> {
+        Ok(Client::try_from(self.sandbox.plane.api_server.config(&self.sandbox.controller_token).await?)?)
+    }
+
+    /// The time from the start of `evictions` until so many pods are gone.
+    pub async fn floor(&self, pods: usize, evictions: impl Future<Output = Result<()>>) -> Result<Duration> {
+        let (journal, is_gone) = (&self.sandbox.journal, |event: &Event| matches!(event, Event::PodGone { .. }));
+        let (expected, start) = (journal.count(is_gone) + pods, journal.now());
+        timeout(SETUP_LIMIT, evictions).await.context("the floor's evictions do not end")??;
+        wait::until("the floor's pods are gone", SETUP_LIMIT, || async { Ok(journal.count(is_gone) >= expected) })
+            .await?;
+        Ok(journal.filter(is_gone).pop().context("no pod went")?.at.saturating_sub(start))
+    }
+
+    /// The controller's requests so far, by the server's own count. Its service account is the only one in use.
+    pub async fn api_requests(&self) -> Result<f64> {
+        let by_controller = [("flow_schema", "kube-system-service-accounts")];
+        let metrics = self.sandbox.api_server_metrics().await?;
+        let requests = metrics.value("apiserver_flowcontrol_dispatched_requests_total", &by_controller);
+        requests.context("the API server has counted no request of the controller's")
+    }
+
+    /// The evictions that budgets have refused so far, by the server's own count.
+    pub async fn refused_evictions(&self) -> Result<f64> {
+        let refused = [("subresource", "eviction"), ("code", "429")];
+        Ok(self.sandbox.api_server_metrics().await?.value("apiserver_request_total", &refused).unwrap_or_default())
+    }
+
     /// Fails unless the API server shows all these Nodes cordoned and without pods.
     pub async fn ensure_drained(&self, workers: &[Worker]) -> Result<()> {
         let drained = self.count_drained(workers).await?;
@@ -154,7 +210,8 @@ impl Rig {
         let all = ListParams::default();
         let cordoned = self.sandbox.nodes().list_metadata(&all.clone().fields("spec.unschedulable=true")).await?;
         let mut drained: HashSet<_> = cordoned.into_iter().filter_map(|it| it.metadata.name).collect();
-        for node in self.sandbox.pods().list(&all).await?.into_iter().filter_map(|pod| pod.spec?.node_name) {
+        let pods = Api::<Pod>::all(self.sandbox.client.clone()).list(&all).await?;
+        for node in pods.into_iter().filter_map(|pod| pod.spec?.node_name) {
             drained.remove(&node);
         }
         Ok(workers.iter().filter(|worker| drained.contains(&worker.name)).count())

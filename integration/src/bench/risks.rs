@@ -14,6 +14,7 @@ use serde_json::{Value, from_value, json};
 use tokio::time::sleep;
 
 use super::{
+    lifelike,
     rig::{LIMIT, Rig, in_parallel},
     table::{Figure, Table},
 };
@@ -26,6 +27,7 @@ const DEPLOYMENTS: usize = 400;
 const NAMESPACES: usize = 20;
 /// One node in this many has a `StatefulSet`'s pod as well.
 const ONE_IN: usize = 10;
+const VARIABLES: usize = 8;
 const HASH: &str = "7d9c5b6f84";
 const TARGET: Duration = Duration::from_secs(5);
 const SETUP_LIMIT: Duration = Duration::from_mins(20);
@@ -112,7 +114,7 @@ async fn add_node(sandbox: &Sandbox, at: usize) -> Result<Worker> {
 /// With its budget, which allows nothing for one in seven.
 async fn add_deployment(sandbox: &Sandbox, at: usize, replicas: usize) -> Result<()> {
     let (name, namespace, allowed) = (format!("app-{at}"), namespace(at), usize::from(!at.is_multiple_of(7)));
-    let template = from_value(spec(&name, at))?;
+    let template = from_value(lifelike::pod_spec(&name, at, VARIABLES))?;
     let deployment = sandbox.add_deployment(&name, replicas.try_into()?).namespace(&namespace);
     deployment.spec(|spec| *spec = template).no_wait().await?;
     let budgets = Api::<PodDisruptionBudget>::namespaced(sandbox.client.clone(), &namespace);
@@ -140,7 +142,7 @@ async fn add_pod(sandbox: &Sandbox, at: usize, worker: &Worker, kind: &str, numb
             "annotations": {"prometheus.io/scrape": "true", "checksum/config": format!("{number:064x}")},
             "ownerReferences": [{"apiVersion": "apps/v1", "kind": kind, "name": owner, "uid": uuid(), "controller": true}],
         },
-        "spec": spec(&app, number),
+        "spec": lifelike::pod_spec(&app, number, VARIABLES),
     });
     pod["spec"]["nodeName"] = worker.name.clone().into();
     if kind == "StatefulSet" {
@@ -154,46 +156,4 @@ async fn add_pod(sandbox: &Sandbox, at: usize, worker: &Worker, kind: &str, numb
     let adoption = PatchParams { field_manager: Some("kube-controller-manager".to_owned()), ..PatchParams::default() };
     pods.patch(&format!("{owner}-{at}"), &adoption, &Patch::Merge(owners)).await?;
     Ok(())
-}
-
-/// A service's pod, of a size and with rules that go by its number.
-fn spec(app: &str, number: usize) -> Value {
-    let variable =
-        |at| json!({"name": format!("SETTING_{at}"), "value": format!("https://service-{at}.example.invalid")});
-    let probe = json!({"httpGet": {"path": "/healthz", "port": 8080}});
-    let resources = json!({"cpu": format!("{}m", [100, 250, 250, 500, 750][number % 5]), "memory": "1Gi"});
-    let token = json!([
-        {"serviceAccountToken": {"path": "token", "expirationSeconds": 3607}},
-        {"configMap": {"name": "kube-root-ca.crt", "items": [{"key": "ca.crt", "path": "ca.crt"}]}},
-        {"downwardAPI": {"items": [{"path": "namespace", "fieldRef": {"fieldPath": "metadata.namespace"}}]}},
-    ]);
-    let mut spec = json!({
-        "containers": [{
-            "name": "app",
-            "image": format!("registry.example.invalid/platform/{app}:v1.42.0"),
-            "env": (0..8).map(variable).collect::<Value>(),
-            "ports": [{"name": "http", "containerPort": 8080}],
-            "resources": {"requests": resources, "limits": {"memory": "1Gi"}},
-            "readinessProbe": probe,
-            "livenessProbe": probe,
-            "volumeMounts": [
-                {"name": "data", "mountPath": "/data"},
-                {"name": "token", "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount", "readOnly": true},
-            ],
-        }],
-        "volumes": [{"name": "data", "emptyDir": {}}, {"name": "token", "projected": {"sources": token}}],
-        "serviceAccountName": "default",
-        "terminationGracePeriodSeconds": if number.is_multiple_of(23) { 600 } else { 30 },
-    });
-    let own = json!({"matchLabels": {"app": app}});
-    if number % 4 == 1 {
-        let term = json!({"labelSelector": own, "topologyKey": "kubernetes.io/hostname"});
-        spec["affinity"] = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
-    } else if number % 4 == 2 {
-        spec["topologySpreadConstraints"] = json!([{
-            "labelSelector": own, "topologyKey": "topology.kubernetes.io/zone",
-            "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule",
-        }]);
-    }
-    spec
 }

@@ -12,6 +12,8 @@ pub enum Figure {
     Bytes(u64),
     Count(usize),
     Ratio(f64),
+    PerSecond(f64),
+    PerMinute(f64),
     /// Of one core.
     Share(f64),
 }
@@ -28,7 +30,7 @@ impl Figure {
             Self::Seconds(time) => time.as_secs_f64(),
             Self::Bytes(bytes) => bytes as f64 / f64::from(1 << 20),
             Self::Count(count) => count as f64,
-            Self::Ratio(ratio) => ratio,
+            Self::Ratio(value) | Self::PerSecond(value) | Self::PerMinute(value) => value,
             Self::Share(share) => share * 100.0,
         }
     }
@@ -42,6 +44,8 @@ impl fmt::Display for Figure {
             Self::Bytes(_) => (1, " MiB"),
             Self::Count(_) => (0, ""),
             Self::Ratio(_) => (2, " × floor"),
+            Self::PerSecond(_) => (1, "/s"),
+            Self::PerMinute(_) => (0, "/min"),
             Self::Share(_) => (3, "%"),
         };
         write!(f, "{:.decimals$}{unit}", self.value())
@@ -85,6 +89,11 @@ impl Table {
 
     pub fn flat(&self, measure: &str, before: Figure, after: Figure) {
         self.judge(measure, &format!("{before} → {after}"), "flat", after.value() <= before.value() * FLAT);
+    }
+
+    /// A cost, before and after the work has grown tenfold.
+    pub fn linear(&self, measure: &str, before: Figure, after: Figure) {
+        self.judge(measure, &format!("{before} → {after}"), "≤ 10 times", after.value() <= before.value() * 10.0);
     }
 
     pub fn unfinished(&self, measure: &str, error: &anyhow::Error) {

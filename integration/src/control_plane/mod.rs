@@ -49,10 +49,27 @@ impl ControlPlane {
         let scope = Scope::new()?;
         let etcd = retry_lost_port(|| Etcd::start(&scope)).await?;
         let api_server = retry_lost_port(|| ApiServer::start(&scope, &etcd.url, profile)).await?;
-        let managers = if profile == Profile::Benchmark { Vec::new() } else { start_managers(&scope, &api_server)? };
         let empty_revision = etcd.revision().await?;
         let reusable = AtomicBool::new(profile == Profile::Test);
-        Ok(Self { api_server, etcd, managers, empty_revision, reusable, scope })
+        let mut plane = Self { api_server, etcd, managers: Vec::new(), empty_revision, reusable, scope };
+        if profile != Profile::Benchmark {
+            plane.managers = plane.start_managers(&CONTROLLERS)?;
+        }
+        Ok(plane)
+    }
+
+    /// Starts the scheduler, and a controller manager with these controllers.
+    pub fn start_managers(&self, controllers: &[&str]) -> Result<Vec<Process>> {
+        let Self { scope, api_server, .. } = self;
+        let kubeconfig = scope.write("kubeconfig", api_server.kubeconfig(api_server.port, &api_server.admin_token))?;
+        let start = |program, arguments: &[String]| {
+            let mut command = scope.command(&tools::find(program)?);
+            command.arg("--kubeconfig").arg(&kubeconfig).args(arguments);
+            command.args(["--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000"]);
+            scope.spawn(&mut command)
+        };
+        let controllers = format!("--controllers={}", controllers.join(","));
+        Ok(vec![start("kube-controller-manager", &[controllers])?, start("kube-scheduler", &[])?])
     }
 
     pub async fn restart_api_server(&self) -> Result<()> {
@@ -70,18 +87,6 @@ impl ControlPlane {
         anyhow::ensure!(self.api_server.is_running(), "the API server is not running");
         self.managers.iter().chain([&self.etcd.process]).try_for_each(Process::ensure_running)
     }
-}
-
-fn start_managers(scope: &Scope, api_server: &ApiServer) -> Result<Vec<Process>> {
-    let kubeconfig = scope.write("kubeconfig", api_server.kubeconfig(api_server.port, &api_server.admin_token))?;
-    let start = |program, arguments: &[String]| {
-        let mut command = scope.command(&tools::find(program)?);
-        command.arg("--kubeconfig").arg(&kubeconfig).args(arguments);
-        command.args(["--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000"]);
-        scope.spawn(&mut command)
-    };
-    let controllers = format!("--controllers={}", CONTROLLERS.join(","));
-    Ok(vec![start("kube-controller-manager", &[controllers])?, start("kube-scheduler", &[])?])
 }
 
 /// Sole use of an empty control plane.

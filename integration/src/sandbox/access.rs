@@ -23,7 +23,7 @@ const NAMESPACE: &str = "kube-system";
 const NAME: &str = "vacate-sandbox";
 
 /// API group, resource and verbs.
-const ROLE: [(&str, &str, &[&str]); 12] = [
+const ROLE: [(&str, &str, &[&str]); 13] = [
     ("", "nodes", &["get", "list", "watch", "patch"]),
     ("", "pods", &["get", "list", "watch", "delete", "patch"]),
     ("", "pods/eviction", &["create"]),
@@ -33,6 +33,7 @@ const ROLE: [(&str, &str, &[&str]); 12] = [
     ("apps", "daemonsets", &["get"]),
     ("apps", "deployments", &["get"]),
     ("apps", "replicasets", &["get"]),
+    ("policy", "poddisruptionbudgets", &["watch"]),
     ("coordination.k8s.io", "leases", &["get", "list", "create", "update", "patch"]),
     ("vacate.dev", "drainreports", &["get", "list", "create", "patch", "delete"]),
     ("storage.k8s.io", "volumeattachments", &["list", "watch"]),

@@ -5,10 +5,14 @@
 //! share a queue: only the first asks again, the others are given its answer, and the first has the earliest deadline.
 //! A budget can stop covering a pod, so now and then another asks too, just after a refusal, when there is no allowance
 //! for it to take.
+//!
+//! A refusal costs the server a list of the namespace's budgets. So a budget that has refused is watched, where that is
+//! allowed: the first pod then asks as soon as it opens, and only seldom while it is shut.
 
 use std::{
     collections::{BTreeMap, HashMap, VecDeque},
     hash::{BuildHasher, RandomState},
+    mem,
     sync::Arc,
     time::Duration,
 };
@@ -35,6 +39,8 @@ const PATIENCE: Duration = Duration::from_secs(1);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// How long pods are taken to be behind a budget without asking for themselves.
 const TRUST: Duration = Duration::from_secs(10);
+/// The pause between evictions while a watch shows the budget shut. They are sent in case the watch lags.
+const WATCHED_PAUSE: Duration = Duration::from_secs(5);
 /// More than the request queue lets through at a time.
 const MOST_TOGETHER: usize = 128;
 /// A queue that is not used for this long is forgotten.
@@ -72,8 +78,13 @@ struct Queue {
     in_flight: VecDeque<(u64, Instant)>,
     /// By UID: pods that were refused, and until when their place is kept.
     returning: HashMap<String, (Rank, Instant)>,
-    /// The budget's last answer, and how many such it has given in a row.
-    refusal: Option<(String, u32)>,
+    /// The words of the budget's last refusal.
+    refusal: String,
+    /// How many refusals have come since it last allowed an eviction.
+    refusals: u32,
+    is_watched: bool,
+    /// The evictions that it allows, by its watch.
+    allowed: Option<usize>,
     last_sent: Instant,
     /// Since when pods have been going through without a break.
     busy_since: Instant,
@@ -87,6 +98,14 @@ pub(crate) struct EvictionPermit {
     queue: u64,
     place: Place,
     is_recheck: bool,
+}
+
+/// The right to tell a queue what its budget allows. When it is dropped, the queue goes back to asking.
+pub(crate) struct BudgetWatch {
+    queues: EvictionQueues,
+    queue: u64,
+    pub namespace: String,
+    pub name: String,
 }
 
 impl EvictionQueues {
@@ -106,15 +125,15 @@ impl EvictionQueues {
                     continue;
                 }
                 let queue = state.queue(permit.queue);
-                let opens = queue.opens_for(permit.place, now);
+                let opens = queue.opens_for(permit.place, patience_ends, now);
                 permit.is_recheck = queue.recheck.take_if(|place| *place == permit.place).is_some();
                 if permit.is_recheck || opens.is_some_and(|opens| opens <= now) {
                     queue.begin(permit.place, now);
                     return Ok(permit);
                 }
-                if let Some((why, _)) = queue.refusal.clone().filter(|_| patience_ends <= now) {
+                if queue.is_shut() && patience_ends <= now {
                     queue.keep_place(pod, rank, now);
-                    return Err(why);
+                    return Err(queue.refusal.clone());
                 }
                 let look_again = if patience_ends > now { patience_ends } else { now + PATIENCE };
                 opens.map_or(look_again, |opens| opens.min(look_again))
@@ -139,22 +158,21 @@ impl EvictionQueues {
 }
 
 impl EvictionPermit {
-    pub fn end(self, pod: &Pod, answer: &Eviction) {
+    /// Returns the watch to begin, if a budget that has none has refused.
+    pub fn end(self, pod: &Pod, answer: &Eviction) -> Option<BudgetWatch> {
         let (now, mut state) = (Instant::now(), self.queues.0.lock());
         let refused = if let Eviction::Budget(why) = answer { budget_name(why).map(|name| (name, why)) } else { None };
         let likeness = state.likeness(pod);
         let Some((name, why)) = refused else {
             if self.is_recheck {
                 state.budgets.remove(&likeness);
-                return;
+                return None;
             }
             let queue = state.queue(self.queue);
             // Such pods seldom share a budget, and queue only so that a refusal would reach them all.
             queue.ownerless += usize::from(pod.owner.is_none() && *answer == Eviction::Accepted);
-            if queue.refusal.take().is_some() {
-                (queue.busy_since, queue.ownerless) = (now, 0);
-            }
-            return;
+            queue.forget_refusals(now);
+            return None;
         };
         // A budget may let pods go that are not Ready while it holds the others.
         let key = state.hasher.hash_one((
@@ -166,12 +184,36 @@ impl EvictionPermit {
         ));
         state.budgets.insert(likeness, Budget { queue: key, refused: now, used: now });
         let queue = state.queue(key);
-        let in_a_row = queue.refusal.take().map_or(0, |(_, count)| count.saturating_add(1));
-        queue.refusal = Some((why.clone(), in_a_row));
+        (queue.refusal, queue.refusals) = (why.clone(), queue.refusals.saturating_add(1));
         queue.keep_place(pod, self.place.0, now);
+        // The allowance tells only of pods that are Ready.
+        let begins_watch = pod.ready && name != SEVERAL_BUDGETS && !mem::replace(&mut queue.is_watched, true);
         if !self.is_recheck {
             state.recheck(key);
         }
+        let (queues, namespace, name) = (self.queues.clone(), pod.namespace.clone(), name.to_owned());
+        begins_watch.then(|| BudgetWatch { queues, queue: key, namespace, name })
+    }
+}
+
+impl BudgetWatch {
+    pub fn report(&self, allowed: usize) {
+        let mut state = self.queues.0.lock();
+        let queue = state.queue(self.queue);
+        if allowed > 0 {
+            queue.forget_refusals(Instant::now());
+        }
+        queue.allowed = Some(allowed);
+        queue.wake_first();
+    }
+}
+
+impl Drop for BudgetWatch {
+    fn drop(&mut self) {
+        let mut state = self.queues.0.lock();
+        let queue = state.queue(self.queue);
+        (queue.is_watched, queue.allowed) = (false, None);
+        queue.wake_first();
     }
 }
 
@@ -226,13 +268,17 @@ impl State {
 
     fn queue(&mut self, key: u64) -> &mut Queue {
         self.queues.entry(key).or_insert_with(|| {
-            let (waiting, recheck, in_flight, returning, refusal, ownerless) = Default::default();
+            let (waiting, recheck, in_flight, returning, refusal, refusals, is_watched, allowed, ownerless) =
+                Default::default();
             Queue {
                 waiting,
                 recheck,
                 in_flight,
                 returning,
                 refusal,
+                refusals,
+                is_watched,
+                allowed,
                 ownerless,
                 last_sent: Instant::now(),
                 busy_since: Instant::now(),
@@ -246,7 +292,7 @@ impl State {
             self.budgets.retain(|_, budget| budget.used + IDLE > now);
             self.queues.retain(|_, queue| {
                 queue.returning.retain(|_, (_, until)| *until > now);
-                !queue.is_unused() || !queue.returning.is_empty()
+                !queue.is_unused() || !queue.returning.is_empty() || queue.is_watched
             });
         }
     }
@@ -257,17 +303,31 @@ impl Queue {
         self.waiting.is_empty() && self.in_flight.is_empty()
     }
 
+    fn is_shut(&self) -> bool {
+        self.refusals > 0 || self.allowed == Some(0)
+    }
+
+    fn forget_refusals(&mut self, now: Instant) {
+        if self.is_shut() {
+            (self.refusals, self.busy_since, self.ownerless) = (0, now, 0);
+        }
+    }
+
     /// When the pod in this place may ask; none unless it is the first.
-    fn opens_for(&self, place: Place, now: Instant) -> Option<Instant> {
+    fn opens_for(&self, place: Place, patience_ends: Instant, now: Instant) -> Option<Instant> {
         self.waiting.first_key_value().filter(|(first, _)| **first == place)?;
         let kept = self.returning.values().filter(|(rank, _)| *rank < place.0).map(|(_, until)| *until).max();
-        let free = if let Some((_, in_a_row)) = &self.refusal {
-            let pause = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(*in_a_row));
+        let free = if self.allowed == Some(0) {
+            // Refused sooner, the pod would be away for its drain's pause, and the others wait for it.
+            patience_ends.max(self.last_sent + WATCHED_PAUSE)
+        } else if let Some(in_a_row) = self.refusals.checked_sub(1) {
+            let pause = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(in_a_row));
             self.last_sent + pause.min(longest_pause(place.0) * 9 / 10)
         } else {
             // Twice as many go together with each second, or a slow webhook would serialise the drain.
             let together = (1 << (now - self.busy_since).as_secs().min(8)) + self.ownerless;
-            self.in_flight.iter().nth_back(together.min(MOST_TOGETHER) - 1).map_or(now, |(_, began)| *began + SLOW)
+            let together = together.min(MOST_TOGETHER).min(self.allowed.unwrap_or(usize::MAX));
+            self.in_flight.iter().nth_back(together - 1).map_or(now, |(_, began)| *began + SLOW)
         };
         Some(kept.map_or(free, |kept| kept.max(free)))
     }
@@ -330,6 +390,27 @@ mod tests {
         assert_eq!(queues.acquire(&late, due(2)).await.err().unwrap(), REFUSAL);
         let evict_early = async { queues.acquire(&early, due(1)).await.unwrap().end(&early, &Eviction::Accepted) };
         assert!(join(queues.acquire(&late, due(2)), evict_early).await.0.is_ok());
+    }
+
+    #[tokio::test]
+    async fn a_watched_budget_is_asked_when_it_opens_and_not_once_it_is_shut_again() {
+        let (queues, first, second) = (EvictionQueues::default(), pod("web", "a"), pod("web", "b"));
+        let refused = queues.acquire(&first, due(1)).await.unwrap();
+        let watch = refused.end(&first, &Eviction::Budget(REFUSAL.into())).unwrap();
+        watch.report(0);
+        assert_eq!(queues.acquire(&first, due(1)).await.err().unwrap(), REFUSAL);
+
+        let mut waiting = Box::pin(queues.acquire(&first, due(1)));
+        assert!((&mut waiting).now_or_never().is_none());
+        watch.report(1);
+        let permit = waiting.now_or_never().unwrap().unwrap();
+        watch.report(0);
+        assert!(permit.end(&first, &Eviction::Accepted).is_none());
+
+        let mut waiting = Box::pin(queues.acquire(&second, due(1)));
+        assert!((&mut waiting).now_or_never().is_none());
+        drop(watch);
+        assert!(waiting.now_or_never().unwrap().is_ok());
     }
 
     #[tokio::test]

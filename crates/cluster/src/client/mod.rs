@@ -31,11 +31,11 @@ pub use self::{
     request_queue::RateLimit,
 };
 pub(crate) use self::{
-    eviction_queue::EvictionPermit,
+    eviction_queue::{BudgetWatch, EvictionPermit},
     reply::{Reply, kind_of},
     request_queue::Flows,
 };
-use crate::wire::List;
+use crate::{budget_watches::BudgetWatches, wire::List};
 
 /// A real Node is about 10 KiB of JSON, and a page is held whole while it is parsed.
 pub(crate) const PAGE: u32 = 200;
@@ -60,6 +60,7 @@ pub(crate) struct Inner {
     /// When the server's cache of pods was last found behind.
     pub cache_lagged: Mutex<Option<Instant>>,
     pub evictions: TaskTracker,
+    pub budget_watches: BudgetWatches,
     observer: CallObserver,
 }
 
@@ -132,6 +133,7 @@ impl Cluster {
             eviction_queues: EvictionQueues::default(),
             cache_lagged: Mutex::default(),
             evictions: TaskTracker::new(),
+            budget_watches: BudgetWatches::default(),
             observer,
         })))
     }

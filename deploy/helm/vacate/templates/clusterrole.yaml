@@ -22,6 +22,9 @@ rules:
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [get]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [watch]
   {{- end }}
   {{- if include "vacate.on" .Values.emitKubernetesEvents }}
   # emitKubernetesEvents

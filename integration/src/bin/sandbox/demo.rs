@@ -13,6 +13,7 @@ use crate::{
 const SINGLE: &str = "login";
 
 pub async fn run() -> Result<()> {
+    println!("The demo has seven scenes, and takes about two minutes. Ctrl-C ends it.\n");
     outage::run().await?;
     let mut stage = Stage::set().await?;
     let Stage { sandbox, workers, .. } = &stage;

@@ -14,11 +14,11 @@ const TIMING: Timing = Timing::SHORT;
 const LIMIT: Duration = Duration::from_mins(2);
 
 pub async fn run() -> Result<()> {
-    println!("Starting two Kubernetes control planes, each with a stand-in for AWS...");
+    println!("Starting two Kubernetes control planes, each with a stand-in for AWS. That takes about 15 seconds.");
     let prepare = |handler| Box::pin(Trial::prepare(Case { cluster: Cluster::Full, handler }, TIMING));
     let (before, after) = tokio::try_join!(prepare(Handler::Evict), prepare(Handler::Wait))?;
 
-    let Timing { warning, notice, boot, .. } = TIMING;
+    let Timing { warning, notice, launch, boot, .. } = TIMING;
     println!(
         "\n1. EC2 takes back a spot node in a full cluster. The node has a pod of each of {} apps.",
         WORKLOADS.len()
@@ -26,11 +26,11 @@ pub async fn run() -> Result<()> {
     println!("   To keep this short, the warning leaves {warning:?} instead of two minutes, the group notices a loss");
     println!("   in {notice:?}, and a node boots in {boot:?}. `make bench ONLY=availability` takes the real time.");
 
-    println!(
-        "\n   Before: evict at once. The pods have nowhere to go until the group has replaced the dead instance.\n"
-    );
+    println!("\n   Before: evict at once. The pods have nowhere to go until the group has replaced the dead instance,");
+    println!("   which takes {:?}.\n", warning + notice + launch + boot);
     let before = watch(before).await?;
-    println!("\n   After: a policy with capacity: {{launchOnWarning: true, waitForRoom: 5m}}.\n");
+    println!("\n   After: a policy with capacity: {{launchOnWarning: true, waitForRoom: 5m}}.");
+    println!("   The pods keep running while the new node boots, which takes {:?}.\n", launch + boot);
     let after = watch(after).await?;
 
     println!("\n   {:40}{:>8}{:>8}", "Seconds without a ready endpoint", "Before", "After");

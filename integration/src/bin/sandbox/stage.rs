@@ -21,7 +21,7 @@ pub struct Stage {
 
 impl Stage {
     pub async fn start_sandbox() -> Result<Sandbox> {
-        println!("Starting etcd, the Kubernetes control plane and a stand-in for AWS...");
+        println!("Starting etcd, the Kubernetes control plane and a stand-in for AWS. That takes about 10 seconds.");
         Sandbox::start_as(Profile::Standalone).await
     }
 

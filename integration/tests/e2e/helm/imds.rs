@@ -260,7 +260,7 @@ fn each_feature_grants_only_its_own_permissions() -> Result<()> {
         |values| anyhow::Ok(Manifest::render(&[mode(), json!({"historyRetention": 0}), values])?.permissions());
     let base = granted(json!({}))?;
     let always = "create pods/eviction, get daemonsets, get nodes, get pods, list nodes, list pods, patch nodes, \
-        watch nodes, watch pods";
+        watch nodes, watch poddisruptionbudgets, watch pods";
     assert_eq!(Vec::from_iter(base.clone()).join(", "), always);
 
     let history = "create drainreports, delete drainreports, get drainreports, list drainreports, patch drainreports";
@@ -273,7 +273,7 @@ fn each_feature_grants_only_its_own_permissions() -> Result<()> {
         (json!({"enableSurge": true}), "get deployments, get persistentvolumeclaims, get replicasets, patch pods"),
         (
             json!({"cordonOnly": "true", "enableSurge": true, "stopDaemonSetsLast": true, "stopPodsBeforeDeadline": true}),
-            "create pods/eviction, get daemonsets, get pods, list pods, watch pods",
+            "create pods/eviction, get daemonsets, get pods, list pods, watch poddisruptionbudgets, watch pods",
         ),
     ] {
         assert_eq!(Vec::from_iter(&granted(values.clone())? ^ &base).join(", "), difference, "{values}");

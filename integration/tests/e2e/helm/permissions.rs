@@ -18,7 +18,10 @@ use super::{
     chart::{everything, read},
     release,
 };
-use crate::policies::support::{put_in_standby, wait_terminated};
+use crate::{
+    policies::support::{put_in_standby, wait_terminated},
+    queue::support::node_with_protected_pod,
+};
 
 /// Granted, and not seen here. A Node is read only after a lost race, a drain's pod watch is counted only when it fails,
 /// and the list of Leases is for commands. An apply that creates a Lease counts as a patch,
@@ -34,6 +37,8 @@ async fn the_default_values_have_exactly_the_permissions_they_use() -> Result<()
     expect_check_passes(&sandbox).await?;
     scale_in_a_busy_node(&sandbox, Duration::ZERO).await?;
     scale_in_an_instance_that_never_joined(&sandbox).await?;
+    let node = node_with_protected_pod(&sandbox, "singleton").await?;
+    sandbox.aws.send(messages::spot(&node.instance));
 
     installation.expect_all_used_and_none_denied(&sandbox).await
 }

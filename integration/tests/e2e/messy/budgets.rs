@@ -98,9 +98,53 @@ async fn a_shut_budget_does_not_use_up_the_rate_limit() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_watched_budget_is_seldom_asked_and_each_opening_takes_one_eviction() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    let node = add_blocked_nodes(&sandbox, &[("db", 10)]).await?.remove(0);
+    let spare = sandbox.add_node().await?;
+    let vacate = sandbox.controller().start().await?;
+    sandbox.aws.send(messages::spot(&node.instance));
+    let watch = [("action", "watch poddisruptionbudgets")];
+    let is_watched = async || Ok(vacate.metrics().await?.count("vacate_api_requests_total", &watch) == 1);
+    sandbox.eventually("the budget is watched", is_watched).await?;
+
+    let (start, tried) = (Instant::now(), evictions_tried(&sandbox)?);
+    for turn in 0..8 {
+        sandbox.add_pod(&format!("new-{turn}"), &spare).app("db").await?;
+        sandbox.eventually("a pod is evicted", async || Ok(sandbox.journal.evicted().len() > turn)).await?;
+    }
+
+    // Without the watch, each eviction is followed by a refusal. With it, one is only if the watch lags.
+    let refused = (evictions_tried(&sandbox)? - tried).saturating_sub(8);
+    assert!(refused <= 4 + usize::try_from(start.elapsed().as_secs() / 5)?, "{refused} evictions were refused");
+    Ok(())
+}
+
+#[tokio::test]
+async fn without_the_right_to_watch_budgets_it_warns_once_and_asks_on_a_timer() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    let nodes = [node_with_protected_pod(&sandbox, "db").await?, node_with_protected_pod(&sandbox, "mail").await?];
+    sandbox.revoke("poddisruptionbudgets", "watch").await?;
+    let vacate = sandbox.controller().start().await?;
+    for node in &nodes {
+        sandbox.aws.send(messages::spot(&node.instance));
+    }
+    sandbox.eventually("it keeps asking", async || Ok(evictions_tried(&sandbox)? >= 10)).await?;
+
+    for (node, budget) in nodes.iter().zip(["db", "mail"]) {
+        sandbox.remove_budget(budget).await?;
+        sandbox.expect_vacated(node).await?;
+    }
+    assert_eq!(vacate.logs().matches("watch poddisruptionbudgets is denied").count(), 1, "{}", vacate.logs());
+    assert_eq!(vacate.metrics().await?.count("vacate_api_errors_total", &[("kind", "denied")]), 0);
+    Ok(())
+}
+
+#[tokio::test]
 async fn retries_back_off_only_while_the_drain_can_wait() -> Result<()> {
     let sandbox = Sandbox::start().await?;
     let node = node_with_protected_pod(&sandbox, "db").await?;
+    sandbox.revoke("poddisruptionbudgets", "watch").await?;
     let _vacate = sandbox.controller().start().await?;
     sandbox.aws.send(messages::rebalance(&node.instance));
     sandbox.wait_blocked(&node, "budget").await?;

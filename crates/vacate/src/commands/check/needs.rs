@@ -101,6 +101,7 @@ pub fn needs(settings: &Settings, policies: &[Policy]) -> Vec<Need> {
         ("marking nodes", Required, &[Rbac(&["get", "list", "watch", "patch"], "nodes")]),
         ("draining", required_if(drains),
             &[Rbac(&["list", "watch"], "pods"), Rbac(&["create"], "pods/eviction"), Rbac(&["get"], "daemonsets.apps")]),
+        ("evicting as soon as a budget allows it", optional_if(drains), &[Rbac(&["watch"], "poddisruptionbudgets.policy")]),
         ("--delete-terminated-nodes", required_if(settings.delete_terminated_nodes), &[Rbac(&["delete"], "nodes")]),
         ("--stop-pods-before-deadline", required_if(drains && case.stop_before_deadline), &[Rbac(&["delete"], "pods")]),
         ("--wait-for-volumes", optional_if(drains && case.volume_timeout.is_some()),
