@@ -30,7 +30,7 @@ const MAX_UNAVAILABLE: i64 = 3;
 const NAMESPACES: usize = 20;
 /// A node has room for 30 such pods.
 const CPU: &str = "65m";
-const VARIABLES: usize = 60;
+const VARIABLES: usize = 43;
 const POD_BYTES: usize = 10_000;
 
 /// The bare client moves the pods to a second set of nodes, and the controller moves them back.

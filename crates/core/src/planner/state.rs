@@ -20,6 +20,10 @@ use crate::{
 };
 
 const PASS_INTERVAL: Duration = Duration::from_millis(500);
+/// With nothing under way, a pass is followed by a pause of so many times its length, up to a limit. Groups, policies
+/// and spot warnings do not wait for that.
+const IDLE_REST: u32 = 50;
+const LONGEST_IDLE_REST: Duration = Duration::from_secs(4);
 const GATE_INTERVAL: Duration = Duration::from_secs(2);
 const ROOM_INTERVAL: Duration = Duration::from_secs(1);
 const WATCHDOG_INTERVAL: Duration = Duration::from_secs(1);
@@ -37,7 +41,9 @@ pub struct Planner {
     known: Pass,
     /// The policies of the pass that is running.
     planning: Option<Vec<Policy>>,
+    last_pass: Timestamp,
     next_pass: Timestamp,
+    idle_rest: Duration,
     gates: (Vec<GateCall>, Retry),
     launches: Launches,
     catalog: CatalogReader,
@@ -124,7 +130,7 @@ impl Planner {
         // The clock may have been set back.
         self.watchdog.next = self.watchdog.next.min(Some(now.plus(WATCHDOG_INTERVAL)));
         if self.planning.is_none() {
-            self.next_pass = self.next_pass.min(now.plus(PASS_INTERVAL));
+            self.next_pass = self.next_pass.min(now.plus(PASS_INTERVAL.max(self.idle_rest)));
         }
         while self.planning.is_none() && out.due(self.next_pass) {
             self.begin_pass(cache, now);
@@ -158,7 +164,7 @@ impl Planner {
             let stale = failure
                 .or_else(|| (!cache.is_current()).then(|| "the Node index is not current".to_owned()))
                 .or_else(|| self.statuses.failure.clone());
-            (self.planning, self.next_pass) = (Some(policies.clone()), Timestamp::MAX);
+            (self.planning, self.last_pass, self.next_pass) = (Some(policies.clone()), now, Timestamp::MAX);
             let catalog = Arc::clone(&self.catalog.catalog);
             let pass = Pass { policies, groups, nodes: cache.nodes(), stale, catalog, now, ..self.known.clone() };
             self.effects.push(PlannerEffect::Plan(Box::new(pass)));
@@ -191,8 +197,11 @@ impl Planner {
         plan.gates_given_up.into_iter().for_each(|it| self.report(&it.policy.clone(), PolicyReport::GateGivenUp(it)));
         (self.watchdog.silence, self.watchdog.has_spoken) = (0, true);
         (self.covered, self.gates.0) = (plan.groups, plan.gates);
+        let is_busy = !plan.directives.is_empty() || plan.awaits_capacity;
+        let rest = now.elapsed_since(self.last_pass).saturating_mul(IDLE_REST).min(LONGEST_IDLE_REST);
+        self.idle_rest = if is_busy { Duration::ZERO } else { rest };
         self.effects.extend([
-            PlannerEffect::Busy(!plan.directives.is_empty() || plan.awaits_capacity),
+            PlannerEffect::Busy(is_busy),
             PlannerEffect::WatchPods(plan.needs_room || plan.inquiry.is_some()),
             PlannerEffect::Cover(self.covered.clone()),
             PlannerEffect::Handle(HandlingTable { instances: plan.handling, groups: plan.group_handling }),
