@@ -3,7 +3,7 @@ CARGO_FLAGS := --workspace --locked
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 SANDBOX := $(TARGET)/debug/sandbox
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/vacate/tools
-SCRIPTS := .ci/run $(wildcard integration/*.sh) deploy/helm/manifest.sh
+SCRIPTS := .ci/run $(wildcard integration/*.sh release/*.sh) deploy/helm/manifest.sh
 
 # Each end-to-end test that runs at the same time needs a control plane of its own.
 RUST_TEST_THREADS ?= 4
@@ -30,10 +30,18 @@ build: ## Build vacate and the sandbox
 test: tools helm-tools terraform-tools build ## Run the unit, property and end-to-end tests
 	@integration/promtool.sh
 	cargo test $(CARGO_FLAGS)
+	@$(MAKE) --no-print-directory test-release
+
+.PHONY: test-release
+test-release: helm-tools
+	@integration/tools.sh release
+	cargo fetch --locked
+	PATH="$(TOOLS)/release/bin:$(TOOLS)/helm/bin:$$PATH" release/test.sh
 
 lint: helm-tools terraform-tools ## Check formatting, then run clippy and the other linters
 	@integration/tools.sh lint
 	cargo fmt --all --check
+	PATH="$(TOOLS)/lint/bin:$$PATH" cargo-deny $(CARGO_FLAGS) check --deny warnings licenses bans
 	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
 	PATH="$(TOOLS)/lint/bin:$$PATH" shellcheck $(SCRIPTS)
 	PATH="$(TOOLS)/lint/bin:$$PATH" actionlint
