@@ -1,4 +1,5 @@
 # Builds for the platform that it runs on, amd64 or arm64. Compiling aws-sdk-ec2 needs 9 GiB of memory.
+# A release builds the same image without Docker, in release/build.sh and release/publish.sh.
 
 FROM docker.io/library/rust:1.95-bookworm AS toolchain
 WORKDIR /src
@@ -8,8 +9,8 @@ FROM toolchain AS skeleton
 COPY . .
 RUN find . -type f ! -name 'Cargo.*' ! -path '*/src/lib.rs' ! -path '*/src/main.rs' -delete \
     && find . -type d -empty -delete \
-    && find . -name lib.rs -exec sh -c 'echo "//! Empty." > "$1"' sh {} \; \
-    && find . -name main.rs -exec sh -c 'printf "//! Empty.\nfn main() {}\n" > "$1"' sh {} \;
+    && find . -name lib.rs | while read -r file; do echo '//! Empty.' > "$file"; done \
+    && find . -name main.rs | while read -r file; do printf '//! Empty.\nfn main() {}\n' > "$file"; done
 
 FROM toolchain AS builder
 COPY --from=skeleton /src .
