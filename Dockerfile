@@ -7,7 +7,7 @@ WORKDIR /src
 # The workspace without its code. It changes only with the manifests, so the dependencies stay cached until then.
 FROM toolchain AS skeleton
 COPY . .
-RUN find . -type f ! -name 'Cargo.*' ! -path '*/src/lib.rs' ! -path '*/src/main.rs' -delete \
+RUN find . -type f ! -name 'Cargo.*' ! -path './.cargo/*' ! -path '*/src/lib.rs' ! -path '*/src/main.rs' -delete \
     && find . -type d -empty -delete \
     && find . -name lib.rs | while read -r file; do echo '//! Empty.' > "$file"; done \
     && find . -name main.rs | while read -r file; do printf '//! Empty.\nfn main() {}\n' > "$file"; done
