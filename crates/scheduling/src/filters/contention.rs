@@ -111,15 +111,20 @@ impl Contention {
 impl Blockers<'_> {
     /// The most that the domains which they close can be worth.
     fn highest_price(&self, nodes: &[usize], prices: &[u128]) -> u128 {
-        let mut by_domain = FxHashMap::<usize, u128>::default();
+        let (mut worth, mut shared) = (Vec::with_capacity(prices.len()), FxHashMap::<usize, u128>::default());
         for (node, price) in nodes.iter().zip(prices) {
-            if let Some(domain) = self.topology.domain_of[*node] {
-                *by_domain.entry(domain).or_default() += price;
+            match self.topology.domain_of[*node] {
+                // Most rules are about hosts, whose prices need no adding up.
+                Some(domain) if self.topology.members[domain].len() == 1 => worth.push(*price),
+                Some(domain) => *shared.entry(domain).or_default() += price,
+                None => {}
             }
         }
-        let mut prices: Vec<_> = by_domain.into_values().collect();
-        prices.sort_unstable_by_key(|price| Reverse(*price));
-        prices.iter().take(self.domains).sum()
+        worth.extend(shared.into_values());
+        if self.domains < worth.len() {
+            worth.select_nth_unstable_by_key(self.domains, |price| Reverse(*price));
+        }
+        worth.iter().take(self.domains).sum()
     }
 }
 
