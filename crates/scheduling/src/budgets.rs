@@ -28,18 +28,12 @@ impl<'a> Budgets<'a> {
 
     /// Those that cover a pod.
     pub fn covering(&self, pod: &Identity) -> Vec<&'a DisruptionBudget> {
-        let mut budgets = self.near(pod);
-        budgets.retain(|budget| budget.covers(&pod.namespace, &pod.labels));
-        budgets
-    }
-
-    /// Those that may cover a pod, each once.
-    pub(super) fn near(&self, pod: &Identity) -> Vec<&'a DisruptionBudget> {
         let values = pod.labels.values().map(|value| Some(value.as_str())).chain([None]);
         let filed = values.filter_map(|value| self.index.get(&(pod.namespace.as_str(), value)));
         let mut numbers: Vec<_> = filed.flatten().copied().collect();
         numbers.sort_unstable();
         numbers.dedup();
-        numbers.into_iter().map(|number| &self.all[number]).collect()
+        let budgets = numbers.into_iter().map(|number| &self.all[number]);
+        budgets.filter(|budget| budget.covers(&pod.namespace, &pod.labels)).collect()
     }
 }

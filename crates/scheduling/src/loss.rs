@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     Role, Simulation, Snapshot,
-    filters::{node_resources::Demand, topology::NodeSet},
+    filters::{node::passing, node_resources::Demand, topology::NodeSet},
     simulation::{Change, Pod},
 };
 
@@ -60,9 +60,10 @@ impl<'a> NodeLoss<'a> {
     pub fn without(&self, nodes: &[&str]) -> Vec<(Vec<&'a str>, Fit)> {
         let (change, moving) = self.simulation.lose(nodes);
         let mut moving: Vec<_> = moving.into_iter().map(|pod| self.simulation.pod(pod)).collect();
-        moving.sort_by_key(|pod| (pod.class, &pod.demand, &pod.info.claims));
-        let are_alike =
-            |a: &&Pod<'_>, b: &&Pod<'_>| (a.class, &a.demand, &a.info.claims) == (b.class, &b.demand, &b.info.claims);
+        moving.sort_by_key(|pod| (pod.class, &pod.request.demand, &pod.info.claims));
+        let are_alike = |a: &&Pod<'_>, b: &&Pod<'_>| {
+            (a.class, &a.request.demand, &a.info.claims) == (b.class, &b.request.demand, &b.info.claims)
+        };
         let (mut found, mut competitors) = (Vec::new(), Competitors::default());
         for replicas in moving.chunk_by(are_alike) {
             let (pod, Change { schedulable, contention, removal }) = (replicas[0], &change);
@@ -72,7 +73,7 @@ impl<'a> NodeLoss<'a> {
             } else if self.simulation.check(pod, schedulable, contention, removal, None).is_err() {
                 let (fit, nodes) = self.alone(pod, replicas.len(), &change);
                 let most = if let Fit::NoRoom(most) | Fit::KeptOff(most) = fit { most } else { replicas.len() };
-                let key = Some((nodes, pod.demand.clone())).filter(|(nodes, _)| !nodes.is_clear());
+                let key = Some((nodes, pod.request.demand.clone())).filter(|(nodes, _)| !nodes.is_clear());
                 if let Some(key) = &key {
                     *competitors.entry(key.clone()).or_default() += most;
                 }
@@ -94,7 +95,7 @@ impl<'a> NodeLoss<'a> {
     /// How `count` replicas would fare if no other moving pod took room, and the nodes that could take one.
     fn alone(&self, pod: &Pod<'a>, count: usize, change: &Change) -> (Fit, NodeSet) {
         let (simulation, inter_pod) = (&self.simulation, self.simulation.inter_pod());
-        let suited = match simulation.suitable(&Pod { demand: Demand::new(), ..*pod }, &change.schedulable) {
+        let suited = match passing(&change.schedulable, simulation.filters().suiting(&pod.request)) {
             Ok(nodes) => nodes,
             Err(why) => return (Fit::NoNode(why), NodeSet::new()),
         };
@@ -109,13 +110,13 @@ impl<'a> NodeLoss<'a> {
             let domains: Option<FxHashSet<_>> = open.ones().map(|node| topology.domain_of[node]).collect();
             Some(domains?.len())
         });
-        let places = apart.fold(self.places(&open, &pod.demand), usize::min);
+        let places = apart.fold(self.places(&open, &pod.request.demand), usize::min);
         let others_move =
             |set: usize| inter_pod.unplaced(set, &change.removal) > if class.sets.contains(&set) { count } else { 0 };
         // The pods that it wants to be with open a domain wherever they land, and the first of them may land anywhere.
         let all_move = |set| inter_pod.index.pods(set).filter(|(_, is_terminating)| !is_terminating).count() <= count;
         let may_open = |set: usize| others_move(set) || (class.sets.contains(&set) && all_move(set));
-        let fit = if self.places(&with_room, &pod.demand) == places && places < count {
+        let fit = if self.places(&with_room, &pod.request.demand) == places && places < count {
             Fit::NoRoom(places)
         } else if places < count {
             Fit::KeptOff(places)

@@ -4,8 +4,6 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-
 use crate::{Simulation, filters::topology::NodeSet};
 
 /// The pods that must move if one node goes.
@@ -28,19 +26,14 @@ impl MovingPods {
     /// Those of each of these nodes.
     pub fn of<'a>(simulation: &Simulation<'_>, nodes: impl Iterator<Item = &'a str>) -> Vec<Self> {
         let filters = simulation.filters();
-        let (all, mut by_class) = (filters.nodes.filter(|_| true), FxHashMap::default());
+        let all = filters.nodes.filter(|_| true);
         let of_node = |node| {
             let mut pods = Self { total: vec![0; filters.resources.free.len()], suitable: all.clone() };
             for pod in simulation.pods_on(node).iter().filter(|pod| pod.info.gets_replaced()) {
-                let selected = by_class.entry(pod.class).or_insert_with(|| {
-                    let placement = &pod.info.needs.placement;
-                    let selected = placement.selectors.iter().map(|selector| filters.selected(selector));
-                    selected.chain([filters.tolerated(placement)]).collect::<Vec<_>>()
-                });
-                for nodes in selected.iter().cloned().chain(filters.reaching(pod.info)) {
+                for (nodes, _) in filters.suiting(&pod.request) {
                     pods.suitable.intersect_with(&nodes);
                 }
-                for &(resource, amount) in &pod.demand {
+                for &(resource, amount) in &pod.request.demand {
                     pods.total[resource] = pods.total[resource].saturating_add(amount);
                 }
             }

@@ -39,7 +39,13 @@ impl<'a> UnplacedPod<'a> {
             let pod = simulation.pod(*pod);
             // A drain evicts these only after the others.
             let goes_last = pod.info.priority >= HIGHEST_USER_PRIORITY;
-            (goes_last, Reverse(pod.info.priority), pod.info.claims.is_empty(), order[pod.node], Reverse(&pod.demand))
+            (
+                goes_last,
+                Reverse(pod.info.priority),
+                pod.info.claims.is_empty(),
+                order[pod.node],
+                Reverse(&pod.request.demand),
+            )
         });
 
         let pending = unplaced.pending.clone();

@@ -1,6 +1,6 @@
 //! Which pods must move if some nodes go, and whether each is sure of a place.
 
-use std::{cmp::Reverse, ops::Range};
+use std::{cmp::Reverse, ops::Range, rc::Rc};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -8,10 +8,9 @@ use crate::{
     PodInfo, Progress, Role, Snapshot,
     filters::{
         contention::{Blockers, Contention},
-        inter_pod_affinity::{InterPodFilters, Removal},
+        inter_pod_affinity::{InterPodFilters, PreFilterState, Removal, StateKey},
         matching_pods::PodIndex,
-        node::NodeFilters,
-        node_resources::Demand,
+        node::{NodeFilters, Request, passing},
         topology::{NodeSet, TopologyKey},
     },
     memo::Memo,
@@ -50,10 +49,11 @@ struct Queue {
 
 /// Which pods are safe under one contention, whichever one node goes.
 struct Risks {
-    /// Those of the queue that are not.
+    /// Those of the queue that are not, even if that node has none of the pods that concern them.
     queued: Vec<usize>,
-    /// By class and demand, for other pods that have no volumes and no rules about other pods.
-    safe_kinds: Memo<(usize, Demand), bool>,
+    /// For the pods that a node's going affects: by the address of their request, and by what other pods then mean for
+    /// them. A proof takes longer the more pods move, so replicas on like nodes share one.
+    is_safe: Memo<(usize, StateKey), bool>,
 }
 
 pub(super) struct Pod<'a> {
@@ -61,7 +61,7 @@ pub(super) struct Pod<'a> {
     pub node: &'a str,
     pub info: &'a PodInfo,
     pub class: usize,
-    pub demand: Demand,
+    pub request: Rc<Request<'a>>,
 }
 
 /// The cluster once some nodes go.
@@ -108,7 +108,7 @@ impl<'a> Simulation<'a> {
                 node: node_name,
                 info,
                 class: index.add(info, node),
-                demand: filters.resources.add_pod(info, node),
+                request: filters.add_pod(info, node),
             }));
             start..pods.len()
         };
@@ -170,7 +170,7 @@ impl<'a> Simulation<'a> {
             }
         }
         for pod in owed.iter().chain(&others).map(|pod| &self.pods[*pod]) {
-            self.contention.add(&pod.demand);
+            self.contention.add(&pod.request.demand);
             self.inter_pod.add_unplaced(pod.class);
         }
         self.refused = self.distinct(refused);
@@ -181,7 +181,7 @@ impl<'a> Simulation<'a> {
     pub(super) fn are_sure(&self, moving: &[usize], released: &[usize]) -> bool {
         let (mut contention, mut removal) = (self.contention.clone(), Removal::default());
         for pod in released.iter().map(|pod| &self.pods[*pod]) {
-            contention.add(&pod.demand);
+            contention.add(&pod.request.demand);
             removal.add_unplaced(&self.inter_pod.index.classes[pod.class]);
         }
         let kinds = self.distinct([moving, released].concat());
@@ -199,7 +199,7 @@ impl<'a> Simulation<'a> {
         let mut ceilings = base.clone();
         for range in &self.pods_by_node {
             let mut totals = base.clone();
-            for &(resource, amount) in self.pods[range.clone()].iter().flat_map(|pod| &pod.demand) {
+            for &(resource, amount) in self.pods[range.clone()].iter().flat_map(|pod| &pod.request.demand) {
                 totals[resource] = totals[resource].saturating_add(amount);
                 ceilings[resource] = ceilings[resource].max(totals[resource]);
             }
@@ -210,8 +210,13 @@ impl<'a> Simulation<'a> {
     /// Whether every pod is sure of a place if these nodes go too; if not, which pod is not, and why. They may be
     /// cordoned already. No answer depends on an earlier question.
     pub fn without(&mut self, nodes: &[&str]) -> Result<(), String> {
-        let (change, moving) = self.remove(nodes)?;
-        self.check_all(self.affected(moving, self.queue.as_ref()?, &change.contention, &change.removal), &change)
+        let (change, mut moving) = self.remove(nodes)?;
+        let queue = self.queue.as_ref()?;
+        if change.removal.nodes.len() > 1 || queue.pods.is_empty() {
+            moving.extend(&queue.pods);
+            return self.check_all(self.distinct(moving), &change);
+        }
+        self.check_all(self.at_risk(moving, queue, &change), &change)
     }
 
     /// Whether the pods of these nodes are sure of a place if they go, and a template's node comes. The pods that move
@@ -223,7 +228,7 @@ impl<'a> Simulation<'a> {
         let mut refused = self.refused.iter().map(|pod| &self.pods[*pod]);
         match refused.find(|pod| self.suitable(pod, &change.schedulable).is_ok()) {
             Some(pod) => Err(format!("pod {} is pending, and would take the new node first", pod.name)),
-            None => self.check_all(moving, &change),
+            None => self.check_all(self.distinct(moving), &change),
         }
     }
 
@@ -251,7 +256,7 @@ impl<'a> Simulation<'a> {
                 let pod = &self.pods[number];
                 removal.add(&self.inter_pod.index.classes[pod.class], node, pod.info);
                 if pod.info.gets_replaced() {
-                    contention.add(&pod.demand);
+                    contention.add(&pod.request.demand);
                     moving.push(number);
                 }
             }
@@ -259,48 +264,42 @@ impl<'a> Simulation<'a> {
         (Change { schedulable, contention, removal }, moving)
     }
 
-    fn check_all(&self, pods: Vec<usize>, change: &Change) -> Result<(), String> {
-        self.distinct(pods).iter().map(|pod| &self.pods[*pod]).try_for_each(|pod| {
+    fn check_all(&self, pods: impl IntoIterator<Item = usize>, change: &Change) -> Result<(), String> {
+        pods.into_iter().map(|pod| &self.pods[pod]).try_for_each(|pod| {
             let outcome = self.check(pod, &change.schedulable, &change.contention, &change.removal, None);
             outcome.map_err(|why| format!("pod {} may find no node: {why}", pod.name))
         })
     }
 
-    /// The pods that a removal could leave without a place, of the `displaced` and those of the queue.
-    fn affected(
-        &self,
-        mut displaced: Vec<usize>,
-        queue: &Queue,
-        contention: &Contention,
-        removal: &Removal,
-    ) -> Vec<usize> {
-        if removal.nodes.len() > 1 || queue.pods.is_empty() {
-            displaced.extend(&queue.pods);
-            return displaced;
-        }
+    /// The [distinct](Self::distinct) pods that one node's going could leave without a place, of those that it
+    /// `displaced` and those of the queue.
+    fn at_risk(&self, mut displaced: Vec<usize>, queue: &Queue, change: &Change) -> impl Iterator<Item = usize> {
+        let Change { schedulable, contention, removal } = change;
         let worst = contention.with_totals(&queue.ceilings);
-        let is_safe = |pod: &Pod<'a>| {
-            let any_node = Blockers { topology: self.filters.nodes.topology(TopologyKey::Name), domains: 1 };
-            self.check(pod, &self.schedulable, &worst, &Removal::default(), Some(any_node)).is_ok()
-        };
-        let risks = queue.risks.get(&worst, || Risks {
-            queued: queue.pods.iter().copied().filter(|pod| !is_safe(&self.pods[*pod])).collect(),
-            safe_kinds: Memo::default(),
-        });
-        displaced.retain(|pod| {
-            let pod = &self.pods[*pod];
-            let class = &self.inter_pod.index.classes[pod.class];
-            let is_plain = pod.info.claims.is_empty() && class.concerns().next().is_none();
-            !(is_plain && *risks.safe_kinds.get(&(pod.class, pod.demand.clone()), || is_safe(pod)))
+        let risks = queue.risks.get(&worst, || {
+            let mut queued = queue.pods.clone();
+            queued.retain(|pod| !self.can_spare_a_node(*pod, &self.schedulable, &worst, &Removal::default()));
+            Risks { queued, is_safe: Memo::default() }
         });
         let concerned = removal.sets().filter_map(|set| queue.concerned.get(&set)).flatten();
         displaced.extend(concerned.chain(&risks.queued));
-        displaced
+        self.distinct(displaced).into_iter().filter(move |&number| {
+            let pod = &self.pods[number];
+            let key = (Rc::as_ptr(&pod.request).addr(), self.pre_filter(pod, removal).key());
+            !*risks.is_safe.get(&key, || self.can_spare_a_node(number, schedulable, &worst, removal))
+        })
+    }
+
+    /// Whether a pod is sure of a place even if any one of the `schedulable` nodes is taken from it.
+    fn can_spare_a_node(&self, pod: usize, schedulable: &NodeSet, contention: &Contention, removal: &Removal) -> bool {
+        let any_node = Blockers { topology: self.filters.nodes.topology(TopologyKey::Name), domains: 1 };
+        self.check(&self.pods[pod], schedulable, contention, removal, Some(any_node)).is_ok()
     }
 
     /// One of each kind, with the largest first, as those are the likeliest to find no place.
     pub(super) fn distinct(&self, mut pods: Vec<usize>) -> Vec<usize> {
-        let kind = |pod: usize| (Reverse(&self.pods[pod].demand), self.pods[pod].class, &self.pods[pod].info.claims);
+        let kind =
+            |pod: usize| (Reverse(&self.pods[pod].request.demand), self.pods[pod].class, &self.pods[pod].info.claims);
         pods.sort_by_key(|pod| kind(*pod));
         pods.dedup_by_key(|pod| kind(*pod));
         pods
@@ -315,10 +314,12 @@ impl<'a> Simulation<'a> {
         loss: Option<Blockers<'a>>,
     ) -> Result<(), &'static str> {
         let nodes = self.suitable(pod, schedulable)?;
-        let mut state = self.inter_pod.pre_filter(&self.filters, &self.inter_pod.index.classes[pod.class], removal);
+        let mut state = self.pre_filter(pod, removal);
         state.loss = loss;
         let free = &self.filters.resources.free;
-        if state.is_sure_of(&nodes, |nodes, blockers| contention.leaves_room(&pod.demand, free, nodes, blockers)) {
+        if state
+            .is_sure_of(&nodes, |nodes, blockers| contention.leaves_room(&pod.request.demand, free, nodes, blockers))
+        {
             Ok(())
         } else if nodes.ones().any(|node| state.admits(node)) {
             Err("the other pods that move could take every place that it has")
@@ -329,20 +330,15 @@ impl<'a> Simulation<'a> {
 
     /// The `schedulable` nodes that would take a pod now, were it not for other pods.
     pub(super) fn suitable(&self, pod: &Pod<'a>, schedulable: &NodeSet) -> Result<NodeSet, &'static str> {
-        let mut nodes =
-            Some(schedulable.clone()).filter(|nodes| !nodes.is_clear()).ok_or("no other node takes pods")?;
-        for (filter, why) in self.filters.required(pod.info, &pod.demand) {
-            nodes.intersect_with(&filter);
-            if nodes.is_clear() {
-                return Err(why);
-            }
-        }
-        Ok(nodes)
+        passing(schedulable, self.filters.required(&pod.request))
+    }
+
+    fn pre_filter(&self, pod: &Pod<'a>, removal: &Removal) -> PreFilterState<'a> {
+        self.inter_pod.pre_filter(&self.filters, &self.inter_pod.index.classes[pod.class], removal)
     }
 
     fn is_admitted(&self, pod: &Pod<'a>, nodes: &NodeSet) -> bool {
-        let class = &self.inter_pod.index.classes[pod.class];
-        let state = self.inter_pod.pre_filter(&self.filters, class, &Removal::default());
+        let state = self.pre_filter(pod, &Removal::default());
         nodes.ones().any(|node| state.admits(node))
     }
 }

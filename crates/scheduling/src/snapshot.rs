@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 
-use crate::{Amounts, Budgets, Labels, NodeSelector, PodInfo, Role, Taint};
+use crate::{Amounts, Budgets, Labels, NodeSelector, PodInfo, Role, Taint, memo::Memo};
 
 /// Objects by name, or by `namespace/name`. A table is copied only if it changes while a snapshot shares it.
 pub type Table<T> = Arc<BTreeMap<Arc<str>, Arc<T>>>;
@@ -84,16 +84,24 @@ impl Snapshot {
 
     /// What it would take to empty a node; none if there is no such node.
     pub fn load(&self, node: &str, budgets: &Budgets<'_>, now: Timestamp) -> Option<Load> {
-        self.nodes.get(node)?;
-        let obstacle = self.pods_on(node).find_map(|(name, pod)| {
-            if pod.is_terminating() {
-                return pod.slow_termination(name, now);
-            }
-            pod.evictee(&name)
-                .obstacle(budgets.near(&pod.identity), now)
-                .or_else(|| self.why_unmovable(node, name, pod))
-        });
-        Some(Load { movable: self.movable(node).count(), cost: self.disruption_cost(node), obstacle })
+        self.loads(budgets, now)(node)
+    }
+
+    /// [`Self::load`] for many nodes. It looks for the budgets of replicas only once.
+    pub fn loads(&self, budgets: &Budgets<'_>, now: Timestamp) -> impl Fn(&str) -> Option<Load> {
+        let by_identity = Memo::default();
+        move |node| {
+            self.nodes.get(node)?;
+            let obstacle = self.pods_on(node).find_map(|(name, pod)| {
+                if pod.is_terminating() {
+                    return pod.slow_termination(name, now);
+                }
+                let covering = by_identity.get(&Arc::as_ptr(&pod.identity).addr(), || budgets.covering(&pod.identity));
+                (pod.evictee(&name).obstacle(covering.iter().copied(), now))
+                    .or_else(|| self.why_unmovable(node, name, pod))
+            });
+            Some(Load { movable: self.movable(node).count(), cost: self.disruption_cost(node), obstacle })
+        }
     }
 
     /// The pods that a drain would move, by `namespace/name`.
@@ -125,8 +133,8 @@ impl Snapshot {
         }
         // The scheduler would part two pods that share a disk, and then only one of them could start.
         let shared = pod.claims.iter().find(|claim| {
-            self.claims.get(claim.as_str()).is_some_and(|claim| !claim.is_shareable)
-                && self.pods_on(node).any(|(other, it)| other != name && it.is_movable() && it.claims.contains(claim))
+            self.pods_on(node).any(|(other, it)| it.claims.contains(claim) && it.is_movable() && other != name)
+                && self.claims.get(claim.as_str()).is_some_and(|claim| !claim.is_shareable)
         });
         match shared {
             _ if pod.role == Role::Bare => Some(format!("pod {name} has no controller to replace it")),

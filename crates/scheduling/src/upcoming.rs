@@ -7,7 +7,11 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     NodeTemplate, PodInfo, Snapshot, Table, UnplacedPod,
-    filters::{node::NodeFilters, node_resources::Demand, topology::NodeSet},
+    filters::{
+        node::{NodeFilters, Request},
+        node_resources::Demand,
+        topology::NodeSet,
+    },
     template::{HOSTNAME, ZONE, label},
 };
 
@@ -71,11 +75,11 @@ impl Packing {
         let (mut places, mut filled) = (vec![None; pods.len()], Vec::<Filled<'_>>::new());
         for at in order {
             let pod = &pods[at];
-            let demand = filters.resources.add_pod(pod.info, None);
-            let suitable = suitable(&filters, &unknown, pod, &demand);
+            let request = filters.add_pod(pod.info, None);
+            let suitable = suitable(&filters, &unknown, pod, &request);
             let found = filled
                 .iter()
-                .position(|node| suitable.contains(node.template) && node.takes(pod.info, &demand, &filters));
+                .position(|node| suitable.contains(node.template) && node.takes(pod.info, &request.demand, &filters));
             let found = found.or_else(|| {
                 let origin = snapshot.nodes.get(pod.node).and_then(|node| label(node, ZONE));
                 let template = suitable.ones().filter(|it| left[templates[*it].0.source] > 0).min_by_key(|it| {
@@ -87,7 +91,7 @@ impl Packing {
                 Some(filled.len() - 1)
             });
             if let Some(node) = found.map(|node| &mut filled[node]) {
-                node.add(pod.info, &demand);
+                node.add(pod.info, &request.demand);
                 places[at] = Some(templates[node.template].0.source);
             }
         }
@@ -116,12 +120,12 @@ impl<'a> Filled<'a> {
 }
 
 /// The templates whose nodes would take the pod while they are empty.
-fn suitable<'a>(filters: &NodeFilters<'a>, unknown: &NodeSet, pod: &UnplacedPod<'a>, demand: &Demand) -> NodeSet {
+fn suitable<'a>(filters: &NodeFilters<'a>, unknown: &NodeSet, pod: &UnplacedPod<'a>, request: &Request<'a>) -> NodeSet {
     let mut suitable = filters.nodes.filter(|_| true);
-    filters.required(pod.info, demand).iter().for_each(|(nodes, _)| suitable.intersect_with(nodes));
+    filters.required(request).for_each(|(nodes, _)| suitable.intersect_with(&nodes));
     // A pending pod has nothing to lose by a guess.
     if pod.node == Snapshot::PENDING {
-        let known = filters.reaching(pod.info).chain([filters.tolerated(&pod.info.needs.placement)]);
+        let known = filters.reaching(request).chain([filters.tolerated(&pod.info.needs.placement)]);
         suitable.union_with(&known.fold(unknown.clone(), |all, nodes| &all & &nodes));
     }
     suitable

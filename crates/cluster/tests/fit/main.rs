@@ -6,6 +6,7 @@ mod new_node;
 mod nodes;
 mod packing;
 mod room;
+mod short_cuts;
 mod unplaced;
 mod upcoming;
 

@@ -115,7 +115,8 @@ pub fn consolidate(
     time: Timestamp,
 ) -> ConsolidationResult {
     let budgets = Budgets::new(budgets);
-    let assess = |candidate: &Candidate| match snapshot.load(&candidate.node, &budgets, time) {
+    let load = snapshot.loads(&budgets, time);
+    let assess = |candidate: &Candidate| match load(&candidate.node) {
         None => Finding::Kept("its pods are not known yet".to_owned()),
         Some(load) if load.movable > 0 && !candidate.may_move_pods => Finding::InUse,
         Some(load) => {

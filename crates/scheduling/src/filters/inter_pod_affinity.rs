@@ -9,8 +9,8 @@ use super::{
     contention::Blockers,
     matching_pods::{EquivalenceClass, PodIndex},
     node::NodeFilters,
-    pod_topology_spread::{PodTopologySpread, Skew},
-    topology::{Counts, DomainCounts, NodeSet, Nodes, TopologyKey, count},
+    pod_topology_spread::{PodTopologySpread, Skew, SkewKey},
+    topology::{Counts, CountsKey, DomainCounts, NodeSet, Nodes, TopologyKey, count},
 };
 use crate::{PodInfo, memo::Memo};
 
@@ -51,6 +51,14 @@ pub struct PreFilterState<'a> {
     skews: Vec<Skew<'a>>,
     /// Stands for nodes that go, if it is not known which.
     pub loss: Option<Blockers<'a>>,
+}
+
+/// All that a [`PreFilterState`] says, but for the domains that consist of one removed node.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct StateKey {
+    avoided: Vec<(CountsKey, usize)>,
+    joined: Vec<(CountsKey, bool)>,
+    skews: Vec<SkewKey>,
 }
 
 impl Removal {
@@ -138,6 +146,16 @@ impl<'a> InterPodFilters<'a> {
 }
 
 impl<'a> PreFilterState<'a> {
+    /// States with equal keys give the same answers about the nodes that neither has removed.
+    pub fn key(&self) -> StateKey {
+        let Self { avoided, joined, skews, loss: _ } = self;
+        StateKey {
+            avoided: avoided.iter().map(|(counts, others)| (counts.key(), *others)).collect(),
+            joined: joined.iter().map(|(counts, is_first)| (counts.key(), *is_first)).collect(),
+            skews: skews.iter().map(Skew::key).collect(),
+        }
+    }
+
     /// Whether the pods that stay let the pod onto a node.
     pub fn admits(&self, node: usize) -> bool {
         self.admits_but_for(None, node)

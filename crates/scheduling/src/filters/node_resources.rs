@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{NodeInfo, PodInfo, Snapshot};
+use crate::{Needs, NodeInfo, Snapshot, Volume};
 
 /// What a pod takes of a node: resources by number, in order, and none of them with nothing.
 pub type Demand = Vec<(usize, u64)>;
@@ -29,22 +29,20 @@ impl<'a> NodeResources<'a> {
         resources
     }
 
-    pub fn fits(&self, demand: &Demand, node: usize) -> bool {
-        demand.iter().all(|&(resource, amount)| self.free[resource][node] >= amount)
+    pub fn take(&mut self, demand: &Demand, node: usize) {
+        for &(resource, amount) in demand {
+            self.free[resource][node] = self.free[resource][node].saturating_sub(amount);
+        }
     }
 
-    /// Takes a pod's room on its node, if it has one, and returns what it takes.
-    pub fn add_pod(&mut self, pod: &'a PodInfo, node: Option<usize>) -> Demand {
-        let snapshot = self.snapshot;
-        let claimed = pod.claims.iter().filter_map(|claim| snapshot.volume(claim)?.driver.as_deref());
-        let disks = claimed.chain(pod.needs.inline_disks.iter().copied()).map(|it| (Resource::Attachments(it), 1));
-        let requests = pod.needs.requests.iter().map(|(name, amount)| (Resource::Named(name), *amount));
-        let mut demand = Demand::with_capacity(pod.needs.requests.len());
+    /// Numbers any resource that no pod has asked for before.
+    pub fn demand(&mut self, needs: &'a Needs, volumes: &[&'a Volume]) -> Demand {
+        let claimed = volumes.iter().filter_map(|volume| volume.driver.as_deref());
+        let disks = claimed.chain(needs.inline_disks.iter().copied()).map(|it| (Resource::Attachments(it), 1));
+        let requests = needs.requests.iter().map(|(name, amount)| (Resource::Named(name), *amount));
+        let mut demand = Demand::with_capacity(needs.requests.len());
         for (resource, amount) in requests.chain(disks).filter(|(_, amount)| *amount > 0) {
             let resource = self.resource(resource);
-            if let Some(node) = node {
-                self.free[resource][node] = self.free[resource][node].saturating_sub(amount);
-            }
             match demand.binary_search_by_key(&resource, |(resource, _)| *resource) {
                 Ok(index) => demand[index].1 += amount,
                 Err(index) => demand.insert(index, (resource, amount)),

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::{
     contention::Blockers,
     node::NodeFilters,
-    topology::{Counts, DomainCounts, NodeSet, TopologyKey, count},
+    topology::{Counts, CountsKey, DomainCounts, NodeSet, TopologyKey, count},
 };
 use crate::{Needs, Spread, memo::Memo};
 
@@ -41,6 +41,10 @@ pub struct Skew<'a> {
     /// The domains, if they are few and the emptiest of them is what sets the floor.
     pub domains: Vec<usize>,
 }
+
+/// All that a [`Skew`] says, with how many domains its arrivals can close.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct SkewKey(CountsKey, [usize; 4], Vec<usize>);
 
 impl<'a> PodTopologySpread<'a> {
     pub fn new(leaving: NodeSet) -> Self {
@@ -99,6 +103,11 @@ impl EligibleNodes {
 }
 
 impl<'a> Skew<'a> {
+    pub fn key(&self) -> SkewKey {
+        let Self { ref counts, reach, floor, arrivals, ref domains } = *self;
+        SkewKey(counts.key(), [reach, floor, arrivals, self.blockers().domains], domains.clone())
+    }
+
     /// How many more a node's domain is sure to take.
     pub fn headroom(&self, node: usize) -> usize {
         self.counts.around(node).map_or(0, |count| (self.floor + self.reach).saturating_sub(count))

@@ -81,7 +81,16 @@ pub struct DomainCounts<'a> {
     pub removed: Counts,
 }
 
+/// The address of [`DomainCounts::before`], and what is removed from the domains that have other nodes.
+pub type CountsKey = (usize, Vec<(usize, usize)>);
+
 impl DomainCounts<'_> {
+    /// Counts with equal keys are equal around every node that neither has removed.
+    pub fn key(&self) -> CountsKey {
+        let shared = self.removed.iter().filter(|(domain, _)| self.topology.members[**domain].len() > 1);
+        (Rc::as_ptr(&self.before).addr(), shared.map(|(domain, count)| (*domain, *count)).collect())
+    }
+
     pub fn in_domain(&self, domain: usize) -> usize {
         self.before.get(&domain).map_or(0, |before| before - self.removed.get(&domain).unwrap_or(&0))
     }
