@@ -18,7 +18,8 @@ use self::fleet::{Fleet, PODS_PER_NODE, ZONES, name};
 use super::table::{Figure, Table};
 use crate::controller::memory;
 
-const TARGET: Duration = Duration::from_secs(2);
+const PASS_TARGET: Duration = Duration::from_secs(1);
+const ROOM_TARGET: Duration = Duration::from_secs(2);
 
 pub fn run(table: &Table, nodes: usize) -> Result<()> {
     let before = peak_memory()?;
@@ -41,8 +42,8 @@ pub fn run(table: &Table, nodes: usize) -> Result<()> {
             let removable = answer.findings.values().filter(|finding| matches!(finding, Finding::Spare { .. })).count();
             ensure!(if is_full { removable == 0 } else { removable > nodes / 2 }, "{removable} {state} nodes can go");
             let measure = format!("Planning pass, {nodes} nodes, {state}; {removable} can go");
-            table.at_most(&measure, Figure::Millis(time), Figure::Millis(TARGET));
-            moves::run(table, &fleet, (state, is_full, leaving), TARGET)?;
+            table.at_most(&measure, Figure::Millis(time), Figure::Millis(PASS_TARGET));
+            moves::run(table, &fleet, (state, is_full, leaving), PASS_TARGET)?;
             if leaving.is_empty() {
                 for warned in [1, nodes.div_ceil(50)] {
                     find_room(table, &fleet.reader.snapshot(), state, warned);
@@ -70,7 +71,7 @@ fn find_room(table: &Table, snapshot: &Snapshot, state: &str, warned: usize) {
     let held = Packing::new(snapshot, &unplaced, &upcoming).places.into_iter().flatten().count();
     let measure =
         format!("Room, {} nodes, {state}, {warned} warned; {held} of {} held", snapshot.nodes.len(), unplaced.len());
-    table.at_most(&measure, Figure::Millis(start.elapsed()), Figure::Millis(TARGET));
+    table.at_most(&measure, Figure::Millis(start.elapsed()), Figure::Millis(ROOM_TARGET));
 }
 
 /// Asks about every node, and about 100 together.
