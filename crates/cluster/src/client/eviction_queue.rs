@@ -40,7 +40,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// How long pods are taken to be behind a budget without asking for themselves.
 const TRUST: Duration = Duration::from_secs(10);
 /// The pause between evictions while a watch shows the budget shut. They are sent in case the watch lags.
-const WATCHED_PAUSE: Duration = Duration::from_secs(5);
+const WATCHED_PAUSE: Duration = Duration::from_secs(15);
 /// More than the request queue lets through at a time.
 const MOST_TOGETHER: usize = 128;
 /// A queue that is not used for this long is forgotten.

@@ -210,13 +210,15 @@ fn restarted_pods(
 /// How many nodes, from the first on, can go together. The first can go alone.
 fn longest_that_fits(simulation: &mut Simulation<'_>, lineup: &[Candidate]) -> usize {
     let (mut fits, mut too_many) = (lineup.len().min(1), lineup.len() + 1);
+    // All of them first, since each try is dear and in a roomy cluster that one is enough.
+    let mut tried = lineup.len();
     while too_many - fits > 1 {
-        let middle = fits.midpoint(too_many);
-        if simulation.without(&names(&lineup[..middle])).is_ok() {
-            fits = middle;
+        if simulation.without(&names(&lineup[..tried])).is_ok() {
+            fits = tried;
         } else {
-            too_many = middle;
+            too_many = tried;
         }
+        tried = fits.midpoint(too_many);
     }
     fits
 }

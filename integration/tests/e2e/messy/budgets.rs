@@ -116,7 +116,7 @@ async fn a_watched_budget_is_seldom_asked_and_each_opening_takes_one_eviction() 
 
     // Without the watch, each eviction is followed by a refusal. With it, one is only if the watch lags.
     let refused = (evictions_tried(&sandbox)? - tried).saturating_sub(8);
-    assert!(refused <= 4 + usize::try_from(start.elapsed().as_secs() / 5)?, "{refused} evictions were refused");
+    assert!(refused <= 4 + usize::try_from(start.elapsed().as_secs() / 15)?, "{refused} evictions were refused");
     Ok(())
 }
 
