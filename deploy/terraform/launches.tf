@@ -1,4 +1,8 @@
 # Where the EC2 and IAM actions behind autoscaling:LaunchInstances are allowed. vacate calls none of them itself.
+#
+# AWS's guide names only ec2:CreateFleet and ec2:DescribeLaunchTemplateVersions. One of its managed policies also grants
+# ec2:RunInstances, ec2:CreateTags and iam:PassRole beside it, so node_role_arns adds those. It is unconfirmed whether
+# they are needed, whether AWS accepts the limit to these templates, and whether a KMS key or an AMI from SSM takes more.
 
 locals {
   launch_template_arns = concat(

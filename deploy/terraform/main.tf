@@ -1,4 +1,4 @@
-# What vacate needs from AWS, for one cluster. docs/installation.md is the manual.
+# What vacate needs from AWS, for one cluster. docs/install.md is the manual.
 
 terraform {
   required_version = ">= 1.9"

@@ -1,4 +1,5 @@
 # EC2's events name only an instance, so every cluster in the account and region gets them all.
+# Each cluster takes up to six of the default event bus's rules.
 
 locals {
   patterns = {

@@ -20,6 +20,7 @@ variable "name" {
   }
 }
 
+# If clusters share a tag, messages about another's instances that lack its cluster tag end in the dead-letter queue.
 variable "managed_tag" {
   description = "vacate acts only on instances with this tag key. By default kubernetes.io/cluster/CLUSTER_NAME."
   type        = string
@@ -40,6 +41,8 @@ variable "tags" {
 
 # Queue
 
+# The key's policy must let events.amazonaws.com call kms:Decrypt and kms:GenerateDataKey, which the module does not
+# arrange. Without that no event arrives, and only the rules' FailedInvocations metric shows it.
 variable "kms_key_arn" {
   description = "A key of your own for the queues, in place of the one SQS manages. Its policy must admit EventBridge."
   type        = string
@@ -134,6 +137,7 @@ variable "hook_timeouts" {
   }
 }
 
+# Only these and the module's own hooks reach the queue. With neither, a scale-in is still found by polling and drained.
 variable "existing_hooks" {
   description = "Names of hooks made elsewhere that vacate is to answer."
   type = object({
@@ -259,6 +263,8 @@ variable "allow_image_drift" {
   }
 }
 
+# List the spot groups' templates too, as a return to spot may launch there. Whoever holds the role can launch from these
+# templates directly, and with node_role_arns can do so with user data of their own and the nodes' role.
 variable "allow_fallback" {
   description = "Let a disruption policy's capacity.fallback launch instances from these launch templates, and pass them these roles."
   type = object({

@@ -26,6 +26,22 @@
 //! ```
 //!
 //! `make tools` fetches the control plane, and `make build` builds the binary. `cargo test` alone does not rebuild it.
+//!
+//! [`Sandbox::add_group`] gives a group that keeps its size, and whose Nodes join and leave. These make things go
+//! wrong:
+//!
+//! - **The cluster:** [`Sandbox::add_webhook`], [`Sandbox::add_stuck_pod`], [`Sandbox::add_second_node`],
+//!   [`Sandbox::delete_node`], [`Sandbox::take_over`], [`Sandbox::start_autoscaler`] and the [`Proxy`].
+//! - **AWS:** [`aws::Fault`], [`aws::Aws::interrupt`], [`aws::Aws::exhaust`], [`aws::Aws::impair_zone`] and the delays
+//!   of an [`aws::Group`]. Where AWS documents nothing, [`aws::Aws::assume`] has it do the less likely thing.
+//! - **The metadata service:** [`Metadata`], which a test sets by hand, since it does not follow the AWS stand-in.
+//!
+//! The stand-in was written from AWS's documentation, so it cannot show where AWS differs from that. It has no instance
+//! weights, and its error texts only resemble AWS's.
+//!
+//! Tests do not take the controller's word: when a hook is completed or a message deleted, the sandbox lists the
+//! instance's pods itself. `SANDBOX_REPORT=1` prints each test's journal and logs even if it passes, and `VACATE_BIN`
+//! names another binary to test.
 
 mod admission;
 mod availability;

@@ -1,4 +1,10 @@
 //! vacate gets pods off Kubernetes nodes before their EC2 instances go away.
+//!
+//! This crate observes and acts, and leaves every decision to [`vacate_core`]. `runtime` starts the tasks. `sources`
+//! and `planner` yield notices, `cases` drives a case for each instance, and `sinks` tells people what happened.
+//!
+//! It runs on one thread, since the work is waiting for other servers. Only planning and the rendering of webhooks use
+//! others.
 
 mod cases;
 mod cli;

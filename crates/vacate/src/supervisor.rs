@@ -1,4 +1,7 @@
 //! The owner of the tasks that must last. One that panics or returns fails the liveness probe.
+//!
+//! If nothing has restarted the process a minute later, it ends itself. It does so at once without a probes server, or
+//! if it cannot act without that task.
 
 use std::{
     future::{pending, poll_fn},

@@ -1,7 +1,12 @@
 # The values that only IMDS mode has, under aws-node-termination-handler's names, and their defaults. Set them like any
 # other, beside `enableSqsTerminationDraining: false`. They are not in values.yaml, so that queue mode can tell that you
 # have set one, and say that it has no effect.
+#
+# The values for draining, webhooks and monitoring work as in queue mode. Features that need AWS or a Lease, such as
+# policies and heartbeats, are refused, and the values for the queue, tags and the Deployment are ignored. To run both
+# modes, install two releases, and create the alerts and the dashboard in one of them.
 
+# Switching a kind of event off frees no node that is marked for it: use `vacate restore`.
 enableSpotInterruptionDraining: true
 enableScheduledEventDraining: true
 enableASGLifecycleDraining: true
@@ -14,21 +19,25 @@ metadataTries: 3
 
 # Off the node's network, the metadata service's hop limit must be 2 or more.
 useHostNetwork: true
-# Off, because on the node's network its port must be free on every node.
+# Off, because on the node's network its port must be free on every node. Without probes, a rollout does not stop at
+# pods that run and cannot poll.
 enableProbesServer: false
-# The first that is not empty counts.
+# Of dnsPolicy and linuxDnsPolicy, the first that is not empty counts.
 dnsPolicy: ""
 linuxDnsPolicy: ClusterFirstWithHostNet
 
 # There is no image for Windows.
 targetNodeOs: linux
+# The DaemonSet's.
 updateStrategy:
   type: RollingUpdate
   rollingUpdate:
     maxUnavailable: 25%
+# In place of priorityClassName.
 daemonsetPriorityClassName: system-node-critical
 
-# Of linuxAffinity, affinity and daemonsetAffinity the first that is not empty counts, and so for the other two.
+# Of linuxAffinity, affinity and daemonsetAffinity the first that is not empty counts, so yours must exclude Fargate
+# itself. The same goes for linuxNodeSelector and daemonsetNodeSelector, and linuxTolerations and daemonsetTolerations.
 linuxNodeSelector: {}
 linuxAffinity: {}
 linuxTolerations: []
@@ -42,7 +51,7 @@ daemonsetAffinity:
 daemonsetTolerations:
   - operator: Exists
 
-# Merged over podLabels and podAnnotations.
+# linuxPodLabels and linuxPodAnnotations are merged over podLabels and podAnnotations.
 linuxPodLabels: {}
 linuxPodAnnotations: {}
 

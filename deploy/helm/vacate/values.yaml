@@ -1,6 +1,9 @@
 # A setting has the name that aws-node-termination-handler's chart gives it, or else its flag's name in camelCase.
-# docs/chart.md explains the chart, and `vacate run --help` each setting. A duration is like 90s or 2h30m.
+# docs/settings.md explains each setting. A duration is like 90s or 2h30m. Neither Helm nor the kubelet expands text.
+# An unknown value is ignored and listed in the install notes, unless it looks like a misspelling, which is refused.
+# RBAC follows these values, so a feature that is switched on through extraEnv gets no permissions.
 
+# The image holds a static binary and CA roots. To trust a private CA, mount a bundle and name it in SSL_CERT_FILE.
 image:
   # Put before a repository that names no registry.
   registry: ""
@@ -28,7 +31,7 @@ awsEndpoint: ""
 sqsMsgVisibilityTimeoutSec: 20
 # How often to ask EC2 for spot warnings whose message has not come, such as 10s. It needs one more IAM action.
 spotPollInterval: "0"
-# Static credentials, for tests. In a real cluster use IRSA or Pod Identity.
+# awsAccessKeyID and awsSecretAccessKey are static credentials, for tests. In a real cluster use IRSA or Pod Identity.
 awsAccessKeyID: ""
 awsSecretAccessKey: ""
 
@@ -67,9 +70,11 @@ stopPodsBeforeDeadline: false
 # Holds the hook until the evicted pods' volumes are detached. Grants reading claims and VolumeAttachments.
 waitForVolumes: true
 volumeTimeout: 2m
-# Holds the hook until the instance's ELBv2 targets have drained. Needs more IAM actions.
+# Holds the hook until the instance's ELBv2 targets have drained. Needs more IAM actions. Keep the timeout below, and
+# the hook's, above the target groups' deregistration delay.
 waitForLoadBalancers: false
 loadBalancerTimeout: 6m
+# The pods that their DaemonSets then start are left alone. None is stopped while vacate's own pod is on the node.
 stopDaemonSetsLast: false
 honorDoNotDisrupt: false
 doNotDisruptTimeout: 1h
@@ -115,10 +120,12 @@ allowCapacity: false
 #   workers:
 #     groups: {names: [prod-workers]}
 #     replacement: {onDrift: true}
+# A later values file removes it with `workers: null`. Helm must be able to get the CRD, against which it checks them.
 policies: {}
 
 ## Webhook
 
+# The URL, headers and proxy go into a Secret of the chart's, and changing one restarts the pods.
 webhookURL: ""
 # A Secret with the key `webhookurl`, used in place of webhookURL.
 webhookURLSecretName: ""
@@ -126,7 +133,8 @@ webhookURLSecretName: ""
 webhookHeaders: ""
 webhookProxy: ""
 webhookTemplate: ""
-# A ConfigMap and its key, used in place of webhookTemplate.
+# webhookTemplateConfigMapName and webhookTemplateConfigMapKey are used in place of webhookTemplate. They take the
+# volume name webhook-template and the path /config.
 webhookTemplateConfigMapName: ""
 webhookTemplateConfigMapKey: ""
 
@@ -145,7 +153,7 @@ historyRetention: 7d
 enablePrometheusServer: false
 prometheusServerPort: 9092
 
-# In all three, an empty namespace is the release's.
+# In serviceMonitor, prometheusRule and grafanaDashboard, an empty namespace is the release's.
 serviceMonitor:
   create: false
   namespace: ""
@@ -170,12 +178,17 @@ grafanaDashboard:
 
 ## Kubernetes
 
+# priorityClassName, nodeSelector, affinity, tolerations, dnsConfig, terminationGracePeriodSeconds, podSecurityContext
+# and securityContext are as in a pod's spec. The defaults meet the restricted Pod Security Standard.
+
 # Most requests a second to the API server. No limit if empty.
 kubeApiQps: ""
 kubeApiBurst: 10
 
+# A standby takes over in about 15 s, where Kubernetes takes five minutes to replace the pod of a lost node.
 replicas: 1
-# Elects a leader even with one replica. With more there always is an election.
+# Elects a leader even with one replica. With more there always is an election. Without one, the old and the new pod of
+# an upgrade both act for some seconds, which is safe but may repeat a webhook or an Event.
 leaderElection: false
 # If empty, a new pod must be ready before an old one stops. With hostNetwork the old one stops first.
 strategy: {}
@@ -191,6 +204,8 @@ affinity: {}
 tolerations: []
 dnsConfig: {}
 # Uses the node's network, where the ports for probes and metrics must be free. Each replica then needs its own node.
+# The old pod stops first, so a broken upgrade leaves no controller. With a spare node, set strategy to
+# {rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}. The pod no longer meets the baseline Pod Security Standard.
 hostNetwork: false
 terminationGracePeriodSeconds: null
 
@@ -217,6 +232,7 @@ securityContext:
   capabilities:
     drop: [ALL]
 
+# An IAM role trusts it by namespace and name.
 serviceAccount:
   create: true
   # The release's full name if empty.
@@ -224,20 +240,22 @@ serviceAccount:
   # For IRSA: eks.amazonaws.com/role-arn.
   annotations: {}
 
+# Grants only what the values above need, and lets nobody write a policy.
 rbac:
   create: true
 
 # More environment variables. One that the chart also sets is replaced.
 extraEnv: []
-# More volumes for the pod and mounts for its container, as in a pod's spec.
+# extraVolumes and extraVolumeMounts are as in a pod's spec.
 extraVolumes: []
 extraVolumeMounts: []
 # More objects for the release. A map is taken as it is, and a string is a template for `tpl`.
 extraObjects: []
 
+# nameOverride replaces the chart's name in the objects' names and selector, and fullnameOverride their whole name.
 nameOverride: ""
 fullnameOverride: ""
-# Labels for every object.
+# customLabels go on every object, and podLabels and podAnnotations on the pods.
 customLabels: {}
 podLabels: {}
 podAnnotations: {}

@@ -2,6 +2,9 @@
 //!
 //! There is usually one. But an instance whose name changes registers again and leaves its pods on the older Node, and
 //! deleting a Node stops none of the pods that are bound to its name.
+//!
+//! Events, webhooks and policies go by the newest Node. A process that starts after a Node's deletion lacks its record,
+//! and finds its pods only under the instance's private DNS name or id.
 
 use std::{cmp::Reverse, sync::Arc};
 

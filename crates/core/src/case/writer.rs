@@ -1,6 +1,8 @@
 //! Keeping each Node's marks and record as the case wants them.
 //!
 //! They go in one patch. If that is refused, they go part by part, so that whatever can be written is.
+//!
+//! A mark that was written while the record was refused is known only to this process, and no later one lifts it.
 
 use std::sync::Arc;
 

@@ -5,6 +5,12 @@
 //!
 //! A pass is the pure function [`plan`], whose stages are `assess`, `track`, the `methods`, `moves`, `capacity`,
 //! `outlook`, `direct` and `report`. The [`Planner`] decides when one runs, and keeps what the next one needs.
+//!
+//! No case waits for a pass. The questions that take every pod, in `consolidate`, `cheaper` and `room`, are answered
+//! apart, and later passes go by the answers.
+//!
+//! A launch at a spot warning is a retirement too, because Standby needs limits across the cluster, and someone to
+//! terminate the instance after its Node is gone.
 
 mod arrivals;
 mod assess;

@@ -23,15 +23,15 @@ const DEFAULT: Amount = Amount::Percent(10);
 pub struct Budget {
     /// A count, or a percentage of the policy's nodes, rounded up.
     nodes: Amount,
-    /// The reasons that it limits; all if there are none.
+    /// The reasons that it limits, from Drifted, Expired, Requested, Empty and Underutilized. The default is all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("items" = {"type": "string", "enum": budgeted_reasons()}))]
     reasons: Vec<DisruptionReason>,
-    /// When it starts to apply: five cron fields, or @hourly, @daily, @weekly, @monthly or @yearly. Always if not set.
+    /// When it starts to apply, as five cron fields or a name such as `@daily`. Without one it always applies.
     schedule: Option<String>,
     /// How long it applies each time.
     duration: Option<Span>,
-    /// The schedule's IANA time zone; UTC if not set.
+    /// The schedule's IANA time zone. The default is UTC.
     time_zone: Option<String>,
 }
 

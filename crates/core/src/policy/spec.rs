@@ -1,4 +1,5 @@
-//! What a policy asks for. The doc comments are the descriptions in the CRD.
+//! What a policy asks for. The doc comments are the descriptions in the CRD, and their first paragraphs are the table
+//! in `docs/policies.md`.
 
 #![expect(clippy::doc_markdown, reason = "the comments are read in `kubectl explain`")]
 
@@ -29,20 +30,36 @@ const HEALTHY: [(&str, &str); 5] = [
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PolicySpec {
-    /// The Auto Scaling groups.
+    /// The Auto Scaling groups that the policy covers.
+    ///
+    /// If two policies match a group, the older one has it. Instances without the managed tag, control-plane nodes and
+    /// the nodes of Karpenter or EKS are left alone.
     #[serde(default)]
     pub groups: GroupSelector,
-    /// Narrows the groups' nodes.
+    /// A label selector that narrows the groups' nodes.
+    ///
+    /// It cannot exclude an instance that has no Node.
     #[serde(default)]
     pub node_selector: LabelSelector,
-    /// Act; Observe, to report only; or Paused, to start nothing new.
+    /// Act does the work. Observe only reports it, and calls off what has begun. Paused finishes what has begun, and
+    /// starts nothing.
+    ///
+    /// Observe never brings a drain forward: it keeps to leadTime, Ignore and Cordon, and reads Replace as Drain. To
+    /// stop work in mid-drain, run `vacate pause`.
     #[serde(default)]
     pub mode: Mode,
-    /// How many nodes may be disrupted at once; the smallest that applies holds. With none, 10%.
+    /// Limits on how many nodes may be out of service at once. The smallest that applies holds, or 10% if none does.
+    ///
+    /// Nodes count that are being retired, not Ready, missing or leaving for any reason, in all of the policy's groups.
+    /// Interruptions and repairs are never limited.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 50))]
     pub budgets: Vec<Budget>,
-    /// Work for a reason that some of these are for starts only inside one of them. With none, at any time.
+    /// The times at which rolls and scale-down may start. With none, they may start at any time.
+    ///
+    /// A reason that no window is for may start at any time too. Work that has begun goes on when its window closes.
+    /// Repairs, AWS's notices, fallback launches and `vacate replace` never wait. A window that never opens makes the
+    /// policy invalid.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 50))]
     pub windows: Vec<Window>,
@@ -50,15 +67,31 @@ pub struct PolicySpec {
     pub rebalance: Option<Rebalance>,
     /// What to do about scheduled maintenance.
     pub maintenance: Option<Maintenance>,
-    /// Replaces unhealthy nodes.
+    /// Drains and replaces unhealthy nodes.
+    ///
+    /// A node that recovers before its termination goes back to work. Instances in a warm pool or in Standby are left
+    /// alone.
     pub repair: Option<Repair>,
-    /// Replaces outdated nodes.
+    /// Replaces outdated nodes. `vacate roll` needs this section too.
+    ///
+    /// Zones take turns, and the oldest node goes first. A node is passed over while a pod asks not to be disrupted, or
+    /// the Eviction API would refuse one. So a crashing lone replica blocks its node, unless its PodDisruptionBudget
+    /// has unhealthyPodEvictionPolicy: AlwaysAllow. Rolling the template back calls off the replacements that have not
+    /// entered Standby.
     pub replacement: Option<Replacement>,
     /// Removes nodes that are not needed. vacate does not add them again when the load grows.
+    ///
+    /// Empty nodes go first, then outdated ones, and underused ones only while no roll is moving. One batch is removed
+    /// at a time in the whole cluster. It takes the chart's allowScaleDown.
     pub scale_down: Option<ScaleDown>,
-    /// Finds the pods of a lost node somewhere to go.
+    /// Finds the pods of an interrupted node somewhere to go.
+    ///
+    /// waitForRoom and fallback keep a cache of every pod, and take the chart's allowCapacity.
     pub capacity: Option<Capacity>,
-    /// What an on-demand instance costs for an hour, by instance type. For other types, AWS's price list is asked.
+    /// What an on-demand instance costs for an hour, by instance type. Other types have AWS's list price.
+    ///
+    /// List prices are for Linux, in dollars or in China in yuan, and are read every 12 hours. Spot prices are read
+    /// every hour. A node with pods and no price is neither removed under Balanced nor replaced.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 2000))]
     pub prices: BTreeMap<String, Price>,
@@ -67,10 +100,12 @@ pub struct PolicySpec {
 /// Groups that have one of the names, or all of the tags. With neither, none.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct GroupSelector {
-    /// Their names.
+    /// Selects the groups with these names.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub names: Vec<String>,
-    /// Their tags. A group found this way counts only if it has Nodes here, or this cluster's tag.
+    /// Selects the groups that have all of these tags.
+    ///
+    /// A group found this way counts only if it has had Nodes here, or has this cluster's tag.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub tags: BTreeMap<String, String>,
 }
@@ -87,7 +122,11 @@ pub enum Mode {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Rebalance {
-    /// Drain, Cordon, Ignore, or Replace: launch a replacement, then drain and terminate.
+    /// Drain, Cordon, Ignore or Replace. Replace launches another node before it drains and terminates this one.
+    ///
+    /// Replace is outside the budgets, and drains as Drain does if it cannot start. A replacement that gets a
+    /// recommendation in its first hour works on for 5 minutes, and twice as long each time that this repeats. In a
+    /// group with Capacity Rebalancing it launches nothing.
     #[serde(default)]
     pub action: Action,
 }
@@ -95,27 +134,36 @@ pub struct Rebalance {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Maintenance {
-    /// Drain, or Replace: launch a replacement, then drain and terminate.
+    /// Drain or Replace. Replace launches another node before it drains and terminates this one.
+    ///
+    /// Ten minutes before the maintenance, the node is drained whether or not its replacement has come.
     #[serde(default)]
     #[schemars(extend("enum" = ["Drain", "Replace"]))]
     pub action: Action,
-    /// How long before the maintenance to act; by default as --maintenance-lead-time says.
+    /// How long before the maintenance to act. The default is `--maintenance-lead-time`.
     pub lead_time: Option<Span>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Repair {
-    /// A node is unhealthy once any of these has held for its timeout.
+    /// A node is unhealthy once any of these has held for its timeout. The default is Ready being False or Unknown for
+    /// 5m.
+    ///
+    /// A rule that most Ready nodes match stops all repairs, since it is probably a mistake.
     #[schemars(length(max = 50))]
     pub conditions: Vec<UnhealthyCondition>,
-    /// An instance is unhealthy if it has no Node this long after its launch; 0s for never.
+    /// An instance is unhealthy if it has no Node this long after its launch. 0s turns this off.
+    ///
+    /// For one that comes from a warm pool or loses its Node, the time counts from when vacate sees that.
     pub startup_timeout: Span,
     /// With more unhealthy nodes than this, none is repaired. A percentage is rounded up.
+    ///
+    /// Nodes that are still within their timeout count too, unless they are younger than startupTimeout.
     pub max_unhealthy: Amount,
-    /// How long the drain may take. Pods that budgets still hold are deleted before it ends.
+    /// How long the drain may take. Pods that a PodDisruptionBudget still holds are deleted before it ends.
     pub drain_timeout: Span,
-    /// The wait before repairing a repair's replacement. It doubles each time, up to 16 times this.
+    /// How long to wait before repairing a repair's replacement. It doubles each time, up to 16 times this.
     pub backoff: Span,
 }
 
@@ -124,41 +172,54 @@ pub struct UnhealthyCondition {
     /// The type of a Node condition.
     #[schemars(length(min = 1))]
     pub r#type: String,
-    /// Its status.
+    /// The status that is unhealthy.
     #[schemars(extend("enum" = ["True", "False", "Unknown"]))]
     pub status: String,
-    /// How long it must have had that status.
+    /// How long the condition must have had that status.
     pub timeout: Span,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Replacement {
-    /// Replace nodes that were not launched as their group would launch them now.
+    /// Replaces nodes that were not launched as their group would launch them now.
+    ///
+    /// $Latest, $Default and mixed-instance overrides are resolved. What cannot be resolved has not drifted.
     pub on_drift: bool,
-    /// Also replace nodes whose template's resolve:ssm: parameter has come to name another AMI.
+    /// Also replaces nodes whose template's `resolve:ssm:` parameter has come to name another AMI.
+    ///
+    /// It takes the Terraform module's allow_image_drift.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub on_image_drift: bool,
-    /// Replace nodes older than this.
+    /// Replaces nodes that are older than this. It must be longer than readyTimeout.
     pub max_age: Option<Span>,
-    /// LaunchFirst has the replacement Ready before the drain; TerminateFirst needs no extra node.
+    /// LaunchFirst has the replacement Ready before the drain. TerminateFirst needs no extra node.
+    ///
+    /// LaunchFirst puts the instance in Standby, which takes it out of its group's load balancers before the
+    /// replacement is Ready.
     pub order: Order,
-    /// A new node counts as Ready only once it matches all of these.
+    /// Label selectors that a new node must all match before it counts as Ready.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub readiness_gates: Vec<LabelSelector>,
     /// If a replacement is not Ready in this time, the roll is reported as halted. It goes on when one is.
     pub ready_timeout: Span,
-    /// The time from one node's termination to the start on the next.
+    /// How long to wait after one node's termination before starting on the next in its group.
     pub pause: Option<Span>,
-    /// Cordon outdated nodes once a replacement has joined, so that pods move only once. Also cordon a blocked node
-    /// for drainTimeout, in case an operator then moves its pod.
+    /// Cordons outdated nodes once a replacement has joined, so that pods move only once.
+    ///
+    /// In a zone with no new node yet, the last outdated one stays open. The cordons are lifted while the roll stands
+    /// still. A blocked node is also cordoned for drainTimeout, in case an operator then moves its pod.
     pub early_cordon: bool,
     /// How long a drain may take.
     pub drain_timeout: Span,
     /// Halt starts on no other node until the drain ends. Continue deletes the pods and terminates the instance.
     pub on_drain_timeout: OnTimeout,
-    /// HTTP endpoints that must agree to each node's steps.
+    /// HTTP endpoints that must agree to each node's steps. Each has a url, a timeout and an onTimeout.
+    ///
+    /// vacate posts JSON with stage, policy, group, instanceId, node and reason every 2 seconds, until the answer is
+    /// 2xx. It follows no redirect and uses no proxy. A gate may be asked again after it has agreed. Repairs and
+    /// interruptions do not ask.
     pub gates: Gates,
 }
 
@@ -179,13 +240,13 @@ pub enum OnTimeout {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Gates {
-    /// Before the node is cordoned.
+    /// This gate is asked before the node is cordoned.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub before_drain: Option<Gate>,
-    /// After the drain, before the termination.
+    /// This gate is asked between the drain and the termination.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub after_drain: Option<Gate>,
-    /// After the termination, before the node's place in the budget is free.
+    /// This gate is asked after the termination, before the node's place in the budget is free.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub after_termination: Option<Gate>,
 }
@@ -194,18 +255,29 @@ pub struct Gates {
 #[serde(default, rename_all = "camelCase")]
 pub struct ScaleDown {
     /// Empty removes nodes with no pods to move. Underutilized also removes those whose pods fit on the others.
-    /// Balanced does so only if the share of the cost saved is at least half the share of the disruption.
+    /// Balanced does so only if the saving is worth the disruption.
+    ///
+    /// For Balanced, the share of the policy's cost that is saved must be at least half the share of its disruption. A
+    /// node's disruption is 1, plus for each pod 1 + deletion cost / 2^27 + priority / 2^25, kept between 0 and 10.
     pub when: When,
-    /// Also launch a cheaper node in another of the groups, to take the place of one or several.
+    /// Also launches a cheaper node in another of the groups, to take the place of one or several.
+    ///
+    /// It replaces no more nodes at once than the budget allows. The group must be fit to be a fallback group, name its
+    /// instance types, not protect new instances from scale-in, and stay even across its zones. A new node that does
+    /// not suit is removed again, and its group is passed over for an hour or more, or until the policy is edited. It
+    /// takes the Terraform module's allow_replace_with_cheaper.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub replace_with_cheaper: bool,
-    /// How long a node must have been so.
+    /// How long a node must have been spare.
+    ///
+    /// A restart of the controller starts the count again.
     pub after: Span,
-    /// The time from tainting a node to checking it again, for pods that are being bound to it to land.
+    /// How long to wait between tainting a node and checking it again, so that pods that are being bound to it can
+    /// land.
     pub settle_time: Span,
     /// A drain that takes longer is called off.
     pub drain_timeout: Span,
-    /// Also shrink groups that cluster-autoscaler or a scaling policy manages.
+    /// Also shrinks groups that cluster-autoscaler or a scaling policy manages.
     pub ignore_other_scalers: bool,
 }
 
@@ -220,27 +292,47 @@ pub enum When {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Capacity {
-    /// Have the group launch a spot instance's replacement at its warning, and not only after its loss.
+    /// Has the group launch a spot instance's replacement at its warning, and not only after its loss.
+    ///
+    /// The instance enters Standby, and is terminated after its drain. Nothing is launched in a group with Capacity
+    /// Rebalancing, an instance refresh or a suspended Launch process, or beyond --max-extra-nodes. In a group with
+    /// load balancers, the budgets limit it, and the last target is spared.
     pub launch_on_warning: bool,
-    /// Hold a pod that has no place for up to this long, while capacity is coming. A deadline cuts it short.
+    /// How long a pod that fits nowhere else may stay while a node is coming for it. A deadline cuts the wait short.
+    ///
+    /// A pod is not held if it has no controller, a negative priority or a constraint that is not simulated, or if its
+    /// node is not Ready. The room of pods with a negative priority counts as free. Nothing reserves the new node, so
+    /// pods that were Pending before get it first.
     pub wait_for_room: Option<Span>,
-    /// Launch in other groups when pods lack room and their own group cannot launch.
+    /// Launches in other groups when pods lack room and their own group cannot launch.
+    ///
+    /// It launches as many nodes as the pods need, in the zone of their volumes or of the lost node, and no more than
+    /// the group lacks. Deleting the policy leaves them running. It takes the Terraform module's allow_fallback.
     pub fallback: Option<Fallback>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Fallback {
-    /// The names of the groups, best first. They count among the policy's groups, and must have no other scaler.
+    /// The names of the groups, best first. The policy covers them too.
+    ///
+    /// Each needs a launch template, the managed tag on its instances and room below its maximum size. It must have no
+    /// warm pool, other scaler, instance weights or mix of spot and on-demand, and is best in one zone or with
+    /// AZRebalance suspended. An empty group's nodes are taken to be like those of the group that is short, but for
+    /// what its k8s.io/cluster-autoscaler/node-template/ tags say.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1, max = 10))]
     pub groups: Vec<String>,
     /// How long a group must have been short of its desired capacity.
+    ///
+    /// If the group is only slow, a short time launches both nodes.
     pub after: Span,
-    /// The most fallback nodes at a time.
+    /// How many fallback nodes there may be at a time.
     #[schemars(range(max = 500))]
     pub max_nodes: usize,
-    /// How long that group must have its capacity back before they are removed.
+    /// How long that group must have its capacity back before the fallback nodes are removed.
+    ///
+    /// They go as in scale-down: only if their pods fit elsewhere, and within the budgets and windows.
     pub return_after: Span,
 }
 
@@ -248,10 +340,10 @@ pub struct Fallback {
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Gate {
-    /// Its URL.
+    /// The URL that vacate posts to.
     #[schemars(pattern(r"^https?://\S+$"), length(max = 2048))]
     pub url: String,
-    /// How long it may take to agree.
+    /// How long the gate may take to agree.
     #[serde(default = "Gate::default_timeout")]
     pub(crate) timeout: Span,
     /// Halt starts on no other node until it agrees. Continue goes on without it.

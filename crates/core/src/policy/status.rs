@@ -99,10 +99,17 @@ pub struct Disruption {
     /// Its group.
     pub group: String,
     /// Why it goes.
+    ///
+    /// Unhealthy and NeverJoined are repairs. Drifted, Expired (by maxAge) and Requested (by `vacate roll` or `vacate
+    /// replace`) are rolls. Rebalance and Maintenance are the action Replace. Empty and Underutilized are scale-down.
+    /// Interrupted is launchOnWarning, and FailedLaunch removes an instance that vacate launched in vain.
     pub reason: DisruptionReason,
     /// Whether its replacement is launched first.
     pub launch_first: bool,
     /// How far it has got.
+    ///
+    /// Queued is cordoned early, and waits for its turn. Settling is tainted for scale-down, and will be checked again.
+    /// Launching waits in Standby for its replacement. BeforeDrain, AfterDrain and AfterTermination are the gates.
     pub phase: Phase,
     /// When it got there.
     #[schemars(with = "String")]

@@ -13,13 +13,13 @@ use crate::{DisruptionReason, model::span::Span};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Window {
-    /// When it opens: five cron fields, or @hourly, @daily, @weekly, @monthly or @yearly.
+    /// When it opens, as five cron fields or a name such as `@daily`.
     schedule: String,
     /// How long it stays open each time.
     duration: Span,
-    /// The schedule's IANA time zone; UTC if not set.
+    /// The schedule's IANA time zone. The default is UTC.
     time_zone: Option<String>,
-    /// The reasons that it is for; all of these if there are none.
+    /// The reasons that it is for, as in a budget. The default is all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("items" = {"type": "string", "enum": budgeted_reasons()}))]
     reasons: Vec<DisruptionReason>,

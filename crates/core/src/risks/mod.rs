@@ -2,6 +2,10 @@
 //!
 //! [`assess`] takes one [`ClusterState`]. For each set of nodes it works out which pods would have to go and whether
 //! their replacements have a place, and each rule reads that. Like findings of one workload merge into a [`Risk`].
+//!
+//! The rules count on no new node, and on the default drain with surge. The lost Nodes still count for topology spread,
+//! and pods of a negative priority as free room. A replacement that has a place is taken to become Ready: quotas,
+//! admission webhooks and real start-up times are not seen.
 
 mod assess;
 mod budgets;

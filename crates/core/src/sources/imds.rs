@@ -1,4 +1,7 @@
 //! What an instance's metadata service says is about to happen to it. An event has the same id at every poll.
+//!
+//! Maintenance ends when it is listed as cancelled or completed, or is missing from a well-formed list; a failed poll
+//! ends nothing. A scale-in to a warm pool yields no notice.
 
 use std::{fmt::Display, time::Duration};
 

@@ -1,5 +1,7 @@
 //! The maintenance that EC2 lists. AWS Health announces it too, but its messages can be lost, and it may not say when
 //! an event is over.
+//!
+//! The two share no id, so events for one instance that start in the same minute are taken to be one.
 
 use std::collections::HashSet;
 

@@ -32,6 +32,9 @@ const ATTEMPTS: usize = 10;
 /// It is the drain that an interruption gets, without a deadline, so disruption budgets hold. The instance is not
 /// touched. Leaving the command does not stop the drain. Exits with 3 if the node was not drained, and with 4 if the
 /// drain was refused.
+///
+/// It needs queue mode, but no policy or managed tag, and takes `get` and `patch` on nodes. In JSON, the last line's
+/// `result` is drained, cordoned, requested, unanswered, timed-out, ended or refused.
 #[derive(Args)]
 pub struct Drain {
     /// The Node's name

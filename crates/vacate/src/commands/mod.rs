@@ -1,4 +1,4 @@
-//! Commands for people and scripts. `docs/operations.md` describes their output and exit codes.
+//! Commands for people and scripts. Their doc comments are their reference, as `vacate help` prints it.
 
 mod check;
 mod completion;

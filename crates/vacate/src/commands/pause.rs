@@ -30,6 +30,14 @@ const CONFIRMATION_TIMEOUT: Duration = Duration::from_secs(5);
 ///
 /// Rolls, scale-down and repair stop where they are, and go on after `vacate resume`. Interruptions and AWS's other
 /// notices are still handled. The pause outlasts restarts, and applying the policy again.
+///
+/// Nodes that were being drained are uncordoned, but an instance in Standby stays there and scale-down keeps its taint.
+/// Afterwards time limits start afresh, and gates are asked again. The pause is the policy's annotation
+/// vacate.dev/paused-until, so a policy that is created later is not paused.
+///
+/// It takes `get`, `list` and `patch` on disruptionpolicies, which the controller's own account lacks. Exits with 3 if
+/// no controller confirms the pause, which holds all the same. In JSON, `result` is paused, resumed, unchanged, failed
+/// or refused.
 #[derive(Args)]
 pub struct Pause {
     /// End the pause after this long, such as 30m, 2h or 3d

@@ -20,6 +20,12 @@ const ATTEMPTS: usize = 10;
 /// Stop a node's drain and lift the marks that vacate put on it; needs only a kubeconfig
 ///
 /// Anyone else's cordon, taint or label stays, and so does maintenance that is not yet due. Exits with 4 if it refuses.
+///
+/// Forcing does not save the instance, and leaves any lifecycle hook unanswered. An unreadable record is always
+/// refused, as nothing says which marks can go. The command never calls AWS, so it brings no instance back from
+/// Standby: set the policy's mode to Observe for that.
+///
+/// It takes `get` and `patch` on nodes. In JSON, `result` is restored, unchanged, overtaken or refused.
 #[derive(Args)]
 pub struct Restore {
     /// The Node's name

@@ -29,6 +29,12 @@ pub(super) const UNANSWERED: &str = "no controller has answered for it in 30s; i
 ///
 /// The controller does the work, within the policy's budgets and windows. Leaving the command does not stop it. Exits
 /// with 3 if the roll halts or is called off, and with 4 if the policy cannot roll.
+///
+/// The request is the policy's annotation vacate.dev/replace-before. Remove that to end the roll after the nodes under
+/// way. Running the command again starts over, with the new nodes too, so use --watch to follow a roll.
+///
+/// It takes `get` and `patch` on disruptionpolicies, which the controller's own account lacks. In JSON, the last line's
+/// `result` is requested, complete, halted, stopped, unanswered or refused.
 #[derive(Args)]
 pub struct Roll {
     /// The disruption policy's name

@@ -33,6 +33,14 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 ///
 /// Exits with 3 if the controller is down or not reading its queue, if a drain is overdue or has missed its deadline, if
 /// a record is unreadable, or if a policy needs attention.
+///
+/// It reads the records on the Nodes, so it also works while the controller is down. The most pressing node comes
+/// first. The controller is `down` if it has not written its status Lease for 15 seconds, `not-reading` if the queue
+/// has not answered it for 20, and `unknown` in IMDS mode or if no such Lease can be listed. Whoever may write Leases
+/// can forge that.
+///
+/// It takes `list` on nodes and pods, and for the whole picture on leases and disruptionpolicies. --watch also takes
+/// `watch` on nodes.
 #[derive(Args)]
 pub struct Status {
     /// Go on showing changes until interrupted

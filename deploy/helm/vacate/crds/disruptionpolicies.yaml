@@ -51,9 +51,11 @@ spec:
               off.
             properties:
               budgets:
-                description: >-
-                  How many nodes may be disrupted at once; the smallest that applies holds. With
-                  none, 10%.
+                description: |-
+                  Limits on how many nodes may be out of service at once. The smallest that applies holds, or 10% if none does.
+
+                  Nodes count that are being retired, not Ready, missing or leaving for any reason, in all of the policy's groups.
+                  Interruptions and repairs are never limited.
                 items:
                   properties:
                     duration:
@@ -69,7 +71,9 @@ spec:
                       pattern: ^((100|[0-9]{1,2})%|[0-9]{1,6})$
                       x-kubernetes-int-or-string: true
                     reasons:
-                      description: The reasons that it limits; all if there are none.
+                      description: >-
+                        The reasons that it limits, from Drifted, Expired, Requested, Empty and
+                        Underutilized. The default is all.
                       items:
                         enum:
                         - Drifted
@@ -80,11 +84,13 @@ spec:
                         type: string
                       type: array
                     schedule:
-                      description: "When it starts to apply: five cron fields, or @hourly, @daily, @weekly, @monthly or @yearly. Always if not set."
+                      description: >-
+                        When it starts to apply, as five cron fields or a name such as `@daily`.
+                        Without one it always applies.
                       nullable: true
                       type: string
                     timeZone:
-                      description: The schedule's IANA time zone; UTC if not set.
+                      description: The schedule's IANA time zone. The default is UTC.
                       nullable: true
                       type: string
                   required:
@@ -96,24 +102,38 @@ spec:
                 maxItems: 50
                 type: array
               capacity:
-                description: Finds the pods of a lost node somewhere to go.
+                description: |-
+                  Finds the pods of an interrupted node somewhere to go.
+
+                  waitForRoom and fallback keep a cache of every pod, and take the chart's allowCapacity.
                 nullable: true
                 properties:
                   fallback:
-                    description: Launch in other groups when pods lack room and their own group cannot launch.
+                    description: |-
+                      Launches in other groups when pods lack room and their own group cannot launch.
+
+                      It launches as many nodes as the pods need, in the zone of their volumes or of the lost node, and no more than
+                      the group lacks. Deleting the policy leaves them running. It takes the Terraform module's allow_fallback.
                     nullable: true
                     properties:
                       after:
                         default: 45s
-                        description: How long a group must have been short of its desired capacity.
+                        description: |-
+                          How long a group must have been short of its desired capacity.
+
+                          If the group is only slow, a short time launches both nodes.
                         maxLength: 32
                         minLength: 2
                         pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
                         type: string
                       groups:
-                        description: >-
-                          The names of the groups, best first. They count among the policy's groups, and
-                          must have no other scaler.
+                        description: |-
+                          The names of the groups, best first. The policy covers them too.
+
+                          Each needs a launch template, the managed tag on its instances and room below its maximum size. It must have no
+                          warm pool, other scaler, instance weights or mix of spot and on-demand, and is best in one zone or with
+                          AZRebalance suspended. An empty group's nodes are taken to be like those of the group that is short, but for
+                          what its k8s.io/cluster-autoscaler/node-template/ tags say.
                         items:
                           type: string
                         maxItems: 10
@@ -121,14 +141,17 @@ spec:
                         type: array
                       maxNodes:
                         default: 10
-                        description: The most fallback nodes at a time.
+                        description: How many fallback nodes there may be at a time.
                         format: uint
                         maximum: 500.0
                         minimum: 0.0
                         type: integer
                       returnAfter:
                         default: 30m
-                        description: How long that group must have its capacity back before they are removed.
+                        description: |-
+                          How long that group must have its capacity back before the fallback nodes are removed.
+
+                          They go as in scale-down: only if their pods fit elsewhere, and within the budgets and windows.
                         maxLength: 32
                         minLength: 2
                         pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
@@ -136,14 +159,20 @@ spec:
                     type: object
                   launchOnWarning:
                     default: false
-                    description: >-
-                      Have the group launch a spot instance's replacement at its warning, and not
-                      only after its loss.
+                    description: |-
+                      Has the group launch a spot instance's replacement at its warning, and not only after its loss.
+
+                      The instance enters Standby, and is terminated after its drain. Nothing is launched in a group with Capacity
+                      Rebalancing, an instance refresh or a suspended Launch process, or beyond --max-extra-nodes. In a group with
+                      load balancers, the budgets limit it, and the last target is spared.
                     type: boolean
                   waitForRoom:
-                    description: >-
-                      Hold a pod that has no place for up to this long, while capacity is coming. A
-                      deadline cuts it short.
+                    description: |-
+                      How long a pod that fits nowhere else may stay while a node is coming for it. A deadline cuts the wait short.
+
+                      A pod is not held if it has no controller, a negative priority or a constraint that is not simulated, or if its
+                      node is not Ready. The room of pods with a negative priority counts as free. Nothing reserves the new node, so
+                      pods that were Pending before get it first.
                     maxLength: 32
                     minLength: 2
                     nullable: true
@@ -152,19 +181,24 @@ spec:
                 type: object
               groups:
                 default: {}
-                description: The Auto Scaling groups.
+                description: |-
+                  The Auto Scaling groups that the policy covers.
+
+                  If two policies match a group, the older one has it. Instances without the managed tag, control-plane nodes and
+                  the nodes of Karpenter or EKS are left alone.
                 properties:
                   names:
-                    description: Their names.
+                    description: Selects the groups with these names.
                     items:
                       type: string
                     type: array
                   tags:
                     additionalProperties:
                       type: string
-                    description: >-
-                      Their tags. A group found this way counts only if it has Nodes here, or this
-                      cluster's tag.
+                    description: |-
+                      Selects the groups that have all of these tags.
+
+                      A group found this way counts only if it has had Nodes here, or has this cluster's tag.
                     type: object
                 type: object
               maintenance:
@@ -173,15 +207,18 @@ spec:
                 properties:
                   action:
                     default: Drain
-                    description: "Drain, or Replace: launch a replacement, then drain and terminate."
+                    description: |-
+                      Drain or Replace. Replace launches another node before it drains and terminates this one.
+
+                      Ten minutes before the maintenance, the node is drained whether or not its replacement has come.
                     enum:
                     - Drain
                     - Replace
                     type: string
                   leadTime:
                     description: >-
-                      How long before the maintenance to act; by default as --maintenance-lead-time
-                      says.
+                      How long before the maintenance to act. The default is
+                      `--maintenance-lead-time`.
                     maxLength: 32
                     minLength: 2
                     nullable: true
@@ -190,7 +227,12 @@ spec:
                 type: object
               mode:
                 default: Act
-                description: Act; Observe, to report only; or Paused, to start nothing new.
+                description: |-
+                  Act does the work. Observe only reports it, and calls off what has begun. Paused finishes what has begun, and
+                  starts nothing.
+
+                  Observe never brings a drain forward: it keeps to leadTime, Ignore and Cordon, and reads Replace as Drain. To
+                  stop work in mid-drain, run `vacate pause`.
                 enum:
                 - Act
                 - Observe
@@ -198,7 +240,10 @@ spec:
                 type: string
               nodeSelector:
                 default: {}
-                description: Narrows the groups' nodes.
+                description: |-
+                  A label selector that narrows the groups' nodes.
+
+                  It cannot exclude an instance that has no Node.
                 properties:
                   matchExpressions:
                     description: Further requirements.
@@ -241,9 +286,11 @@ spec:
                 additionalProperties:
                   minimum: 0.0
                   type: number
-                description: >-
-                  What an on-demand instance costs for an hour, by instance type. For other
-                  types, AWS's price list is asked.
+                description: |-
+                  What an on-demand instance costs for an hour, by instance type. Other types have AWS's list price.
+
+                  List prices are for Linux, in dollars or in China in yuan, and are read every 12 hours. Spot prices are read
+                  every hour. A node with pods and no price is neither removed under Balanced nor replaced.
                 maxProperties: 2000
                 type: object
               rebalance:
@@ -252,7 +299,12 @@ spec:
                 properties:
                   action:
                     default: Drain
-                    description: "Drain, Cordon, Ignore, or Replace: launch a replacement, then drain and terminate."
+                    description: |-
+                      Drain, Cordon, Ignore or Replace. Replace launches another node before it drains and terminates this one.
+
+                      Replace is outside the budgets, and drains as Drain does if it cannot start. A replacement that gets a
+                      recommendation in its first hour works on for 5 minutes, and twice as long each time that this repeats. In a
+                      group with Capacity Rebalancing it launches nothing.
                     enum:
                     - Drain
                     - Cordon
@@ -261,14 +313,18 @@ spec:
                     type: string
                 type: object
               repair:
-                description: Replaces unhealthy nodes.
+                description: |-
+                  Drains and replaces unhealthy nodes.
+
+                  A node that recovers before its termination goes back to work. Instances in a warm pool or in Standby are left
+                  alone.
                 nullable: true
                 properties:
                   backoff:
                     default: 5m
                     description: >-
-                      The wait before repairing a repair's replacement. It doubles each time, up to
-                      16 times this.
+                      How long to wait before repairing a repair's replacement. It doubles each time,
+                      up to 16 times this.
                     maxLength: 32
                     minLength: 2
                     pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
@@ -281,18 +337,22 @@ spec:
                     - status: Unknown
                       timeout: 5m
                       type: Ready
-                    description: A node is unhealthy once any of these has held for its timeout.
+                    description: |-
+                      A node is unhealthy once any of these has held for its timeout. The default is Ready being False or Unknown for
+                      5m.
+
+                      A rule that most Ready nodes match stops all repairs, since it is probably a mistake.
                     items:
                       properties:
                         status:
-                          description: Its status.
+                          description: The status that is unhealthy.
                           enum:
                           - "True"
                           - "False"
                           - Unknown
                           type: string
                         timeout:
-                          description: How long it must have had that status.
+                          description: How long the condition must have had that status.
                           maxLength: 32
                           minLength: 2
                           pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
@@ -311,33 +371,41 @@ spec:
                   drainTimeout:
                     default: 2m
                     description: >-
-                      How long the drain may take. Pods that budgets still hold are deleted before it
-                      ends.
+                      How long the drain may take. Pods that a PodDisruptionBudget still holds are
+                      deleted before it ends.
                     maxLength: 32
                     minLength: 2
                     pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
                     type: string
                   maxUnhealthy:
                     default: 20%
-                    description: >-
-                      With more unhealthy nodes than this, none is repaired. A percentage is rounded
-                      up.
+                    description: |-
+                      With more unhealthy nodes than this, none is repaired. A percentage is rounded up.
+
+                      Nodes that are still within their timeout count too, unless they are younger than startupTimeout.
                     minimum: 0.0
                     nullable: true
                     pattern: ^((100|[0-9]{1,2})%|[0-9]{1,6})$
                     x-kubernetes-int-or-string: true
                   startupTimeout:
                     default: 10m
-                    description: >-
-                      An instance is unhealthy if it has no Node this long after its launch; 0s for
-                      never.
+                    description: |-
+                      An instance is unhealthy if it has no Node this long after its launch. 0s turns this off.
+
+                      For one that comes from a warm pool or loses its Node, the time counts from when vacate sees that.
                     maxLength: 32
                     minLength: 2
                     pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
                     type: string
                 type: object
               replacement:
-                description: Replaces outdated nodes.
+                description: |-
+                  Replaces outdated nodes. `vacate roll` needs this section too.
+
+                  Zones take turns, and the oldest node goes first. A node is passed over while a pod asks not to be disrupted, or
+                  the Eviction API would refuse one. So a crashing lone replica blocks its node, unless its PodDisruptionBudget
+                  has unhealthyPodEvictionPolicy: AlwaysAllow. Rolling the template back calls off the replacements that have not
+                  entered Standby.
                 nullable: true
                 properties:
                   drainTimeout:
@@ -350,15 +418,22 @@ spec:
                   earlyCordon:
                     default: false
                     description: |-
-                      Cordon outdated nodes once a replacement has joined, so that pods move only once. Also cordon a blocked node
-                      for drainTimeout, in case an operator then moves its pod.
+                      Cordons outdated nodes once a replacement has joined, so that pods move only once.
+
+                      In a zone with no new node yet, the last outdated one stays open. The cordons are lifted while the roll stands
+                      still. A blocked node is also cordoned for drainTimeout, in case an operator then moves its pod.
                     type: boolean
                   gates:
                     default: {}
-                    description: HTTP endpoints that must agree to each node's steps.
+                    description: |-
+                      HTTP endpoints that must agree to each node's steps. Each has a url, a timeout and an onTimeout.
+
+                      vacate posts JSON with stage, policy, group, instanceId, node and reason every 2 seconds, until the answer is
+                      2xx. It follows no redirect and uses no proxy. A gate may be asked again after it has agreed. Repairs and
+                      interruptions do not ask.
                     properties:
                       afterDrain:
-                        description: After the drain, before the termination.
+                        description: This gate is asked between the drain and the termination.
                         nullable: true
                         properties:
                           onTimeout:
@@ -370,13 +445,13 @@ spec:
                             type: string
                           timeout:
                             default: 10m
-                            description: How long it may take to agree.
+                            description: How long the gate may take to agree.
                             maxLength: 32
                             minLength: 2
                             pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
                             type: string
                           url:
-                            description: Its URL.
+                            description: The URL that vacate posts to.
                             maxLength: 2048
                             pattern: ^https?://\S+$
                             type: string
@@ -384,7 +459,9 @@ spec:
                         - url
                         type: object
                       afterTermination:
-                        description: After the termination, before the node's place in the budget is free.
+                        description: >-
+                          This gate is asked after the termination, before the node's place in the budget
+                          is free.
                         nullable: true
                         properties:
                           onTimeout:
@@ -396,13 +473,13 @@ spec:
                             type: string
                           timeout:
                             default: 10m
-                            description: How long it may take to agree.
+                            description: How long the gate may take to agree.
                             maxLength: 32
                             minLength: 2
                             pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
                             type: string
                           url:
-                            description: Its URL.
+                            description: The URL that vacate posts to.
                             maxLength: 2048
                             pattern: ^https?://\S+$
                             type: string
@@ -410,7 +487,7 @@ spec:
                         - url
                         type: object
                       beforeDrain:
-                        description: Before the node is cordoned.
+                        description: This gate is asked before the node is cordoned.
                         nullable: true
                         properties:
                           onTimeout:
@@ -422,13 +499,13 @@ spec:
                             type: string
                           timeout:
                             default: 10m
-                            description: How long it may take to agree.
+                            description: How long the gate may take to agree.
                             maxLength: 32
                             minLength: 2
                             pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
                             type: string
                           url:
-                            description: Its URL.
+                            description: The URL that vacate posts to.
                             maxLength: 2048
                             pattern: ^https?://\S+$
                             type: string
@@ -437,7 +514,7 @@ spec:
                         type: object
                     type: object
                   maxAge:
-                    description: Replace nodes older than this.
+                    description: Replaces nodes that are older than this. It must be longer than readyTimeout.
                     maxLength: 32
                     minLength: 2
                     nullable: true
@@ -454,29 +531,39 @@ spec:
                     type: string
                   onDrift:
                     default: false
-                    description: Replace nodes that were not launched as their group would launch them now.
+                    description: |-
+                      Replaces nodes that were not launched as their group would launch them now.
+
+                      $Latest, $Default and mixed-instance overrides are resolved. What cannot be resolved has not drifted.
                     type: boolean
                   onImageDrift:
-                    description: "Also replace nodes whose template's resolve:ssm: parameter has come to name another AMI."
+                    description: |-
+                      Also replaces nodes whose template's `resolve:ssm:` parameter has come to name another AMI.
+
+                      It takes the Terraform module's allow_image_drift.
                     type: boolean
                   order:
                     default: LaunchFirst
-                    description: >-
-                      LaunchFirst has the replacement Ready before the drain; TerminateFirst needs no
-                      extra node.
+                    description: |-
+                      LaunchFirst has the replacement Ready before the drain. TerminateFirst needs no extra node.
+
+                      LaunchFirst puts the instance in Standby, which takes it out of its group's load balancers before the
+                      replacement is Ready.
                     enum:
                     - LaunchFirst
                     - TerminateFirst
                     type: string
                   pause:
-                    description: The time from one node's termination to the start on the next.
+                    description: >-
+                      How long to wait after one node's termination before starting on the next in
+                      its group.
                     maxLength: 32
                     minLength: 2
                     nullable: true
                     pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
                     type: string
                   readinessGates:
-                    description: A new node counts as Ready only once it matches all of these.
+                    description: Label selectors that a new node must all match before it counts as Ready.
                     items:
                       description: >-
                         Selects by labels. All of its terms must hold, so an empty one selects
@@ -532,14 +619,19 @@ spec:
                     type: string
                 type: object
               scaleDown:
-                description: >-
-                  Removes nodes that are not needed. vacate does not add them again when the load
-                  grows.
+                description: |-
+                  Removes nodes that are not needed. vacate does not add them again when the load grows.
+
+                  Empty nodes go first, then outdated ones, and underused ones only while no roll is moving. One batch is removed
+                  at a time in the whole cluster. It takes the chart's allowScaleDown.
                 nullable: true
                 properties:
                   after:
                     default: 10m
-                    description: How long a node must have been so.
+                    description: |-
+                      How long a node must have been spare.
+
+                      A restart of the controller starts the count again.
                     maxLength: 32
                     minLength: 2
                     pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
@@ -553,18 +645,22 @@ spec:
                     type: string
                   ignoreOtherScalers:
                     default: false
-                    description: Also shrink groups that cluster-autoscaler or a scaling policy manages.
+                    description: Also shrinks groups that cluster-autoscaler or a scaling policy manages.
                     type: boolean
                   replaceWithCheaper:
-                    description: >-
-                      Also launch a cheaper node in another of the groups, to take the place of one
-                      or several.
+                    description: |-
+                      Also launches a cheaper node in another of the groups, to take the place of one or several.
+
+                      It replaces no more nodes at once than the budget allows. The group must be fit to be a fallback group, name its
+                      instance types, not protect new instances from scale-in, and stay even across its zones. A new node that does
+                      not suit is removed again, and its group is passed over for an hour or more, or until the policy is edited. It
+                      takes the Terraform module's allow_replace_with_cheaper.
                     type: boolean
                   settleTime:
                     default: 15s
-                    description: >-
-                      The time from tainting a node to checking it again, for pods that are being
-                      bound to it to land.
+                    description: |-
+                      How long to wait between tainting a node and checking it again, so that pods that are being bound to it can
+                      land.
                     maxLength: 32
                     minLength: 2
                     pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
@@ -573,7 +669,10 @@ spec:
                     default: Empty
                     description: |-
                       Empty removes nodes with no pods to move. Underutilized also removes those whose pods fit on the others.
-                      Balanced does so only if the share of the cost saved is at least half the share of the disruption.
+                      Balanced does so only if the saving is worth the disruption.
+
+                      For Balanced, the share of the policy's cost that is saved must be at least half the share of its disruption. A
+                      node's disruption is 1, plus for each pod 1 + deletion cost / 2^27 + priority / 2^25, kept between 0 and 10.
                     enum:
                     - Empty
                     - Underutilized
@@ -581,9 +680,12 @@ spec:
                     type: string
                 type: object
               windows:
-                description: >-
-                  Work for a reason that some of these are for starts only inside one of them.
-                  With none, at any time.
+                description: |-
+                  The times at which rolls and scale-down may start. With none, they may start at any time.
+
+                  A reason that no window is for may start at any time too. Work that has begun goes on when its window closes.
+                  Repairs, AWS's notices, fallback launches and `vacate replace` never wait. A window that never opens makes the
+                  policy invalid.
                 items:
                   properties:
                     duration:
@@ -593,7 +695,7 @@ spec:
                       pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$
                       type: string
                     reasons:
-                      description: The reasons that it is for; all of these if there are none.
+                      description: The reasons that it is for, as in a budget. The default is all.
                       items:
                         enum:
                         - Drifted
@@ -604,10 +706,10 @@ spec:
                         type: string
                       type: array
                     schedule:
-                      description: "When it opens: five cron fields, or @hourly, @daily, @weekly, @monthly or @yearly."
+                      description: When it opens, as five cron fields or a name such as `@daily`.
                       type: string
                     timeZone:
-                      description: The schedule's IANA time zone; UTC if not set.
+                      description: The schedule's IANA time zone. The default is UTC.
                       nullable: true
                       type: string
                   required:
@@ -792,10 +894,19 @@ spec:
                       nullable: true
                       type: string
                     phase:
-                      description: How far it has got.
+                      description: |-
+                        How far it has got.
+
+                        Queued is cordoned early, and waits for its turn. Settling is tainted for scale-down, and will be checked again.
+                        Launching waits in Standby for its replacement. BeforeDrain, AfterDrain and AfterTermination are the gates.
                       type: string
                     reason:
-                      description: Why it goes.
+                      description: |-
+                        Why it goes.
+
+                        Unhealthy and NeverJoined are repairs. Drifted, Expired (by maxAge) and Requested (by `vacate roll` or `vacate
+                        replace`) are rolls. Rebalance and Maintenance are the action Replace. Empty and Underutilized are scale-down.
+                        Interrupted is launchOnWarning, and FailedLaunch removes an instance that vacate launched in vain.
                       type: string
                     saving:
                       description: What its removal saves in an hour, if it needs no new node.
@@ -1019,10 +1130,19 @@ spec:
                       nullable: true
                       type: string
                     phase:
-                      description: How far it has got.
+                      description: |-
+                        How far it has got.
+
+                        Queued is cordoned early, and waits for its turn. Settling is tainted for scale-down, and will be checked again.
+                        Launching waits in Standby for its replacement. BeforeDrain, AfterDrain and AfterTermination are the gates.
                       type: string
                     reason:
-                      description: Why it goes.
+                      description: |-
+                        Why it goes.
+
+                        Unhealthy and NeverJoined are repairs. Drifted, Expired (by maxAge) and Requested (by `vacate roll` or `vacate
+                        replace`) are rolls. Rebalance and Maintenance are the action Replace. Empty and Underutilized are scale-down.
+                        Interrupted is launchOnWarning, and FailedLaunch removes an instance that vacate launched in vain.
                       type: string
                     saving:
                       description: What its removal saves in an hour, if it needs no new node.

@@ -2,6 +2,9 @@
 //!
 //! A volume that is still attached when its instance dies is stuck for six minutes, and so is the pod that needs it
 //! next. A load balancer that still has connections to the instance answers them with 502.
+//!
+//! Only target groups of instances count: IP targets follow their pods, and Classic Load Balancers are not covered.
+//! vacate deregisters nothing itself.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 

@@ -2,6 +2,9 @@
 //!
 //! The pod is *detached*: it loses its `pod-template-hash` label, so its `ReplicaSet` lets go of it and starts another.
 //! Services and budgets select by the Deployment's labels, so they still count it, and `replicas` never changes.
+//!
+//! The Deployment becomes an owner that is not a controller, since Argo CD prunes an ownerless pod that has its
+//! application's label. The extra pod does not count against `maxSurge`, and `minReadySeconds` is not waited for.
 
 use std::{mem, sync::Arc, time::Duration};
 

@@ -1,4 +1,19 @@
-//! The record that vacate keeps on a Node, from which any process can resume. `docs/record.md` has the format.
+//! The record that vacate keeps on a Node, from which any process can resume.
+//!
+//! It is a [`Record`] as JSON, without the fields that are empty or false, in the annotation [`RECORD_ANNOTATION`].
+//! Every later release must read version 1, of which `tests/records/version-1.json` is a sample. It is written in the
+//! same patch as the marks, guarded by the Node's resource version, so two processes that overlap merge each other's.
+//! Each Node of an instance has a copy, with its own `changes`.
+//!
+//! A kubelet can edit its own Node, so a record must reach no further than that Node's instance:
+//!
+//! - It holds no lifecycle token, and grants nothing. A forged one can at most drain its own node and complete that
+//!   instance's hooks.
+//! - A kubelet can register with another instance's provider id. So of several Nodes only the oldest, and one with the
+//!   instance's private DNS name or id, can add a reason.
+//! - It can claim only taints with vacate's keys, so it cannot be used to shed another.
+//! - One that is damaged, newer or for another instance is ignored. If the node must be drained, its text moves to
+//!   `vacate.dev/unreadable-record`.
 
 mod changes;
 pub(crate) mod modes;

@@ -2,6 +2,8 @@
 //!
 //! The instances of an impaired zone are mostly sound, and a zonal shift keeps them on purpose. All of the cluster's
 //! Nodes bear witness, since a policy may have just one in each zone.
+//!
+//! A zone's only node is repaired like any other, and a new process does not know of Nodes that were deleted before it.
 
 use std::{
     collections::{BTreeMap, HashMap},

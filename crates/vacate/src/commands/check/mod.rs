@@ -45,6 +45,11 @@ const UNREACHED: &str = "the API server cannot be asked";
 ///
 /// Takes the controller's settings, and is best run in its pod: `kubectl exec deploy/vacate -- /vacate check`. It
 /// receives no message. In IMDS mode, it verifies the metadata service and the one Node. Exits with 3 if a check fails.
+///
+/// Settings that the controller gets as arguments must be repeated. IAM and RBAC are verified for the caller. Writes to
+/// AWS are probed with requests that cannot take effect, which may show as errors in the account's audit log; a denial
+/// is then certain, and anything else is `unknown`. Terminating, launching, admission policies, event rules and the
+/// queue's policy are never tested.
 #[derive(Args)]
 pub struct Check {
     /// Verify the RBAC permissions of this account, and not the caller's

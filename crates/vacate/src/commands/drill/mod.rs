@@ -17,6 +17,13 @@ use crate::settings::{Flags, ModeSettings, Settings};
 ///
 /// Takes the controller's settings, and needs sqs:SendMessage. Disruption budgets are respected. The node is also
 /// restored after a timeout or Ctrl-C. Exits with 3 if it was not drained, and with 4 if the drill was refused.
+///
+/// The notice is scheduled maintenance, and Events and webhooks report it as such. Pods do not move back. If the drill
+/// is killed, run `vacate restore`, or the controller does so an hour after the timeout. Do not drill while
+/// aws-node-termination-handler reads the same queue: it would drain the node and not restore it.
+///
+/// In JSON, the last line's `result` is drained, cordoned, unanswered, timed-out, interrupted, overtaken, ended or
+/// refused.
 #[derive(Args)]
 pub struct Drill {
     /// The Node's name

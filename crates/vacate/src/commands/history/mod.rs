@@ -24,6 +24,13 @@ const DEFAULT_SINCE: Duration = Duration::from_hours(24);
 /// Show past drains: why, how long, and what became of each pod; needs only a kubeconfig
 ///
 /// Exits with 3 if a drain that it shows lost a pod, missed its deadline or let a hook time out.
+///
+/// A pod was `evicted`, `stopped` despite its budget before a deadline, `deleted` by something else, or `killed` with
+/// its instance, or is still `running`. A killed pod may yet have got a SIGTERM from the kubelet's own graceful
+/// shutdown. If no controller saw a drain's end, its result is `presumed`, and the pods that were left count as killed.
+///
+/// Reports are kept for the controller's --history-retention, up to 2,500 in all and 20 for one instance. It takes
+/// `list` on drainreports and nodes.
 #[derive(Args)]
 pub struct History {
     /// A Node's name or an instance's id, to see its drains in full

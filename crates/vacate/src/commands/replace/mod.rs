@@ -21,6 +21,12 @@ use crate::settings::KubernetesFlags;
 /// It goes as in a roll of the policy that has its group: the replacement first, within the budgets and through the
 /// gates, but at any time of day. Leaving the command does not stop it. Exits with 3 if it halts or is called off, and
 /// with 4 if no policy will replace the node.
+///
+/// A request that has not begun in 24 hours expires. Cancelling one whose instance is in Standby raises the group's
+/// desired capacity by one.
+///
+/// It takes `get`, `list` and `patch` on disruptionpolicies, which the controller's own account lacks. In JSON, the
+/// last line's `result` is requested, complete, halted, stopped, withdrawn, unchanged or refused.
 #[derive(Args)]
 pub struct Replace {
     /// The Node's name

@@ -14,6 +14,13 @@ use crate::settings::KubernetesFlags;
 ///
 /// With neither NODE nor --zone, each node is considered as lost alone. Exits with 3 if a workload needs attention,
 /// which a note does not.
+///
+/// It assumes a spot warning's two minutes and no new nodes. The findings are `budget` (a disruption budget holds the
+/// drain up), `replicas` (no Ready pod is left), `no-room` (a replacement stays Pending), `bare-pod` (nothing replaces
+/// it), `local-data` and `grace-period` (over two minutes).
+///
+/// It takes `list` on nodes and pods. Some findings also take it on namespaces, persistentvolumeclaims,
+/// persistentvolumes, deployments, poddisruptionbudgets and csinodes, and a `Not checked` line says which were skipped.
 #[derive(Args)]
 pub struct Risks {
     /// The Node that goes

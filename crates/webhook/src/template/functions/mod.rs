@@ -1,6 +1,9 @@
 //! Go's built-in functions and part of Sprig 3.2.3, by topic.
 //!
 //! They keep Sprig's argument order and its quirks, such as which bad inputs are errors and which give an empty result.
+//!
+//! They are more lenient in places: a missing label is an empty string, and `slice` takes strings and stops at a list's
+//! end. `sortAlpha` leaves its argument unsorted, and `merge` copies nested dicts.
 
 mod args;
 mod builtins;
