@@ -11,6 +11,7 @@ mod helm;
 mod history;
 mod imds;
 mod maintenance;
+mod manual;
 mod messy;
 mod monitoring;
 mod on_request;

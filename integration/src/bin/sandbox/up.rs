@@ -3,12 +3,18 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use kube::{ResourceExt, api::ListParams};
+use serde_json::json;
 use vacate_sandbox::{Sandbox, aws::Image, messages, tools};
 
 use crate::stage::Stage;
 
 const CRDS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/helm/vacate/crds");
 const GROUP: &str = "workers";
+/// An empty group, for a policy's fallback.
+const ON_DEMAND: &str = "on-demand";
+/// The Node annotation by which a person has AWS do something, so that the manual needs only kubectl.
+const REQUEST: &str = "sandbox/aws";
 const POLICY: &str = "\
 apiVersion: vacate.dev/v1alpha1
 kind: DisruptionPolicy
@@ -23,12 +29,48 @@ spec:
 pub async fn run() -> Result<()> {
     let sandbox = Stage::start_sandbox().await?;
     install(&sandbox).await?;
-    let image = Image { boots_in: Duration::from_secs(2), ..Image::default() };
-    let workers = sandbox.add_group_of(GROUP, 3, image, |_| {}).await?;
+    let workers = sandbox.add_group_of(GROUP, 3, image(), |group| group.spot = true).await?;
+    sandbox.add_group_of(ON_DEMAND, 0, image(), |_| {}).await?;
+    // Or the first node to lose its start-up taint would get all the pods.
+    let untainted = async || {
+        let nodes = sandbox.nodes().list(&ListParams::default()).await?;
+        Ok(nodes.iter().filter_map(|node| node.spec.as_ref()).all(|spec| spec.taints.is_none()))
+    };
+    sandbox.eventually("all nodes take pods", untainted).await?;
     let stage = Stage::set_on(sandbox, workers).await?;
     print_commands(&stage)?;
     println!("\nvacate's metrics are at {}. What happens shows below; Ctrl-C stops everything.\n", stage.metrics_url());
-    stage.narrate(std::future::pending()).await
+    stage.narrate(serve_requests(&stage.sandbox)).await
+}
+
+fn image() -> Image {
+    Image { boots_in: Duration::from_secs(3), ..Image::of_type("m5.xlarge") }
+}
+
+/// Does what each [`REQUEST`] asks, and removes it so that it can be made again.
+async fn serve_requests(sandbox: &Sandbox) -> Result<()> {
+    loop {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        // An API server that is slow for a moment must not end the sandbox.
+        let Ok(nodes) = sandbox.nodes().list_metadata(&ListParams::default()).await else { continue };
+        for node in nodes {
+            let Some(request) = node.annotations().get(REQUEST) else { continue };
+            let Some(worker) = sandbox.workers(GROUP).into_iter().find(|it| it.name == node.name_any()) else {
+                continue;
+            };
+            if sandbox.patch_node(&worker, json!({"metadata": {"annotations": {REQUEST: null}}})).await.is_err() {
+                continue;
+            }
+            match request.as_str() {
+                "interrupt" => drop(sandbox.aws.interrupt(&worker.instance)),
+                "new-ami" => {
+                    let id = format!("ami-{:08x}", fastrand::u32(..));
+                    sandbox.aws.add_template_version(GROUP, Image { id, ..image() });
+                }
+                other => sandbox.journal.note(format!("{REQUEST} must be interrupt or new-ami, not {other:?}")),
+            }
+        }
+    }
 }
 
 /// All of the chart's CRDs, and the permissions for any feature that someone may try.
@@ -57,8 +99,13 @@ fn print_commands(Stage { sandbox, workers, .. }: &Stage) -> Result<()> {
     println!("  export AWS_ENDPOINT={}", sandbox.aws.endpoint());
     println!("  export QUEUE_URL={}", sandbox.aws.queue_url());
     println!("  export ENABLE_POLICIES=true");
+    println!("\ndocs/tutorial.md goes on from here. Or look around:\n");
     println!("  kubectl get pods -o wide");
     println!("  {aws} autoscaling describe-auto-scaling-groups");
+
+    println!("\nTo have EC2 reclaim a node of the group {GROUP}, or to give that group a new AMI:\n");
+    println!("  kubectl annotate node {} {REQUEST}=interrupt", first.name);
+    println!("  kubectl annotate node {} {REQUEST}=new-ami", first.name);
 
     // The shell fills in the time, so that the warning is fresh whenever it is pasted.
     let warning = messages::spot(&first.instance).with("/time", "NOW").to_string();

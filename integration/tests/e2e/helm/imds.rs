@@ -4,10 +4,10 @@ use anyhow::{Context, Result};
 use serde_json::{Map, Value, json};
 
 use super::{
-    chart::{Manifest, chart_file, everything, notes, nth, read, required},
+    chart::{Manifest, chart_file, everything, notes, nth, required},
     from_nth::ignored,
     objects::{named, selects},
-    values::{is_spelling_of, variables},
+    values::{is_spelling_of, undocumented, variables},
 };
 use crate::commands::assert_says;
 
@@ -336,8 +336,6 @@ fn a_release_of_nths_chart_keeps_its_name_and_its_immutable_selector() -> Result
 
 #[test]
 fn every_value_is_documented() -> Result<()> {
-    let (mut names, page) = (own_names()?, read("docs/chart.md")?);
-    names.retain(|name| !page.contains(&format!("`{name}`")) && !page.contains(&format!("`{name}.")));
-    assert_eq!(names, [""; 0]);
+    assert_eq!(undocumented("imds-defaults.yaml")?, [].into());
     Ok(())
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use vacate_sandbox::tools;
 
-use super::chart::{Manifest, chart_file, everything, nth, offline, read, required, run};
+use super::chart::{CHART, Manifest, chart_file, everything, nth, offline, read, required, run};
 
 /// The values that shape objects, or reach the binary under another name. Every other one is a flag.
 const NOT_FLAGS: &str = "affinity awsAccessKeyID awsSecretAccessKey customLabels dnsConfig allowScaleDown extraEnv \
@@ -80,11 +80,20 @@ fn the_defaults_are_the_binarys() -> Result<()> {
 
 #[test]
 fn every_value_is_documented() -> Result<()> {
-    let (defaults, page) = (chart_file("values.yaml")?, read("docs/chart.md")?);
-    let names = defaults.as_object().context("no values")?.keys();
-    let is_documented = |name: &str| page.contains(&format!("`{name}`")) || page.contains(&format!("`{name}."));
-    assert_eq!(names.filter(|name| !is_documented(name)).collect::<BTreeSet<_>>(), BTreeSet::new());
+    assert_eq!(undocumented("values.yaml")?, BTreeSet::new());
     Ok(())
+}
+
+/// The values in one of the chart's files that are no setting, have no comment above them, and are named in none.
+pub fn undocumented(file: &str) -> Result<BTreeSet<String>> {
+    let (values, text, settings) = (chart_file(file)?, read(&format!("{CHART}/{file}"))?, variables()?);
+    let comments = || text.lines().filter(|line| line.starts_with("# "));
+    let is_documented = |name: &str| {
+        settings.keys().any(|variable| is_spelling_of(name, variable))
+            || comments().any(|comment| text.contains(&format!("{comment}\n{name}:")))
+            || comments().flat_map(|comment| comment.split([' ', ',', '.'])).any(|word| word == name)
+    };
+    Ok(values.as_object().context("no values")?.keys().filter(|name| !is_documented(name)).cloned().collect())
 }
 
 #[test]

@@ -7,7 +7,10 @@ use serde_json::json;
 use vacate_sandbox::{Budget, Controller, Sandbox, messages};
 
 use super::{alerts::rules, prometheus::Prometheus};
-use crate::helm::chart::{chart_file, items, read, strings};
+use crate::{
+    helm::chart::{chart_file, items, strings},
+    manual::expect_generated,
+};
 
 #[tokio::test]
 async fn prometheus_finds_what_the_rules_the_dashboard_and_the_docs_name() -> Result<()> {
@@ -48,8 +51,7 @@ async fn prometheus_finds_what_the_rules_the_dashboard_and_the_docs_name() -> Re
         }
     }
 
-    assert_eq!(documented(&read("docs/monitoring.md")?), exposed(&vacate.metrics().await?.text));
-    Ok(())
+    expect_generated("docs/monitoring.md", &table(&vacate.metrics().await?.text))
 }
 
 /// One node is drained, one misses its deadline and one is about to. A message is malformed, a call is denied,
@@ -80,19 +82,18 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|character: char| !character.is_ascii_alphanumeric() && !matches!(character, '_' | ':'))
 }
 
-/// The name and type of each metric in the page's tables.
-fn documented(page: &str) -> BTreeSet<(String, String)> {
-    let row = |line: &str| match line.split('|').map(|cell| cell.trim_matches([' ', '`'])).collect::<Vec<_>>()[..] {
-        ["", name, kind @ ("counter" | "gauge" | "histogram"), ..] => Some((name.to_owned(), kind.to_owned())),
-        _ => None,
+/// Each metric in a scrape, with its labels, type and help text.
+fn table(scrape: &str) -> String {
+    let comments = |start| scrape.lines().filter_map(move |line| line.strip_prefix(start)?.split_once(' '));
+    let row = |((name, help), (_, kind)): ((&str, &str), (&str, &str))| {
+        let name = format!("{name}{}", if kind == "counter" { "_total" } else { "" });
+        let series = format!("{name}{}{{", if kind == "histogram" { "_count" } else { "" });
+        let pairs = scrape.lines().filter_map(|line| line.strip_prefix(&series)).flat_map(|rest| rest.split("\","));
+        let labels = pairs.filter_map(|pair| Some(pair.split_once('=')?.0)).filter(|it| !it.starts_with("otel_"));
+        let labels = Vec::from_iter(labels.collect::<BTreeSet<_>>()).join(",");
+        let labels = if labels.is_empty() { labels } else { format!("{{{labels}}}") };
+        format!("| `{name}{labels}` | {kind} | {help} |\n")
     };
-    page.lines().filter_map(row).collect()
-}
-
-/// The name and type of each metric in a scrape.
-fn exposed(scrape: &str) -> BTreeSet<(String, String)> {
-    let types = scrape.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' '));
-    types
-        .map(|(name, kind)| (format!("{name}{}", if kind == "counter" { "_total" } else { "" }), kind.to_owned()))
-        .collect()
+    let rows: BTreeSet<_> = comments("# HELP ").zip(comments("# TYPE ")).map(row).collect();
+    format!("| Metric | Type | Meaning |\n|---|---|---|\n{}", String::from_iter(rows))
 }

@@ -91,8 +91,7 @@ async fn it_finds_every_kind_with_nothing_but_the_right_to_list() -> Result<()> 
     assert_eq!(sandbox.aws.calls_by_action().len(), 0);
 
     let text = on_laptop(&sandbox, &["risks"]).run().await?.stdout;
-    let page = include_str!("../../../../docs/risks.md");
-    assert!(page.contains(&format!("$ vacate risks\n{text}```")), "docs/risks.md does not show:\n{text}");
+    assert_eq!(text, include_str!("report.txt"));
     assert_says(&on_laptop(&sandbox, &["risks", "--all"]).run().await?.stdout, "emptyDir scratch");
     Ok(())
 }

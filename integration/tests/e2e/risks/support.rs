@@ -5,7 +5,7 @@ use kube::{Api, api::PostParams};
 use serde_json::{Value, from_value, json};
 use vacate_sandbox::{Result, Sandbox, Worker, aws::Image};
 
-/// What `docs/risks.md` asks for, by API group.
+/// What `vacate help risks` asks for, by API group.
 pub const READS: [(&str, &str); 8] = [
     ("", "nodes"),
     ("", "pods"),
