@@ -3,7 +3,8 @@
 //! The scheduler takes pods in any order and puts each on any node that passes its filters, so it is not enough that
 //! one packing exists. The [`Simulation`] therefore places nothing. For each pod that must move, it finds the nodes
 //! that would take it now, and shows that all the other moving pods together cannot spoil every one of them. For pods
-//! of one size that is exact; otherwise it errs towards keeping a node.
+//! of one size that is exact; otherwise it errs towards keeping a node. Like the filters, it ignores preferences and
+//! actual usage. A pod whose scheduling is not modelled keeps its node.
 //!
 //! [`UnplacedPod::find`] asks the same of each pod of nodes that go in any case, and a [`Packing`] tries the pods that are
 //! left on nodes that do not exist yet. A [`NewNode`] is one that is to take the place of others. A [`NodeLoss`] also

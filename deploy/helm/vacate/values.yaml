@@ -196,7 +196,8 @@ strategy: {}
 podDisruptionBudget: {}
 # If empty, replicas prefer different nodes and zones.
 topologySpreadConstraints: []
-# If empty, sized for a storm of interruptions in a large cluster. Anything here replaces that as a whole.
+# If empty, sized for 5,000 nodes: 50m and 64Mi, or 100m and 256Mi with allowScaleDown or allowCapacity, which keep
+# every pod in memory. docs/benchmark.md has the measurements. Anything here replaces that as a whole.
 resources: {}
 priorityClassName: system-cluster-critical
 nodeSelector: {}

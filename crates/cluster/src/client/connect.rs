@@ -2,6 +2,7 @@
 //!
 //! kube's own client speaks HTTP/1.1, which takes a connection for each watch and cannot tell a quiet watch from a
 //! dead one. Over HTTP/2 a storm's watches share a few connections, and pings expose a hung one within seconds.
+//! A connection through a proxy still gets HTTP/1.1, and neither benefit.
 
 use std::{net::Ipv6Addr, path::PathBuf, sync::Arc, time::Duration};
 

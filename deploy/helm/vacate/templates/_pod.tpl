@@ -67,11 +67,16 @@ spec:
         {{- with .Values.resources }}
         {{- toYaml . | nindent 8 }}
         {{- else }}
-        requests:
-          cpu: {{ if $imds }}10m{{ else }}50m{{ end }}
-          memory: {{ if $imds }}16Mi{{ else }}32Mi{{ end }}
-        limits:
-          memory: 256Mi
+        {{- if $imds }}
+        requests: {cpu: 10m, memory: 16Mi}
+        limits: {memory: 256Mi}
+        {{- else if or .Values.allowScaleDown .Values.allowCapacity }}
+        requests: {cpu: 100m, memory: 256Mi}
+        limits: {memory: 512Mi}
+        {{- else }}
+        requests: {cpu: 50m, memory: 64Mi}
+        limits: {memory: 256Mi}
+        {{- end }}
         {{- end }}
       {{- with include "vacate.securityContext" . | fromJson }}
       securityContext:

@@ -199,3 +199,13 @@ fn extra_variables_replace_the_charts() -> Result<()> {
     assert_eq!(manifest.container()["env"].as_array().map(Vec::len), Some(env.len()), "a name is listed twice");
     Ok(())
 }
+
+#[test]
+fn the_default_requests_allow_for_a_cache_of_every_pod() -> Result<()> {
+    let memory = |values| anyhow::Ok(Manifest::with(values)?.container()["resources"]["requests"]["memory"].clone());
+    assert_eq!(memory(json!({"enablePolicies": true}))?, "64Mi");
+    for feature in ["allowScaleDown", "allowCapacity"] {
+        assert_eq!(memory(json!({"enablePolicies": true, feature: true}))?, "256Mi");
+    }
+    Ok(())
+}
