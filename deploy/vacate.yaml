@@ -38,6 +38,9 @@ rules:
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [get]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [watch]
   # historyRetention
   - apiGroups: [vacate.dev]
     resources: [drainreports]
@@ -277,11 +280,8 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 3
           resources:
-            requests:
-              cpu: 50m
-              memory: 32Mi
-            limits:
-              memory: 256Mi
+            requests: {cpu: 50m, memory: 64Mi}
+            limits: {memory: 256Mi}
           securityContext:
             allowPrivilegeEscalation: false
             capabilities:

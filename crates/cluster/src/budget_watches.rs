@@ -1,18 +1,14 @@
 //! Watching the budgets that have refused an eviction, each by itself, so that the cost follows the drains and not the
 //! cluster.
 
-use std::{
-    pin::pin,
-    time::{Duration, Instant},
-};
+use std::{pin::pin, time::Duration};
 
 use futures::TryStreamExt;
 use kube::{
     Api, Client,
     api::{WatchEvent, WatchParams},
 };
-use parking_lot::Mutex;
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::time::timeout;
 use tracing::{debug, warn};
 use vacate_core::case::Priority;
 
@@ -24,35 +20,19 @@ use crate::{
 };
 
 const ACTION: &str = "watch poddisruptionbudgets";
-/// Each takes about 25 KiB. Further budgets are only asked.
-const MOST_WATCHES: usize = 500;
 /// Nothing ends a watch sooner. If its budget still holds a pod by then, the next refusal begins another.
 const WATCH_SECONDS: u32 = 60;
-const DENIAL_LIFE: Duration = Duration::from_mins(10);
-
-pub(crate) struct BudgetWatches {
-    room: Semaphore,
-    denied: Mutex<Option<Instant>>,
-}
-
-impl Default for BudgetWatches {
-    fn default() -> Self {
-        Self { room: Semaphore::new(MOST_WATCHES), denied: Mutex::default() }
-    }
-}
 
 impl Cluster {
     /// A drain does without it, so a failure is not counted and sets off no alert.
     pub(crate) fn watch_budget(&self, watch: BudgetWatch, priority: Priority) {
         let cluster = self.clone();
         tokio::spawn(async move {
-            let BudgetWatches { room, denied } = &cluster.0.budget_watches;
-            let is_allowed = denied.lock().is_none_or(|since| since.elapsed() > DENIAL_LIFE);
-            let Some(_place) = room.try_acquire().ok().filter(|_| is_allowed) else { return };
+            let Some(_permit) = cluster.0.budget_watches.try_acquire() else { return };
             let limit = Duration::from_secs(WATCH_SECONDS.into()) + TIMEOUT;
             match timeout(limit, cluster.follow_budget(&watch, priority)).await {
                 Ok(Err(kube::Error::Api(status))) if status.code == 403 => {
-                    if denied.lock().replace(Instant::now()).is_none() {
+                    if cluster.0.budget_watches.deny() {
                         warn!("{ACTION} is denied, so an eviction that a budget refuses is retried on a timer");
                     }
                 }

@@ -80,18 +80,6 @@ async fn measure(nodes: usize) -> Result<[Figure; 5]> {
     ensure!(passes(&controller).await? > before.2, "it made no scale-down pass");
     let errors = controller.metrics().await?.count("vacate_api_errors_total", &[]);
     ensure!(errors == 0, "{errors} calls failed\n{}", rig.sandbox.report());
-    eprintln!(
-        "DEBUG {:?}\n{}",
-        aws.calls_by_action(),
-        controller
-            .metrics()
-            .await?
-            .text
-            .lines()
-            .filter(|l| l.contains("api_requests_total") || l.contains("seconds_sum") || l.contains("seconds_count"))
-            .collect::<Vec<_>>()
-            .join("\n")
-    );
     Ok([
         Figure::Bytes(controller.rss()?),
         Figure::Bytes(controller.peak_rss()?),
@@ -150,14 +138,17 @@ async fn build(rig: &Rig, nodes: usize) -> Result<Vec<Worker>> {
 
 /// Stores them as the controllers and the kubelet would leave them, which through the API would take half an hour.
 async fn add_pods(sandbox: &Sandbox, workers: &[Worker]) -> Result<()> {
-    let pods = workers.len() * PODS_PER_NODE;
-    in_parallel(0..pods, async |at| {
+    let put = async |at| {
         let pod = pod(at, &workers[at % workers.len()]);
         sandbox.plane.etcd.put(&format!("pods/default/pod-{at}"), &pod).await
-    })
-    .await?;
-    let ready = || async { Ok(sandbox.journal.count(|it| matches!(it, Event::PodReady { .. })) >= pods) };
-    wait::until("the pods are Ready", SETUP_LIMIT, ready).await
+    };
+    let ready = || sandbox.journal.count(|it| matches!(it, Event::PodReady { .. }));
+    // A watch that falls far behind is cut off, and has to list everything again.
+    for end in (1..=PODS_PER_NODE).map(|round| round * workers.len()) {
+        in_parallel(end - workers.len()..end, put).await?;
+        wait::until("the pods are Ready", SETUP_LIMIT, || async { Ok(ready() >= end) }).await?;
+    }
+    Ok(())
 }
 
 fn pod(at: usize, worker: &Worker) -> Value {

@@ -98,6 +98,8 @@ pub(crate) struct EvictionPermit {
     queue: u64,
     place: Place,
     is_recheck: bool,
+    /// It asks although the watch shows its budget shut.
+    doubts_watch: bool,
 }
 
 /// The right to tell a queue what its budget allows. When it is dropped, the queue goes back to asking.
@@ -128,6 +130,7 @@ impl EvictionQueues {
                 let opens = queue.opens_for(permit.place, patience_ends, now);
                 permit.is_recheck = queue.recheck.take_if(|place| *place == permit.place).is_some();
                 if permit.is_recheck || opens.is_some_and(|opens| opens <= now) {
+                    permit.doubts_watch = queue.allowed == Some(0);
                     queue.begin(permit.place, now);
                     return Ok(permit);
                 }
@@ -153,7 +156,7 @@ impl EvictionQueues {
         }
         queue.returning.remove(&pod.uid);
         queue.waiting.insert(place, (likeness, Arc::clone(woken)));
-        EvictionPermit { queues: self.clone(), queue: key, place, is_recheck: false }
+        EvictionPermit { queues: self.clone(), queue: key, place, is_recheck: false, doubts_watch: false }
     }
 }
 
@@ -166,12 +169,15 @@ impl EvictionPermit {
         let Some((name, why)) = refused else {
             if self.is_recheck {
                 state.budgets.remove(&likeness);
+                state.recheck(self.queue);
                 return None;
             }
             let queue = state.queue(self.queue);
             // Such pods seldom share a budget, and queue only so that a refusal would reach them all.
             queue.ownerless += usize::from(pod.owner.is_none() && *answer == Eviction::Accepted);
             queue.forget_refusals(now);
+            // The watch lags, or the budget no longer covers these pods.
+            queue.allowed.take_if(|_| self.doubts_watch && *answer == Eviction::Accepted);
             return None;
         };
         // A budget may let pods go that are not Ready while it holds the others.
@@ -411,6 +417,17 @@ mod tests {
         assert!((&mut waiting).now_or_never().is_none());
         drop(watch);
         assert!(waiting.now_or_never().unwrap().is_ok());
+    }
+
+    #[tokio::test]
+    async fn a_watch_that_an_eviction_proves_wrong_holds_no_further_pod() {
+        let (queues, first, second) = (EvictionQueues::default(), pod("web", "a"), pod("web", "b"));
+        let refused = queues.acquire(&first, due(1)).await.unwrap();
+        let watch = refused.end(&first, &Eviction::Budget(REFUSAL.into())).unwrap();
+        watch.report(0);
+        queues.0.lock().queue(watch.queue).last_sent -= WATCHED_PAUSE;
+        queues.acquire(&first, due(1)).await.unwrap().end(&first, &Eviction::Accepted);
+        assert!(queues.acquire(&second, due(1)).now_or_never().unwrap().is_ok());
     }
 
     #[tokio::test]

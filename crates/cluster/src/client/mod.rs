@@ -4,6 +4,7 @@ mod connect;
 mod eviction_queue;
 mod reply;
 mod request_queue;
+mod watch_quota;
 
 use std::{
     sync::Arc,
@@ -25,6 +26,7 @@ use self::{
     connect::{Clients, cluster_name},
     eviction_queue::EvictionQueues,
     request_queue::RequestQueue,
+    watch_quota::WatchQuota,
 };
 pub use self::{
     connect::{ConnectError, Connection},
@@ -35,7 +37,7 @@ pub(crate) use self::{
     reply::{Reply, kind_of},
     request_queue::Flows,
 };
-use crate::{budget_watches::BudgetWatches, wire::List};
+use crate::wire::List;
 
 /// A real Node is about 10 KiB of JSON, and a page is held whole while it is parsed.
 pub(crate) const PAGE: u32 = 200;
@@ -60,7 +62,7 @@ pub(crate) struct Inner {
     /// When the server's cache of pods was last found behind.
     pub cache_lagged: Mutex<Option<Instant>>,
     pub evictions: TaskTracker,
-    pub budget_watches: BudgetWatches,
+    pub budget_watches: WatchQuota,
     observer: CallObserver,
 }
 
@@ -133,7 +135,7 @@ impl Cluster {
             eviction_queues: EvictionQueues::default(),
             cache_lagged: Mutex::default(),
             evictions: TaskTracker::new(),
-            budget_watches: BudgetWatches::default(),
+            budget_watches: WatchQuota::default(),
             observer,
         })))
     }
