@@ -93,6 +93,18 @@ fn what_a_policy_said_is_kept_in_the_record() {
 }
 
 #[test]
+fn what_a_later_releases_policy_said_is_kept_too() {
+    let known = json!({"rebalance": "Ignore", "maintenance": "Replace", "spot": "Wait"});
+    for handling in [known, json!({"rebalance": "Hibernate", "maintenance": "Drain"})] {
+        let mut stored = fixture();
+        stored["handling"] = handling;
+        let record = Record::parse(&stored.to_string(), Some(&instance())).unwrap();
+        assert!(record.keeps_cordoned());
+        assert_eq!(json!(record), stored);
+    }
+}
+
+#[test]
 fn a_record_that_cannot_be_used_says_why() {
     let error = |field: &str, value| {
         let mut record = fixture();

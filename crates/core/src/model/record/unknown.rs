@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize, de::Error};
 use serde_json::{Map, Value};
 
-use crate::{Cause, Outcome, Reason};
+use crate::{Cause, Handling, Outcome, Reason};
 
 /// All of a Node's annotations share 256 KiB, and the rest of the record must still fit.
 const MAX_SIZE: usize = 64 << 10;
@@ -16,13 +16,16 @@ pub(super) struct Unknown {
     outcomes: Vec<Value>,
     fields: Fields,
     change_fields: Fields,
+    handling_fields: Fields,
     /// Those of known reasons, by their kind and id.
     reason_fields: Vec<([Value; 2], Fields)>,
 }
 
 impl Unknown {
-    /// Takes out the reasons and outcomes that have a name which this release does not know.
+    /// Takes out the reasons, the outcomes and the handling that have a name which this release does not know.
     pub fn take_items(record: &mut Value) -> Self {
+        let is_unknown = record.get("handling").is_some_and(has_unknown_name::<Handling>);
+        let handling = record.as_object_mut().filter(|_| is_unknown).and_then(|it| it.remove_entry("handling"));
         let mut take = |list: &str, is_unknown: fn(&Value) -> bool| {
             let items = record.get_mut(list).and_then(Value::as_array_mut);
             items.map(|items| items.extract_if(.., |item| is_unknown(item)).collect()).unwrap_or_default()
@@ -30,13 +33,15 @@ impl Unknown {
         Self {
             reasons: take("reasons", |reason| has_unknown_name::<Cause>(reason) || has_unknown_name::<Reason>(reason)),
             outcomes: take("reported", has_unknown_name::<Outcome>),
+            fields: handling.into_iter().collect(),
             ..Self::default()
         }
     }
 
     /// Notes the fields of a record that were lost in reading it.
     pub fn note_fields(&mut self, record: &Value, read: &Value) {
-        self.fields = lost(record, read);
+        self.fields.extend(lost(record, read));
+        self.handling_fields = lost(&record["handling"], &read["handling"]);
         self.change_fields = lost(&record["changes"], &read["changes"]);
         let [reasons, read] = [record, read].map(|record| record["reasons"].as_array().into_iter().flatten());
         let fields = reasons.zip(read).map(|(reason, read)| (key(read), lost(reason, read)));
@@ -51,6 +56,9 @@ impl Unknown {
     }
 
     pub fn add_to(&self, record: &mut Value) {
+        if let Some(handling) = record.get_mut("handling") {
+            add(handling, &self.handling_fields);
+        }
         add(record, &self.fields);
         add(&mut record["changes"], &self.change_fields);
         for reason in record["reasons"].as_array_mut().into_iter().flatten() {
