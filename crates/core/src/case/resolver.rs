@@ -13,7 +13,7 @@ use super::{
     question::Question,
     state::NodeState,
 };
-use crate::{Cause, InstanceState, Membership, Node, Notice, Stage, TimeExt, model::cause::Loss};
+use crate::{Cause, InstanceState, Membership, Node, Notice, Reason, Stage, TimeExt, model::cause::Loss};
 
 /// A notice this far past its time may be from before the instance was stopped and started.
 const LATE: Duration = Duration::from_secs(60);
@@ -111,7 +111,9 @@ impl Resolver {
             state.instance_mut().exists_since(arrival.at, out)?;
         }
         let known_here = state.node().is_some() || state.nodes().vanished().is_some();
-        if known_here && (is_managed(state) || state.record().keeps_cordoned()) {
+        // People may drain any node, so their request does not show that the instance is ours.
+        let shows_ours = |reason: &Reason| reason.keeps_cordoned() && reason.event.cause != Cause::DrainRequest;
+        if known_here && (is_managed(state) || state.record().reasons.iter().any(shows_ours)) {
             return still_applies(arrival, state, out);
         }
 

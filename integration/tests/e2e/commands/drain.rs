@@ -4,7 +4,7 @@ use serde_json::json;
 use vacate_sandbox::{Event, Result, Sandbox, messages};
 
 use super::{assert_says, conclusion, on_laptop};
-use crate::queue::support::{A_WHILE, RECORD, node_with_pod, node_with_protected_pod};
+use crate::queue::support::{A_WHILE, RECORD, node_with_pod, node_with_protected_pod, wait_notices};
 
 #[tokio::test]
 async fn a_node_is_drained_until_it_is_restored_and_can_be_drained_again() -> Result<()> {
@@ -89,4 +89,19 @@ async fn a_kubelet_cannot_have_another_node_drained() -> Result<()> {
     assert_eq!(conclusion(&output, 3)?["result"], "unanswered");
     assert_eq!(sandbox.journal.count(|event| matches!(event, Event::NodeCordoned { .. })), 0);
     sandbox.expect_untouched(&victim).await
+}
+
+#[tokio::test]
+async fn a_drain_does_not_make_an_unmanaged_instance_ours() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    let node = sandbox.add_node().unmanaged().await?;
+    sandbox.add_pod("web", &node).await?;
+    let vacate = sandbox.controller().start().await?;
+    let output = on_laptop(&sandbox, &["drain", &node.name, "-o", "json"]).run().await?;
+    assert_eq!(conclusion(&output, 0)?["result"], "drained");
+
+    sandbox.aws.scale_in(&node.instance);
+    wait_notices(&sandbox, &vacate, "unmanaged", 1).await?;
+    assert_eq!(sandbox.aws.pending_actions(&node.instance).len(), 1);
+    Ok(())
 }
