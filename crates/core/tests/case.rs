@@ -4,13 +4,14 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use vacate_core::{
-    Cause, Config, Failure, FailureKind, Handling, Heartbeats, Hook, InstanceEvent, InstanceId, InstanceInfo,
-    InstanceState, Maintenance, Node, Notice, Outcome, OwnPod, Owner, Pod, Readiness, SpotAction, Stored,
-    TEMPLATE_HASH_LABEL, TimeExt,
+    Action, Cause, Config, DisruptionReason, Failure, FailureKind, Handling, Heartbeats, Hook, InstanceEvent,
+    InstanceId, InstanceInfo, InstanceState, Maintenance, Node, Notice, Outcome, OwnPod, Owner, Phase, Pod, Protection,
+    Readiness, Retirement, SpotAction, Stored, TEMPLATE_HASH_LABEL, TimeExt,
     case::{
         Case, DrainInput, DrainRequest, Effect, Eviction, HookAnswer, HookRequest, HookTimeouts, Input, Report,
         SurgeAnswer, SurgeRequest, SurgeVerdict,
     },
+    policy::{Directive, RetirementSpec},
 };
 
 const INSTANCE: &str = "i-0abc1234";
@@ -81,6 +82,26 @@ impl Rig {
 
     fn tell_event(&mut self, event: InstanceEvent) {
         self.case.observe(Input::Notice(Notice::new(InstanceId::parse(INSTANCE).unwrap(), event), None), self.now);
+    }
+
+    /// Has a roll drain the node, as the planner would.
+    fn roll(&mut self, force_after: Option<Duration>) {
+        let why = DisruptionReason::Drifted;
+        let retirement = Retirement { policy: "workers".into(), why, phase: Phase::Queued, launch_first: false };
+        self.tell(Cause::Retirement(retirement), None);
+        let spec = RetirementSpec {
+            group: "workers".into(),
+            why,
+            launch_first: false,
+            replacement_lacks: None,
+            confirmed: false,
+            early_cordon: false,
+            force_after,
+            resumed: None,
+            before_drain: None,
+            after_drain: None,
+        };
+        self.case.observe(Input::Directive(Box::new(Directive::Proceed(spec))), self.now);
     }
 
     fn run_until(&mut self, seconds: u64) {
@@ -370,4 +391,40 @@ fn a_node_that_was_put_back_to_work_waits_for_its_volumes_afresh() {
     assert_eq!(completed(&rig), 0);
     rig.run_until(1061);
     assert_eq!(completed(&rig), 1);
+}
+
+fn with_policies(pods: Vec<Pod>) -> Rig {
+    Rig::new(Config { policies: true, ..Config::default() }, pods)
+}
+
+#[test]
+fn a_forced_drain_that_ran_out_while_no_process_ran_still_stops_the_pods() {
+    let (mut first, mut second) = (with_policies(vec![pod("db")]), with_policies(vec![pod("db")]));
+    first.roll(Some(secs(600)));
+    first.run_until(10);
+
+    second.now = at(1000);
+    second.edit_node(|node| *node = first.node.clone());
+    second.run_until(2000);
+    second.roll(Some(secs(600)));
+    let terminations = |rig: &Rig| rig.count(|effect| matches!(effect, Effect::Group(_)));
+    second.run_until(2059);
+    assert_eq!((second.stopped(), terminations(&second)), (Some(secs(30)), 0));
+    second.run_until(2061);
+    assert_eq!(terminations(&second), 1);
+}
+
+#[test]
+fn a_roll_leaves_a_protected_pod_in_spite_of_a_cordon_and_until_its_time_runs_out() {
+    let protection = Some(Protection { annotation: "vacate.dev/do-not-disrupt", until: Timestamp::MAX });
+    for force_after in [None, Some(secs(600))] {
+        let mut rig = with_policies(vec![Pod { protection: protection.clone(), ..pod("job") }]);
+        rig.case.observe(Input::Handling(Handling { rebalance: Action::Cordon, ..Handling::default() }), rig.now);
+        rig.roll(force_after);
+        rig.tell(Cause::Rebalance, None);
+        rig.run_until(470);
+        assert!(rig.node.unschedulable && !rig.tried_to_evict("job"));
+        rig.run_until(490);
+        assert_eq!(rig.tried_to_evict("job"), force_after.is_some());
+    }
 }

@@ -7,6 +7,8 @@
 //!
 //! Each step is on the Node before its call is made, and each call first reads whether it is still needed.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 
 use super::{
@@ -19,9 +21,14 @@ use crate::{
     policy::{Directive, GateCall, GateStage, RetirementSpec},
 };
 
+/// The least time that a new process has to stop the pods, before it forces the end of a drain that it has resumed.
+const RESUMED_DRAIN: Duration = Duration::from_secs(60);
+
 #[derive(Debug, Default)]
 pub(super) struct Retirer {
     calls: RetirementCalls,
+    /// When this process was first told to proceed. It evicted nothing before.
+    directed: Option<Timestamp>,
     waiting_for: Option<String>,
 }
 
@@ -75,7 +82,7 @@ impl Retirer {
         hosts_controller: bool,
         out: &mut Effects,
     ) {
-        let recorded = is_recorded(reason, state);
+        let (recorded, directed) = (is_recorded(reason, state), *self.directed.get_or_insert(out.now));
         let group = |request: fn(String) -> GroupRequest| move || Effect::Group(request(spec.group.clone()));
         let uncordoned = state.nodes().registered().any(|known| !known.node.unschedulable);
         let next = match reason.phase().unwrap_or(Phase::Queued) {
@@ -122,7 +129,8 @@ impl Retirer {
             Phase::BeforeDrain if self.passes(GateStage::BeforeDrain, reason, spec, state, out) => Phase::Draining,
             Phase::Draining if reason.stage == Stage::Settled => Phase::AfterDrain,
             Phase::Draining => {
-                reason.event.deadline = spec.force_after.map(|limit| reason.since.plus(limit));
+                let end = |limit: Duration| reason.since.plus(limit).max(directed.plus(limit.min(RESUMED_DRAIN)));
+                reason.event.deadline = spec.force_after.map(end);
                 if !reason.event.deadline.is_some_and(|deadline| out.due(deadline)) {
                     return;
                 }

@@ -63,8 +63,10 @@ pub(super) fn options<'a>(
     let retiring = open().find(|reason| reason.event.cause.retirement().is_some());
     let forced = retiring.filter(|_| state.is_forced()).and_then(Deadline::of);
     let loss = doomed().filter_map(Deadline::of).chain(forced).min();
-    // Nobody needs such a node gone: its policy halts or backs out instead.
-    let voluntary = retiring.is_some() && open().count() == 1 && !state.is_forced();
+    // Nobody needs such a node gone: its policy halts or backs out instead, or its roll's drain turns urgent in time.
+    let is_roll = retiring.and_then(|reason| reason.event.cause.retirement()).is_some_and(|it| it.why.is_roll());
+    let is_alone = open().filter(|reason| state.evicts_for(reason)).count() == 1;
+    let voluntary = retiring.is_some() && is_alone && (is_roll || !state.is_forced());
     // The controller's own pod goes after all else, or while a successor still has time to start.
     let leave_now = hosts_controller
         && (open().next().is_none() || loss.is_some_and(|loss| out.due(loss.less(HANDOVER))))
