@@ -152,6 +152,10 @@ pub struct GroupStatus {
     /// When a node's replacement last ended.
     #[schemars(with = "Option<String>")]
     pub last_replacement: Option<Timestamp>,
+    /// Since when its current roll has lacked Ready replacements.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub awaiting_since: Option<Timestamp>,
     /// When a repair last began.
     #[schemars(with = "Option<String>")]
     pub last_repair: Option<Timestamp>,

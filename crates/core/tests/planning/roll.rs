@@ -47,6 +47,7 @@ fn whatever_keeps_a_roll_from_starting_is_named() {
         why(1, |bench| bench.groups[0].balanced = true),
         why(1, |bench| bench.blocked = vec!["a0"]),
         why(1, |bench| bench.details("a0").protected = true),
+        why(1, |bench| bench.record("a0", "settled", json!({"kind": "drain-request"}))),
         why(1, |bench| bench.member("a0").lifecycle = Lifecycle::Standby),
         why(1, |bench| bench.fail("a0")),
         why(2, |bench| bench.groups[0].desired = 3),
@@ -59,6 +60,7 @@ fn whatever_keeps_a_roll_from_starting_is_named() {
         "LastTarget: a0 is its group's last load-balancer target, and cannot enter Standby",
         "NodeBlocked: a0: a budget holds a pod",
         "NodeBlocked: a0 is annotated do-not-disrupt",
+        "NodeBlocked: a0 is held by `vacate drain`; restore or replace it",
         "InStandby: a0 is in Standby, and is not being retired",
         "AwaitingReplacements: a0 is not Ready, and may yet be",
         "AwaitingReplacements: group a lacks Ready replacements",
@@ -144,6 +146,36 @@ fn a_scale_out_during_a_long_roll_is_no_halt() {
     bench.fail("extra");
     bench.wait(1);
     assert!(!bench.holds("Halted"));
+}
+
+#[test]
+fn a_node_that_is_lost_during_a_long_roll_has_its_time_to_be_replaced() {
+    let mut bench = Bench::new(2, rolling(1, json!({})));
+    bench.blocked = vec!["a1"];
+    bench.settle();
+    bench.replace("a0", "new");
+    bench.settle();
+    bench.wait(600);
+    bench.record("new", "open", json!({"kind": "spot-interruption", "action": "terminate"}));
+    bench.wait(2);
+    bench.member("new").lifecycle = Lifecycle::Out;
+    bench.wait(14);
+    assert!(!bench.holds("Halted"));
+    bench.wait(1);
+    assert!(bench.holds("Halted"));
+}
+
+#[test]
+fn a_cordoned_node_that_still_runs_pods_waits_for_replacements_like_any_other() {
+    let mut spec = rolling(2, json!({}));
+    spec["rebalance"] = json!({"action": "Cordon"});
+    let mut bench = Bench::new(1, spec);
+    bench.record("a0", "open", json!({"kind": "rebalance"}));
+    bench.groups[0].desired = 2;
+    assert!(bench.settle().directives.is_empty());
+    bench.launch("new");
+    bench.settle();
+    assert!(bench.retiring() == ["a0"] && bench.status().in_progress[0].launch_first);
 }
 
 #[test]

@@ -806,6 +806,10 @@ spec:
                 description: The groups that it covers.
                 items:
                   properties:
+                    awaitingSince:
+                      description: Since when its current roll has lacked Ready replacements.
+                      nullable: true
+                      type: string
                     failedMoves:
                       description: How many moves into it have failed in a row.
                       format: uint32

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 
 use super::prices::{self, Prices};
 use crate::{
-    Cause, DisruptionReason, Group, Lifecycle, Member, Node, NodeDetails, Phase, Price, Readiness, Reason, Retirement,
-    Stage, TimeExt,
+    Cause, DisruptionReason, Group, Lifecycle, Member, Node, NodeDetails, Outcome, Phase, Price, Readiness, Reason,
+    Retirement, Stage, TimeExt,
     planner::{PlanInput, note::Note},
     policy::{
         Disruption, LaunchStatus, Policy, PolicySpec, RequestState,
@@ -153,6 +153,17 @@ impl<'a> MemberView<'a> {
 
     pub fn is_available(&self) -> bool {
         self.serving && !self.leaving && !self.is_recorded_as_retiring()
+    }
+
+    /// Whether pods depend on it. A cordon takes none of them away.
+    pub fn runs_pods(&self) -> bool {
+        let record = self.node.and_then(|node| node.stored.record());
+        self.is_available() || (self.serving && record.is_some_and(|it| !it.reported.contains(&Outcome::Drained)))
+    }
+
+    pub fn has_drain_request(&self) -> bool {
+        let mut reasons = self.node.into_iter().flat_map(Node::reasons);
+        reasons.any(|reason| reason.event.cause == Cause::DrainRequest && reason.keeps_cordoned())
     }
 
     pub fn request_state(&self) -> Option<RequestState> {

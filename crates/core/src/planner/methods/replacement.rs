@@ -215,8 +215,11 @@ fn admission(
         return obstacle.map_or(Ok(Admission { why, launch_first: true }), Err);
     }
 
-    let (reasons, available) = (reasons_now(draft, (group, member))?, member.is_available());
-    if let Some(note) = batch_obstacle.filter(|_| available) {
+    let (reasons, runs_pods) = (reasons_now(draft, (group, member))?, member.runs_pods());
+    if member.has_drain_request() && !member.is_requested() {
+        return Err((StatusReason::NodeBlocked, format!("{name} is held by `vacate drain`; restore or replace it")));
+    }
+    if let Some(note) = batch_obstacle.filter(|_| runs_pods) {
         return Err(note.clone());
     }
     if member.may_come_up(view.terms.ready_timeout.0, view.now) && !member.is_requested() {
@@ -225,7 +228,7 @@ fn admission(
     let why = budgets
         .reason_with_room(member, &reasons)
         .ok_or_else(|| (StatusReason::Budget, "the budget allows no more disruption".to_owned()))?;
-    let launch_first = available && view.terms.order == Order::LaunchFirst;
+    let launch_first = runs_pods && view.terms.order == Order::LaunchFirst;
     if let Some(note) = standby::obstacle(draft, group, member, usage).filter(|_| launch_first) {
         return Err(note);
     }

@@ -23,18 +23,22 @@ pub fn note_missing_replacements(draft: &mut Draft<'_>) {
     let (patience, now) = (view.terms.ready_timeout.0, view.now);
     let halted = view.policy.status.condition("Halted").is_some_and(Condition::is_true);
     for group in &view.groups {
-        let GroupStatus { roll_started: Some(started), last_replacement, .. } = draft.memory[group.at] else {
+        let GroupStatus { roll_started: Some(started), last_replacement, awaiting_since, .. } = draft.memory[group.at]
+        else {
             continue;
         };
         let busy = draft.in_group(group).next().is_some();
         let more = group.members.iter().any(|member| !member.outdated.is_empty() || member.at_risk.is_some());
         draft.notes.halts.extend(outdated_pool(group, &mut draft.memory[group.at], now));
-        let since = last_replacement.map_or(started, |last| last.max(started));
+        // A roll can wait days for its window, and a node that is lost meanwhile gets its time to be replaced.
+        let awaiting_since = awaiting_since.unwrap_or(if halted { started } else { now });
+        draft.memory[group.at].awaiting_since = (group.awaited() > 0).then_some(awaiting_since);
+        let since = last_replacement.map_or(awaiting_since, |last| last.max(awaiting_since));
         if group.awaited() == 0 && !busy && !more {
             draft.memory[group.at].roll_started = None;
         } else if group.awaited() > 0 && !busy {
             let (reason, message) = group.lacks_replacements();
-            // A scale-out long after the last replacement gets its time too, but lifts no halt.
+            // Each node of a long scale-out gets its time too, but lifts no halt.
             let starting = group
                 .members
                 .iter()
