@@ -39,7 +39,7 @@ fn each_feature_grants_only_its_own_permissions() -> Result<()> {
     let granted = |values| anyhow::Ok(Manifest::render(&[required(), least.clone(), values])?.permissions());
     let base = granted(json!({}))?;
     let always = "create leases, create pods/eviction, get daemonsets, get nodes, list leases, list nodes, list pods, \
-        patch leases, patch nodes, watch nodes, watch pods";
+        patch leases, patch nodes, watch nodes, watch poddisruptionbudgets, watch pods";
     assert_eq!(Vec::from_iter(base.clone()).join(", "), always);
 
     let history = "create drainreports, delete drainreports, get drainreports, list drainreports, patch drainreports";
