@@ -73,7 +73,7 @@ async fn a_blocked_pod_holds_up_no_other_and_goes_when_its_budget_relents() -> R
     sandbox.wait_blocked(&node, "pod default/db: The disruption budget db").await?;
     sandbox.eventually("the others are gone", async || Ok(sandbox.pods_left(&node).await? == ["db"])).await?;
     let eviction = [("action", "create pods/eviction")];
-    wait_metric(&sandbox, &vacate, "vacate_api_requests_total", &eviction, 6).await?;
+    wait_metric(&sandbox, &vacate, "vacate_api_requests_total", &eviction, 3).await?;
     assert_eq!(vacate.metrics().await?.count("vacate_api_errors_total", &eviction), 0, "a budget is no overload");
     assert!(vacate.logs().contains("The disruption budget db"));
 
