@@ -182,8 +182,10 @@ fn note_facts(report: &mut DrainReport, case: &Case) -> bool {
         report.instance_type = given(&info.instance_type);
     }
     let binding = record.at(Stage::Open).filter(|reason| !reason.event.cause.is_planned());
-    let deadline = binding.filter_map(|reason| reason.event.deadline).min().or(report.deadline);
     let missed = report.missed_deadline || record.reported.contains(&Outcome::Missed);
+    // The deadline that was missed stays, although the instance's loss starts a hook with a later one.
+    let deadlines = binding.filter_map(|reason| reason.event.deadline).chain(report.deadline.filter(|_| missed));
+    let deadline = deadlines.min().or(report.deadline);
     let before = (report.deadline, report.missed_deadline);
     (report.deadline, report.missed_deadline) = (deadline, missed);
     before != (deadline, missed)

@@ -86,6 +86,24 @@ async fn pods_that_are_held_or_still_stopping_are_killed_with_the_instance() -> 
 }
 
 #[tokio::test]
+async fn a_report_keeps_the_deadline_that_was_missed() -> Result<()> {
+    let sandbox = start().await?;
+    let node = node_with_protected_pod(&sandbox, "db").await?;
+    let _vacate = sandbox.controller().start().await?;
+    sandbox.aws.send(messages::spot(&node.instance).aged(Duration::from_secs(117)));
+    let missed = wait_report(&sandbox, &node, |report| report["missedDeadline"] == true).await?;
+
+    sandbox.aws.scale_in(&node.instance);
+    wait_report(&sandbox, &node, |report| report.to_string().contains("terminate-hook")).await?;
+    sandbox.terminate_instance(&node).await?;
+    sandbox.remove_node(&node).await?;
+
+    let report = wait_result(&sandbox, &node, "lost").await?;
+    assert!(missed["deadline"].is_string() && report["deadline"] == missed["deadline"], "{missed}\n{report}");
+    Ok(())
+}
+
+#[tokio::test]
 async fn an_instance_that_goes_without_warning_kills_its_pods_although_they_are_evicted_afterwards() -> Result<()> {
     let sandbox = start().await?;
     let node = node_with_pod(&sandbox, "web").await?;
