@@ -33,12 +33,7 @@ fn is_early(cast: &Cast, journal: &[Entry], entry: &Entry) -> bool {
     workers.any(|worker| {
         // A Node that cannot be patched is drained without a cordon.
         let began = cordon(journal, worker).filter(|cordon| cordon.precedes(entry)).or(first_notice(journal, worker));
-        // A completed hook terminates the instance, although the stand-in for its kubelet may register and run pods.
-        let is_its_hook =
-            |event: &Event| matches!(event, Event::HookCompleted { instance, .. } if *instance == worker.instance);
-        let began = began.unwrap_or(entry);
-        let until = find(journal, is_its_hook).filter(|completed| completed.precedes(began)).unwrap_or(began);
-        has_any_from_before(journal, worker, pods_left.as_deref().unwrap_or_default(), until)
+        has_any_from_before(journal, worker, pods_left.as_deref().unwrap_or_default(), began.unwrap_or(entry))
     })
 }
 
@@ -49,9 +44,13 @@ pub fn joining(cast: &Cast) -> Event {
 
 /// A scheduler that has yet to see the cordon may bind a pod after the drain, so only earlier pods count.
 fn has_any_from_before(journal: &[Entry], worker: &Worker, pods_left: &[String], began: &Entry) -> bool {
+    // A completed hook terminates the instance, although the stand-in for its kubelet may register and run pods.
+    let is_its_hook =
+        |event: &Event| matches!(event, Event::HookCompleted { instance, .. } if *instance == worker.instance);
+    let until = find(journal, is_its_hook).filter(|completed| completed.precedes(began)).unwrap_or(began);
     journal.iter().any(|entry| {
         matches!(&entry.event, Event::PodReady { pod, node } if *node == worker.name && pods_left.contains(pod))
-            && entry.precedes(began)
+            && entry.precedes(until)
     })
 }
 
@@ -232,6 +231,16 @@ mod tests {
         ]);
         assert_eq!(broken(&cast(), &journal), [""; 0]);
         assert_eq!(owed(&cast(), &journal, &Leftovers::default()), [""; 0]);
+    }
+
+    #[test]
+    fn a_pod_that_lands_after_the_hook_was_completed_is_not_owed() {
+        let cordon = |node: &str| Event::NodeCordoned { node: node.into() };
+        let landed = Event::PodReady { pod: "late".into(), node: "second".into() };
+        let pods = Leftovers { pods: [("second".into(), vec!["late".into()])].into(), ..Leftovers::default() };
+        let events = [completed("drain", "doomed", None), landed, cordon("second")];
+        assert_eq!(owed(&cast(), &journal(&events), &pods), [""; 0]);
+        assert_only(&owed(&cast(), &journal(&events[1..]), &pods), "still has late");
     }
 
     #[test]
