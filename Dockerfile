@@ -1,4 +1,4 @@
-# Builds for the platform that it runs on, amd64 or arm64. Compiling aws-sdk-ec2 needs 9 GiB of memory.
+# Builds for the platform that it runs on, amd64 or arm64. Compiling aws-sdk-ec2 needs 8 GiB of memory.
 # A release builds the same image without Docker, in release/build.sh and release/publish.sh.
 
 FROM docker.io/library/rust:1.95-bookworm AS toolchain

@@ -25,12 +25,13 @@ terraform-tools:
 	@integration/tools.sh terraform
 
 build: ## Build vacate and the sandbox
-	@test -e "$(SANDBOX)" || echo "The first build takes about 7 minutes on two cores, the second half of it for aws-sdk-ec2 alone."
+	@test -e "$(SANDBOX)" || echo "The first build takes 5 to 8 minutes on two cores, nearly half of it for aws-sdk-ec2 alone."
 	cargo build $(CARGO_FLAGS)
 
 test: tools helm-tools terraform-tools build ## Run the unit, property and end-to-end tests
 	@integration/promtool.sh
-	cargo test $(CARGO_FLAGS)
+	@echo "The tests take about 25 minutes on two cores."
+	cargo test $(CARGO_FLAGS) --no-fail-fast
 	@$(MAKE) --no-print-directory test-release
 
 .PHONY: test-release

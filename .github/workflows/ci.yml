@@ -1,5 +1,5 @@
 # Checks every change. On a tag vX.Y.Z, publishes a release, as docs/releasing.md describes.
-# Compiling aws-sdk-ec2 needs 9 GiB of memory, so a private repository may need larger runners.
+# Compiling aws-sdk-ec2 needs 8 GiB of memory, so a private repository may need larger runners.
 name: CI
 
 on:

@@ -18,6 +18,7 @@ pub async fn run(stage: &mut Stage) -> Result<()> {
     stage.print_nodes().await?;
     stage.narrate(cluster.vacate(&stage.sandbox)).await?;
 
-    println!("\nThe webhook held up only its own pods, the budget was kept, and the hook waited for both Nodes.\n");
+    println!("\nThe webhook held up only its own pods until it allowed them, and the budget was kept.");
+    println!("The hook waited for both Nodes, but not for the pod {STUCK}.\n");
     stage.print_nodes().await
 }

@@ -90,16 +90,9 @@ fn print_commands(Stage { sandbox, workers, .. }: &Stage) -> Result<()> {
     let aws = format!("aws --endpoint-url {}", sandbox.aws.endpoint());
     let (first, last) = workers.first().zip(workers.last()).context("the group is empty")?;
 
-    println!("To point kubectl, vacate and the AWS CLI at it, in another terminal:\n");
-    println!("  export PATH='{}':\"$PATH\"", std::env::join_paths(folders)?.display());
-    println!("  export KUBECONFIG='{}'", sandbox.kubeconfig().display());
-    for (name, value) in sandbox.aws.environment() {
-        println!("  export {name}={value}");
-    }
-    println!("  export AWS_ENDPOINT={}", sandbox.aws.endpoint());
-    println!("  export QUEUE_URL={}", sandbox.aws.queue_url());
-    println!("  export ENABLE_POLICIES=true");
-    println!("\ndocs/tutorial.md goes on from here. Or look around:\n");
+    println!(
+        "Here are some things to try. Those that begin with aws need the AWS CLI, which is not installed for you.\n"
+    );
     println!("  kubectl get pods -o wide");
     println!("  {aws} autoscaling describe-auto-scaling-groups");
 
@@ -123,5 +116,16 @@ fn print_commands(Stage { sandbox, workers, .. }: &Stage) -> Result<()> {
     POLICY.lines().for_each(|line| println!("    {line}"));
     println!("\n  kubectl apply -f '{}'", sandbox.write_file("policy.yaml", POLICY)?.display());
     println!("  vacate roll {GROUP}");
+
+    // Last, so that they are still on the screen.
+    println!("\nFirst paste these lines into another terminal. docs/tutorial.md goes on from there.\n");
+    println!("  export PATH='{}':\"$PATH\"", std::env::join_paths(folders)?.display());
+    println!("  export KUBECONFIG='{}'", sandbox.kubeconfig().display());
+    for (name, value) in sandbox.aws.environment() {
+        println!("  export {name}={value}");
+    }
+    println!("  export AWS_ENDPOINT={}", sandbox.aws.endpoint());
+    println!("  export QUEUE_URL={}", sandbox.aws.queue_url());
+    println!("  export ENABLE_POLICIES=true");
     Ok(())
 }
