@@ -41,10 +41,10 @@ pub async fn run(rig: &Rig, table: &Table, size: usize) -> Result<()> {
         let latency = rig.first_eviction(&controller, worker, sent).await?;
         sleep_until(end).await;
 
-        let flood =
+        let burden =
             if throttled { "the same while EC2 throttles".to_owned() } else { format!("{size} foreign messages") };
         table.at_most(
-            &format!("Peak memory under {flood}"),
+            &format!("Peak memory under {burden}"),
             Figure::Bytes(controller.peak_rss()?),
             Figure::mebibytes(100),
         );
